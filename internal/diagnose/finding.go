@@ -1,0 +1,92 @@
+package diagnose
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// Severity says how urgent a finding is.
+type Severity string
+
+const (
+	// Error breaks agents now, or will at the next restart or sync.
+	Error Severity = "error"
+	// Warning degrades agents, or breaks them only under further conditions.
+	Warning Severity = "warning"
+	// Info needs no action yet.
+	Info Severity = "info"
+)
+
+// Severities lists every severity, the most urgent first.
+func Severities() []Severity { return []Severity{Error, Warning, Info} }
+
+// Finding is one fault, its proof and its cure.
+type Finding struct {
+	// Name stays the same while the fault lasts, and is a valid object name.
+	Name     string   `json:"name"`
+	Rule     string   `json:"rule"`
+	Severity Severity `json:"severity"`
+	Summary  string   `json:"summary"`
+	Objects  []Object `json:"objects,omitempty"`
+	Evidence []string `json:"evidence"`
+	// Impact is what the fault does to GitOps agents.
+	Impact string `json:"impact"`
+	Remedy []Step `json:"remedy"`
+}
+
+// Step is one part of a remedy.
+type Step struct {
+	Text string `json:"text"`
+	// Command can be pasted into a POSIX shell.
+	Command string `json:"command,omitempty"`
+	// Snippet is YAML to paste where Text says.
+	Snippet string `json:"snippet,omitempty"`
+}
+
+// Object names a Kubernetes object. One of Kind and Resource is enough.
+type Object struct {
+	Group     string `json:"group,omitempty"`
+	Kind      string `json:"kind,omitempty"`
+	Resource  string `json:"resource,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+	// File is "path:line" for an object that was read from a manifest.
+	File string `json:"file,omitempty"`
+}
+
+func (o Object) String() string {
+	kind := o.Kind
+	if kind == "" {
+		kind = o.Resource
+	}
+	if o.Namespace == "" {
+		return kind + " " + o.Name
+	}
+	return kind + " " + o.Namespace + "/" + o.Name
+}
+
+// planned reports whether the object comes from a manifest, and so has no
+// status yet and cannot be patched.
+func (o Object) planned() bool { return o.File != "" }
+
+// findingName joins a rule and its subject. A subject that had to be altered
+// gets a hash, so that two subjects never share a name.
+func findingName(rule, subject string) string {
+	if subject == "" {
+		return rule
+	}
+	name := rule + "." + subject
+	if len(validation.IsDNS1123Subdomain(name)) == 0 {
+		return name
+	}
+	words := strings.FieldsFunc(strings.ToLower(subject), func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < '0' || r > '9')
+	})
+	readable := strings.Join(words, "-")
+	readable = readable[:min(len(readable), 180)]
+	sum := sha256.Sum256([]byte(subject))
+	return fmt.Sprintf("%s.%s", rule, strings.TrimPrefix(fmt.Sprintf("%s-%x", readable, sum[:4]), "-"))
+}
