@@ -1,0 +1,172 @@
+package certs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/klog/v2"
+)
+
+const (
+	secretInterval = 10 * time.Second
+	secretTimeout  = 10 * time.Second
+)
+
+// SharedCA names the Secret in which replicas keep their CA.
+type SharedCA struct {
+	Client corev1client.SecretsGetter
+	Secret types.NamespacedName
+	// Dir keeps the last serving certificate, never the CA's key, for a start
+	// while the API server is down. It may be empty.
+	Dir string
+}
+
+// Shared serves certificates signed by the CA in a Secret. The first replica to
+// find the Secret empty fills it; the API server's conflict check settles a race.
+func Shared(ctx context.Context, config SharedCA, leaf Leaf) (*Provider, error) {
+	s := &shared{SharedCA: config, leaf: leaf}
+	first, err := s.next(ctx, nil)
+	if first == nil {
+		if first = s.recall(); first == nil || !isOutage(err) {
+			return nil, err
+		}
+		klog.FromContext(ctx).Error(err, "Serving the last run's certificate until the CA can be read")
+	}
+	return newProvider("Secret "+config.Secret.String(), first, s.next), nil
+}
+
+type shared struct {
+	SharedCA
+	leaf Leaf
+
+	ca      *authority
+	readAt  time.Time
+	readErr error
+}
+
+// errUnusable marks a Secret whose content a person must mend.
+var errUnusable = errors.New("does not hold a usable CA")
+
+func isOutage(err error) bool {
+	return !errors.Is(err, errUnusable) && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err)
+}
+
+func (s *shared) next(ctx context.Context, current *material) (*material, error) {
+	if time.Since(s.readAt) >= secretInterval {
+		s.readErr = s.read(ctx)
+		s.readAt = time.Now()
+	}
+	if s.ca == nil {
+		return nil, s.readErr
+	}
+	// Renewal needs only the CA in memory, so it goes on through an outage.
+	renewed, err := s.ca.renew(current, s.leaf)
+	if err != nil {
+		return nil, err
+	}
+	if renewed != current {
+		s.remember(ctx, renewed)
+	}
+	return renewed, s.readErr
+}
+
+func (s *shared) read(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, secretTimeout)
+	defer cancel()
+	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+	err := retry.OnError(retry.DefaultRetry, lostRace, func() error {
+		ca, err := s.readOrFill(ctx)
+		if err == nil {
+			s.ca = ca
+		}
+		return err
+	})
+	switch {
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf("--ca-secret %s must exist, and Breakwater's account needs get and update on it: %w", s.Secret, err)
+	case err != nil:
+		return fmt.Errorf("--ca-secret %s: %w", s.Secret, err)
+	}
+	return nil
+}
+
+func (s *shared) readOrFill(ctx context.Context) (*authority, error) {
+	secrets := s.Client.Secrets(s.Secret.Namespace)
+	secret, err := secrets.Get(ctx, s.Secret.Name, metav1.GetOptions{})
+	missing := apierrors.IsNotFound(err)
+	switch {
+	case missing:
+		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: s.Secret.Name}}
+	case err != nil:
+		return nil, err
+	case len(secret.Data[CAName])+len(secret.Data[caKeyName]) > 0:
+		ca, err := parseAuthority(secret.Data[CAName], secret.Data[caKeyName])
+		if err != nil {
+			return nil, fmt.Errorf("it %w (%w); mend %s and %s, or remove both to have them made", errUnusable, err, CAName, caKeyName)
+		}
+		return ca, nil
+	}
+
+	// A forced upgrade empties the Secret. Putting the same CA back keeps its clients working.
+	ca := s.ca
+	if ca == nil {
+		if ca, err = newAuthority(); err != nil {
+			return nil, err
+		}
+	}
+	if secret.Data == nil {
+		secret.Data = map[string][]byte{}
+	}
+	secret.Data[CAName], secret.Data[caKeyName] = ca.bundlePEM, ca.keyPEM
+	if missing {
+		_, err = secrets.Create(ctx, secret, metav1.CreateOptions{FieldManager: fieldManager})
+	} else {
+		_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{FieldManager: fieldManager})
+	}
+	if err == nil {
+		klog.FromContext(ctx).Info("Stored the CA", "secret", s.Secret)
+	}
+	return ca, err
+}
+
+func (s *shared) servingPath() string { return filepath.Join(s.Dir, "serving.pem") }
+
+func (s *shared) remember(ctx context.Context, m *material) {
+	if s.Dir == "" {
+		return
+	}
+	if err := placeFile(s.servingPath(), slices.Concat(m.keyPEM, m.certPEM), 0o600, os.Rename); err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot keep the serving certificate, so a restart will need the API server")
+	}
+}
+
+// recall returns the last run's certificate, or nil if there is none worth serving.
+func (s *shared) recall() *material {
+	if s.Dir == "" {
+		return nil
+	}
+	both, err := os.ReadFile(s.servingPath())
+	if err != nil {
+		return nil
+	}
+	certPEM, err := OnlyCertificates(both)
+	if err != nil {
+		return nil
+	}
+	m, err := newMaterial(certPEM, both, nil)
+	if err != nil || time.Now().After(m.pair.Leaf.NotAfter) {
+		return nil
+	}
+	return m
+}
