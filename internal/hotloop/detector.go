@@ -1,0 +1,258 @@
+package hotloop
+
+import (
+	"cmp"
+	"hash/maphash"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/lru"
+
+	"breakwater.dev/breakwater/internal/diagnose"
+)
+
+const (
+	// maxCounters is how many recently changed objects are counted.
+	maxCounters = 4096
+	// maxHistories is how many are followed closely. Watched objects have extra
+	// room, so that busy callers cannot hide them.
+	maxHistories        = 128
+	maxWatchedHistories = maxHistories + 64
+	// followAfter changes in two seconds, an object is followed closely.
+	followAfter = 3
+)
+
+// Ref names an object, whatever its API version.
+type Ref struct {
+	Group, Resource, Namespace, Name string
+}
+
+// Object is an API object, typed or unstructured.
+type Object interface {
+	metav1.Object
+	runtime.Object
+}
+
+// Caller tells one writer from another.
+type Caller struct {
+	// Identity is a hash of its credentials.
+	Identity uint64
+	Manager  string
+	// Subresource is "status" or empty. A controller's status reports and its
+	// changes to the spec are separate streams, and only one may be looping.
+	Subresource string
+}
+
+// Write is a forwarded update or patch.
+type Write struct {
+	Object Ref
+	Caller Caller
+}
+
+// Detector finds loops. It is safe for concurrent use, and its memory is bounded.
+type Detector struct {
+	seed maphash.Seed
+
+	mu        sync.Mutex
+	counters  *lru.Cache
+	histories map[Ref]*history
+}
+
+// counter is all that is kept of an object that seldom changes.
+type counter struct{ events, writes rate }
+
+// NewDetector returns a Detector that has seen nothing.
+func NewDetector() *Detector {
+	return &Detector{seed: maphash.MakeSeed(), counters: lru.New(maxCounters), histories: map[Ref]*history{}}
+}
+
+// Changed takes a watch event for a new version of an object, which it neither keeps nor alters.
+func (d *Detector) Changed(kind Kind, object Object) {
+	ref := Ref{Group: kind.Group, Resource: kind.Resource, Namespace: object.GetNamespace(), Name: object.GetName()}
+	if !d.countEvent(ref, kind.Name) {
+		return
+	}
+	v, err := newVersion(d.seed, object, object.GetManagedFields())
+	if err != nil {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if h := d.histories[ref]; h != nil {
+		h.record(time.Now(), v)
+	}
+}
+
+func (d *Detector) countEvent(ref Ref, kind string) (examine bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := time.Now()
+	h := d.histories[ref]
+	if h != nil {
+		h.events.add(now)
+	} else {
+		c := d.counter(ref)
+		c.events.add(now)
+		if c.events.within(now, 2) < followAfter {
+			return false
+		}
+		if h = d.follow(now, ref, c, maxWatchedHistories); h == nil {
+			return false
+		}
+	}
+	h.kind = kind
+	if h.events.sustained(now, reportAfter) {
+		h.lastSign = now
+	}
+	return sample(&h.samples, now)
+}
+
+// Wrote counts a write that succeeded, and reports whether to pass its result to [Detector.Examine].
+func (d *Detector) Wrote(w Write) (examine bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := time.Now()
+	h := d.histories[w.Object]
+	if h != nil {
+		h.writes.add(now)
+	} else {
+		c := d.counter(w.Object)
+		c.writes.add(now)
+		if c.writes.within(now, 2) < followAfter {
+			return false
+		}
+		if h = d.follow(now, w.Object, c, maxHistories); h == nil {
+			return false
+		}
+	}
+	caller := h.caller(now, w.Caller)
+	return caller != nil && sample(&caller.samples, now)
+}
+
+// Following reports whether an object changes often enough for its writes to be examined.
+func (d *Detector) Following(ref Ref) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	h := d.histories[ref]
+	return h != nil && !h.expired(time.Now())
+}
+
+// Examine takes the object that a write returned. If the request held the
+// managedFields that the caller had read, they name a rival that no watch shows.
+func (d *Detector) Examine(w Write, read []metav1.ManagedFieldsEntry, result Object) {
+	v, err := newVersion(d.seed, result, result.GetManagedFields())
+	if err != nil {
+		return
+	}
+	var before *snapshot
+	if len(read) > 0 {
+		before = &newOwnedVersion(d.seed, read).snapshot
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := time.Now()
+	h := d.histories[w.Object]
+	if h == nil {
+		return
+	}
+	caller := h.callers[w.Caller]
+	// A write that changes nothing keeps the resourceVersion, and is never stored.
+	if caller == nil || caller.resourceVersion == result.GetResourceVersion() {
+		return
+	}
+	caller.resourceVersion = shorten(result.GetResourceVersion())
+	if !h.watched(now) {
+		if before != nil {
+			h.note(now, v.since(*before))
+		}
+		h.record(now, v)
+		h.kind = cmp.Or(shorten(result.GetObjectKind().GroupVersionKind().Kind), h.kind)
+	}
+
+	content := v.content
+	if w.Caller.Subresource != "" {
+		content = v.whole
+	}
+	// Rivals that write a fresh value each time, such as a certificate, never repeat themselves.
+	contested := h.takeovers.within(now, memorySeconds) >= reportAfter && h.managers[w.Caller.Manager].count > 1
+	if !caller.repeated(content) && !contested {
+		return
+	}
+	caller.repeats.add(now)
+	h.managers.add(now, w.Caller.Manager)
+	if now.Sub(caller.confirmed) < linger || caller.repeats.sustained(now, confirmAfter) {
+		caller.confirmed, h.lastSign = now, now
+	} else if caller.repeats.sustained(now, reportAfter) {
+		h.lastSign = now
+	}
+}
+
+// Confirmed returns the loop that a write's caller has been keeping up for longer than any burst.
+func (d *Detector) Confirmed(w Write) (diagnose.WriteLoop, bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := time.Now()
+	h := d.histories[w.Object]
+	if h == nil || h.callers[w.Caller] == nil || now.Sub(h.callers[w.Caller].confirmed) >= linger {
+		return diagnose.WriteLoop{}, false
+	}
+	return describe(now, w.Object, h), true
+}
+
+// Loops returns the loops that are going on, in a steady order.
+func (d *Detector) Loops() []diagnose.WriteLoop {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := time.Now()
+	d.forget(now)
+	var loops []diagnose.WriteLoop
+	for ref, h := range d.histories {
+		if h.looping(now) {
+			loops = append(loops, describe(now, ref, h))
+		}
+	}
+	slices.SortFunc(loops, func(a, b diagnose.WriteLoop) int {
+		return cmp.Or(cmp.Compare(a.Object.String(), b.Object.String()), cmp.Compare(a.Object.Group, b.Object.Group))
+	})
+	return loops
+}
+
+func describe(now time.Time, ref Ref, h *history) diagnose.WriteLoop {
+	return diagnose.WriteLoop{
+		Object:   diagnose.Object{Group: ref.Group, Kind: h.kind, Resource: ref.Resource, Namespace: ref.Namespace, Name: ref.Name},
+		Rate:     math.Round(10*max(h.events.perSecond(now), h.writes.perSecond(now))) / 10,
+		Managers: h.managers.frequent(),
+		Fields:   h.fields.frequent(),
+	}
+}
+
+func (d *Detector) counter(ref Ref) *counter {
+	if known, ok := d.counters.Get(ref); ok {
+		return known.(*counter)
+	}
+	c := &counter{}
+	d.counters.Add(ref, c)
+	return c
+}
+
+// follow starts a history, or returns nil if there is no room.
+func (d *Detector) follow(now time.Time, ref Ref, c *counter, room int) *history {
+	d.forget(now)
+	if len(d.histories) >= room {
+		return nil
+	}
+	d.counters.Remove(ref)
+	h := &history{since: now, events: c.events, writes: c.writes, managers: tally{}, fields: tally{}, callers: map[Caller]*callerHistory{}}
+	d.histories[ref] = h
+	return h
+}
+
+func (d *Detector) forget(now time.Time) {
+	maps.DeleteFunc(d.histories, func(_ Ref, h *history) bool { return h.expired(now) })
+}

@@ -1,0 +1,142 @@
+package hotloop
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// reportAfter busy seconds a loop is reported, and confirmAfter busy seconds
+	// its caller may be slowed. Whatever is shorter is a burst.
+	reportAfter  = 4
+	confirmAfter = 6
+	// linger is how long a loop outlives its last sign. It spans several damped writes.
+	linger = memorySeconds * time.Second
+	// samplesPerSecond bounds the work for one object. The samples are
+	// consecutive, since every other version of a loop looks the same.
+	samplesPerSecond = 6
+	// probation is how long an object that is only busy keeps its history.
+	probation = 30 * time.Second
+
+	maxCallers = 8
+	maxNames   = 32
+	// namesReported bounds the managers and the fields of one loop.
+	namesReported = 5
+)
+
+// history follows an object that changes often.
+type history struct {
+	since time.Time
+	kind  string
+	// events come from a watch and writes from callers. One change may be in both.
+	events, writes rate
+	samples        rate
+	takeovers      rate
+	// lastSign is when the object was last seen looping.
+	lastSign time.Time
+
+	last             *snapshot
+	managers, fields tally
+	callers          map[Caller]*callerHistory
+}
+
+// callerHistory follows one caller's writes to one object.
+type callerHistory struct {
+	samples, repeats rate
+	resourceVersion  string
+	// results are the contents that its last writes left behind.
+	results []uint64
+	// confirmed is when it last repeated itself as part of a confirmed loop.
+	confirmed time.Time
+}
+
+func (h *history) looping(now time.Time) bool { return now.Sub(h.lastSign) < linger }
+
+func (h *history) expired(now time.Time) bool {
+	quiet := h.events.within(now, memorySeconds)+h.writes.within(now, memorySeconds) == 0
+	return !h.looping(now) && (quiet || now.Sub(h.since) > probation)
+}
+
+func (h *history) watched(now time.Time) bool { return h.events.within(now, memorySeconds) > 0 }
+
+// record notes the next version of the object.
+func (h *history) record(now time.Time, v *version) {
+	if h.last != nil {
+		h.note(now, v.since(*h.last))
+	}
+	last := v.snapshot
+	h.last = &last
+}
+
+func (h *history) note(now time.Time, diff difference) {
+	h.managers.add(now, diff.managers...)
+	h.fields.add(now, diff.fields...)
+	if diff.takeover {
+		h.takeovers.add(now)
+	}
+}
+
+// caller returns the history of a caller, or nil if too many others are active.
+func (h *history) caller(now time.Time, id Caller) *callerHistory {
+	if known := h.callers[id]; known != nil {
+		return known
+	}
+	maps.DeleteFunc(h.callers, func(_ Caller, c *callerHistory) bool { return c.samples.within(now, memorySeconds) == 0 })
+	if len(h.callers) >= maxCallers {
+		return nil
+	}
+	h.callers[id] = &callerHistory{}
+	return h.callers[id]
+}
+
+// sample reports whether this second has room for another sample, and takes it.
+func sample(samples *rate, now time.Time) bool {
+	if samples.within(now, 1) >= samplesPerSecond {
+		return false
+	}
+	samples.add(now)
+	return true
+}
+
+// repeated reports whether a write left content that one of the caller's last writes left.
+func (c *callerHistory) repeated(content uint64) bool {
+	if slices.Contains(c.results, content) {
+		return true
+	}
+	c.results = append(c.results[max(len(c.results)-2*samplesPerSecond, 0):], content)
+	return false
+}
+
+// tally counts how often names come up in an object's changes.
+type tally map[string]mentions
+
+type mentions struct {
+	count int
+	last  time.Time
+}
+
+func (t tally) add(now time.Time, names ...string) {
+	maps.DeleteFunc(t, func(_ string, m mentions) bool { return now.Sub(m.last) > 2*linger })
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		name = shorten(name)
+		if m, known := t[name]; known || len(t) < maxNames {
+			t[name] = mentions{m.count + 1, now}
+		}
+	}
+}
+
+// frequent returns the commonest names, sorted. One mention is a bystander's.
+func (t tally) frequent() []string {
+	var names []string
+	for name, m := range t {
+		if m.count > 1 {
+			names = append(names, name)
+		}
+	}
+	slices.SortFunc(names, func(a, b string) int { return cmp.Or(t[b].count-t[a].count, cmp.Compare(a, b)) })
+	names = names[:min(len(names), namesReported)]
+	slices.Sort(names)
+	return names
+}
