@@ -1,0 +1,3 @@
+{{- if .Values.protectKeptPolicy.enabled }}
+{{ .Files.Get "files/protect-kept-policy.yaml" }}
+{{- end }}

@@ -1,0 +1,37 @@
+{{- if not .Values.accountOnly }}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "breakwater.metadata" . | nindent 2 }}
+  annotations:
+    # `breakwater connect` finds the CA through this.
+    breakwater.dev/ca-secret: {{ include "breakwater.caSecret" . | quote }}
+    {{- with .Values.service.annotations }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  type: {{ .Values.service.type }}
+  selector:
+    {{- include "breakwater.selector" . | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: https, protocol: TCP}
+    - {name: proxy, port: 8080, targetPort: proxy, protocol: TCP}
+    {{- if .Values.apiService.enabled }}
+    - {name: api, port: 8444, targetPort: api, protocol: TCP}
+    {{- end }}
+---
+# Metrics need no credentials, so they stay off a Service that may be exposed.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "breakwater.name" . | trunc 55 }}-metrics
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "breakwater.labels" . | nindent 4 }}
+    app.kubernetes.io/component: metrics
+spec:
+  selector:
+    {{- include "breakwater.selector" . | nindent 4 }}
+  ports:
+    - {name: metrics, port: 9090, targetPort: metrics, protocol: TCP}
+{{- end }}

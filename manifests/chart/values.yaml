@@ -1,0 +1,130 @@
+# Replaces the objects' name, which is the release's name if that contains "breakwater".
+fullnameOverride: ""
+
+image:
+  # Where you pushed the result of `make image`.
+  repository: breakwater
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # Wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+replicas: 2
+
+# More flags for `breakwater serve`; see docs/flags.md.
+extraArgs: []
+extraEnv: []
+
+# Other names by which clients know the API server, as HOST or HOST:PORT. The
+# address that Breakwater itself uses is always accepted.
+proxyTargets: []
+
+upstream:
+  # A Secret whose key "kubeconfig" leads to another cluster. Breakwater then
+  # fronts that cluster, and gets no cluster-wide rights in this one.
+  kubeconfigSecret: ""
+
+# Installs only an account, its rights and a token: what a cluster needs when
+# its Breakwater runs elsewhere, with upstream.kubeconfigSecret.
+accountOnly: false
+
+tls:
+  # More names for the certificate, such as a load balancer's.
+  extraNames: []
+  # Your own Secret with tls.crt, tls.key and ca.crt, in place of Breakwater's CA.
+  existingSecret: ""
+  certManager:
+    # Has cert-manager issue the certificate. The issuer must supply ca.crt.
+    enabled: false
+    issuerRef: {}
+
+service:
+  type: ClusterIP
+  annotations: {}
+
+# Sized for about 1,000 CRDs; see docs/performance.md.
+resources:
+  requests:
+    cpu: 100m
+    memory: 256Mi
+  limits:
+    memory: 1Gi
+
+cache:
+  # Any volume source but one that replicas would share. Defaults to an emptyDir of 1Gi.
+  volume: {}
+
+shutdown:
+  # How long a stopping pod keeps serving while Services stop sending to it.
+  delaySeconds: 10
+  gracePeriodSeconds: 60
+
+podDisruptionBudget:
+  enabled: true
+
+priorityClass:
+  # Uses this class in place of creating one.
+  existing: ""
+  value: 1000000000
+
+podSecurityContext:
+  runAsNonRoot: true
+  # Set these three to null where the platform assigns IDs, as OpenShift does.
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# Defaults to spreading over nodes and zones where there is room.
+topologySpreadConstraints: []
+
+apiService:
+  # Serves `kubectl get findings` and `kubectl get apisources`. While it is on
+  # and every replica is down, namespaces cannot finish deleting.
+  enabled: false
+
+networkPolicy:
+  enabled: false
+  # Who may reach the front and the proxy port.
+  clients:
+    - namespaceSelector:
+        matchExpressions:
+          - key: kubernetes.io/metadata.name
+            operator: In
+            values: [argocd, flux-system]
+  # Who may reach the metrics port. Empty means anyone.
+  scrapers: []
+
+flowSchema:
+  # Keeps Breakwater's own reads from queueing behind other workloads'.
+  enabled: false
+  priorityLevel: workload-high
+  matchingPrecedence: 1000
+
+# The next two need the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+alerts:
+  enabled: false
+  labels: {}
+
+dashboard:
+  # A ConfigMap for Grafana's dashboard sidecar.
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+protectKeptPolicy:
+  # A ValidatingAdmissionPolicy for kept objects; see docs/guards.md. Needs Kubernetes 1.30.
+  enabled: false
