@@ -1,8 +1,10 @@
 package diagnose
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -58,10 +60,7 @@ type Object struct {
 }
 
 func (o Object) String() string {
-	kind := o.Kind
-	if kind == "" {
-		kind = o.Resource
-	}
+	kind := cmp.Or(o.Kind, o.Resource)
 	if o.Namespace == "" {
 		return kind + " " + o.Name
 	}
@@ -71,6 +70,15 @@ func (o Object) String() string {
 // planned reports whether the object comes from a manifest, and so has no
 // status yet and cannot be patched.
 func (o Object) planned() bool { return o.File != "" }
+
+// subject tells an object from every other, in the name of a finding.
+func (o Object) subject() string {
+	parts := []string{strings.ToLower(cmp.Or(o.Kind, o.Resource)), o.Namespace, o.Name}
+	if !strings.HasSuffix(o.Group, ".k8s.io") {
+		parts = append(parts, o.Group)
+	}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ".")
+}
 
 // findingName joins a rule and its subject. A subject that had to be altered
 // gets a hash, so that two subjects never share a name.

@@ -1,0 +1,67 @@
+package diagnose
+
+import "fmt"
+
+func invalidOpenAPI() Rule {
+	return Rule{
+		ID:    "invalid-openapi",
+		Doc:   "An API publishes a schema that clients cannot parse, or that the API server cannot encode.",
+		needs: []Input{InputSchemas},
+		uses:  []Input{InputAPIServices},
+		check: checkInvalidOpenAPI,
+	}
+}
+
+const invalidOpenAPIImpact = "Clients parse /openapi/v2 as a whole, so one bad schema fails all of it: Argo CD loses the whole cluster."
+
+func checkInvalidOpenAPI(p *pass) {
+	for _, defect := range p.SchemaDefects {
+		p.report(apiName(defect.GroupVersion), p.defectFinding(defect))
+	}
+	// A shadowed CRD explains a failure better, and has its own finding.
+	if p.OpenAPI.Failure != "" && len(p.SchemaDefects) == 0 && !p.HasShadowedCRD() {
+		p.report("", p.defectFinding(SchemaDefect{Problems: []string{"/openapi/v2 fails: " + p.OpenAPI.Failure}}))
+	}
+}
+
+func (p *pass) defectFinding(defect SchemaDefect) Finding {
+	gv := defect.GroupVersion
+	finding := Finding{
+		Severity: Error,
+		Summary:  fmt.Sprintf("%s publishes a schema that clients cannot use", gv),
+		Evidence: defect.Problems,
+		Impact:   invalidOpenAPIImpact,
+	}
+	if defect.Repaired {
+		finding.Severity = Warning
+		finding.Summary = fmt.Sprintf("Breakwater repairs the schema of %s", gv)
+		finding.Impact = "Clients behind Breakwater get the repaired schema. For those that bypass it, the same defect in the " +
+			"API server's /openapi/v2 fails the whole document: Argo CD then loses the cluster."
+	}
+	if api, ok := p.apiService(gv); ok {
+		finding.Objects = []Object{api.Object, api.Service.object()}
+		finding.Remedy = []Step{
+			{Text: fmt.Sprintf("Upgrade or roll back the server behind %s, and send its makers the evidence above.", api.Service.object())},
+			p.unregister(api, "Until then, if you can do without it"),
+		}
+		return finding
+	}
+	if gv.Empty() {
+		finding.Summary = "The API server's /openapi/v2 is unusable, and no single API could be blamed"
+		finding.Remedy = []Step{{
+			Text:    "The API server's log names the cause, on lines with \"OpenAPI\". It is usually one of the aggregated APIs:",
+			Command: p.kubectl("get", "apiservices", "--selector=kube-aggregator.kubernetes.io/automanaged notin (onstart,true)"),
+		}}
+		return finding
+	}
+	for _, crd := range p.CRDs {
+		if crd.Group == gv.Group {
+			finding.Objects = append(finding.Objects, crd.Object)
+		}
+	}
+	finding.Remedy = []Step{{
+		Text:    "Upgrade whatever installs this API. This shows the schema as the API server publishes it:",
+		Command: p.kubectl("get", "--raw=/openapi/v3/"+apiPath(gv)),
+	}}
+	return finding
+}

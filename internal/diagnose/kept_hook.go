@@ -1,0 +1,114 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const (
+	helmHook           = "helm.sh/hook"
+	helmDeletePolicy   = "helm.sh/hook-delete-policy"
+	helmResourcePolicy = "helm.sh/resource-policy"
+	argoHook           = "argocd.argoproj.io/hook"
+	argoDeletePolicy   = "argocd.argoproj.io/hook-delete-policy"
+)
+
+func keptHook() Rule {
+	return Rule{
+		ID:    "kept-hook",
+		Doc:   "An object is marked to be kept, but is a hook, which Argo CD deletes at each sync.",
+		needs: []Input{InputHooks},
+		check: checkKeptHook,
+	}
+}
+
+const keptHookImpact = "Argo CD deletes a hook before it creates it again, ignores helm.sh/resource-policy when it does, " +
+	"and reports success. Generated passwords and keys are then gone."
+
+func checkKeptHook(p *pass) {
+	for _, attempt := range p.Observed.KeptDeletes {
+		p.report(attempt.Object.subject(), attempt.finding(p.State))
+	}
+	for _, hook := range p.Hooks {
+		if evidence := hook.deletedThoughKept(); evidence != nil {
+			p.report(hook.Object.subject(), Finding{
+				Severity: Warning,
+				Summary:  fmt.Sprintf("%s is marked to be kept, but each sync deletes it", hook.Object),
+				Objects:  []Object{hook.Object},
+				Evidence: evidence,
+				Impact:   keptHookImpact,
+				Remedy:   p.unhook(hook.Object),
+			})
+		}
+	}
+}
+
+func (d KeptDelete) finding(s *State) Finding {
+	finding := Finding{
+		Severity: Warning,
+		Summary:  fmt.Sprintf("A delete of %s was forwarded although it is marked to be kept", d.Object),
+		Objects:  []Object{d.Object},
+		Evidence: []string{fmt.Sprintf("%s, the last at %s by %s", Counted(d.Count, "delete"), timestamp(d.Last), d.Client), helmResourcePolicy + ": keep"},
+		Impact:   keptHookImpact,
+		Remedy:   s.unhook(d.Object),
+	}
+	if d.Denied {
+		finding.Summary = fmt.Sprintf("A delete of %s was refused because it is marked to be kept", d.Object)
+		finding.Impact = "The object is safe, but the sync that wants it deleted fails until the chart is changed."
+	}
+	if d.Hook != "" {
+		finding.Evidence = append(finding.Evidence, helmHook+": "+d.Hook)
+		return finding
+	}
+	finding.Remedy = []Step{{
+		Text:    "If the object is meant to go, take the mark off first. If not, find out why that client deletes it:",
+		Command: s.kubectlOn("annotate", d.Object, helmResourcePolicy+"-"),
+	}}
+	return finding
+}
+
+// deletedThoughKept returns the evidence, or nil if a sync leaves the object alone.
+func (h Hook) deletedThoughKept() []string {
+	if !strings.EqualFold(strings.TrimSpace(h.Annotations[helmResourcePolicy]), "keep") {
+		return nil
+	}
+	// Argo CD ignores Helm's hook annotation where its own is present.
+	key, phases := argoHook, []string{"PreSync", "Sync", "PostSync"}
+	if h.Annotations[argoHook] == "" {
+		key, phases = helmHook, []string{"pre-install", "pre-upgrade", "post-install", "post-upgrade"}
+	}
+	if !listsAny(h.Annotations[key], phases...) {
+		return nil
+	}
+	evidence := []string{helmResourcePolicy + ": keep", key + ": " + h.Annotations[key]}
+	policies := strings.Trim(h.Annotations[helmDeletePolicy]+","+h.Annotations[argoDeletePolicy], ",")
+	switch {
+	case listsAny(policies, "before-hook-creation", "BeforeHookCreation", "hook-succeeded", "HookSucceeded"):
+		return append(evidence, "Its delete policy is "+policies)
+	case listsAny(policies, "hook-failed", "HookFailed"):
+		return nil
+	}
+	return append(evidence, "It has no delete policy that Argo CD knows, and the default is before-hook-creation")
+}
+
+func listsAny(commaSeparated string, wanted ...string) bool {
+	return slices.ContainsFunc(strings.Split(commaSeparated, ","), func(item string) bool {
+		return slices.Contains(wanted, strings.TrimSpace(item))
+	})
+}
+
+func (s *State) unhook(object Object) []Step {
+	steps := []Step{{
+		Text: "In the chart, make it an ordinary object that is applied first and never pruned. Replace its hook annotations with these:",
+		Snippet: "metadata:\n  annotations:\n    helm.sh/resource-policy: keep\n    argocd.argoproj.io/sync-wave: \"-1\"\n" +
+			"    argocd.argoproj.io/sync-options: Prune=false,Delete=false",
+	}}
+	if object.planned() {
+		return steps
+	}
+	return append(steps, Step{
+		Text:    "Then take the hook annotations off the live object:",
+		Command: s.kubectlOn("annotate", object, helmHook+"-", helmDeletePolicy+"-", argoHook+"-", argoDeletePolicy+"-"),
+	})
+}

@@ -1,0 +1,94 @@
+package diagnose
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/yaml"
+)
+
+// kubectl writes a command in which every argument stays one word, whatever a
+// name in the cluster or a manifest holds.
+func (s *State) kubectl(args ...string) string {
+	words := []string{"kubectl"}
+	for _, arg := range slices.Concat(s.KubectlFlags, args) {
+		words = append(words, shellWord(arg))
+	}
+	return strings.Join(words, " ")
+}
+
+func shellWord(word string) string {
+	const safe = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./=:,"
+	if word != "" && strings.Trim(word, safe) == "" {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// kubectlOn writes a command on one object. The type/name form keeps a name
+// that starts with a dash from being read as a flag.
+func (s *State) kubectlOn(verb string, o Object, args ...string) string {
+	kind := o.Resource
+	if kind == "" {
+		kind = strings.ToLower(o.Kind)
+	}
+	// Built-in kinds are unambiguous, and their groups are long.
+	if o.Group != "" && !strings.HasSuffix(o.Group, ".k8s.io") {
+		kind += "." + o.Group
+	}
+	words := []string{verb, kind + "/" + o.Name}
+	if o.Namespace != "" {
+		words = append(words, "--namespace="+o.Namespace)
+	}
+	return s.kubectl(append(words, args...)...)
+}
+
+// The values given to these two are plain structs, which always encode.
+func compactJSON[T any](value T) string {
+	encoded, _ := json.Marshal(value)
+	return string(encoded)
+}
+
+func snippet[T any](value T) string {
+	encoded, _ := yaml.Marshal(value)
+	return strings.TrimSuffix(string(encoded), "\n")
+}
+
+// stopServing writes the patch that turns versions of a CRD off. Each change
+// first tests the name at its index, so a stale command fails and changes nothing.
+func (s *State) stopServing(crd CRD, versions ...string) string {
+	var operations []string
+	for i, version := range crd.Versions {
+		if slices.Contains(versions, version.Name) {
+			operations = append(operations,
+				fmt.Sprintf(`{"op":"test","path":"/spec/versions/%d/name","value":%s}`, i, compactJSON(version.Name)),
+				fmt.Sprintf(`{"op":"replace","path":"/spec/versions/%d/served","value":false}`, i))
+		}
+	}
+	return s.kubectlOn("patch", crd.Object, "--type=json", "-p", "["+strings.Join(operations, ",")+"]")
+}
+
+// inspectBackend is the first step for any server behind a Service that fails.
+func (s *State) inspectBackend(ref ServiceRef) Step {
+	if service, ok := s.service(ref); ok && len(service.Selector) > 0 {
+		return Step{
+			Text:    "Bring back the pods behind the Service. Their events say why they are not ready:",
+			Command: s.kubectl("describe", "pods", "--namespace="+ref.Namespace, "--selector="+labels.Set(service.Selector).String()),
+		}
+	}
+	return Step{
+		Text:    "Bring back the server behind the Service. See what is left of it:",
+		Command: s.kubectl("get", "services,endpointslices,pods", "--namespace="+ref.Namespace, "--output=wide"),
+	}
+}
+
+// unregister is the last resort for an aggregated API.
+func (s *State) unregister(api APIService, when string) Step {
+	return Step{
+		Text:    when + ", unregister the API. Its kinds vanish until the APIService is applied again; no stored data is deleted:",
+		Command: s.kubectlOn("delete", api.Object),
+	}
+}

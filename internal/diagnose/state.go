@@ -1,0 +1,229 @@
+package diagnose
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// State is all that the rules know. It holds summaries, never schemas or the
+// data of a Secret.
+type State struct {
+	Now      time.Time
+	Coverage Coverage
+	// KubectlFlags go into every remedy, so that a pasted command reaches the
+	// cluster that was examined and not the current context.
+	KubectlFlags []string
+	// OnlyPlanned limits the report to what involves an object from a manifest.
+	OnlyPlanned bool
+	// SeesWebhookCalls is true if failed calls would show in Observed.
+	SeesWebhookCalls bool
+
+	CRDs        []CRD
+	APIServices []APIService
+	Webhooks    []Webhook
+	Services    []Service
+	Namespaces  []Namespace
+	Workloads   []Workload
+	Hooks       []Hook
+
+	OpenAPI       OpenAPI
+	SchemaDefects []SchemaDefect
+	StaleAPIs     []StaleAPI
+	ListFailures  []ListFailure
+	Drifts        []Drift
+	Observed      Observed
+}
+
+// CRD is a CustomResourceDefinition without its schemas.
+type CRD struct {
+	Object              Object
+	Group, Kind, Plural string
+	Versions            []CRDVersion
+	StoredVersions      []string
+	// Established is when the API server began to serve it; zero if it has not.
+	Established time.Time
+	// Conversion is nil unless a webhook converts between versions.
+	Conversion *Target
+}
+
+// CRDVersion is one entry of a CRD's spec.versions.
+type CRDVersion struct {
+	Name            string
+	Served, Storage bool
+	// SchemaBytes is the size of the schema in protobuf.
+	SchemaBytes int
+}
+
+// APIService is an aggregated API. Local APIServices are left out.
+type APIService struct {
+	Object       Object
+	GroupVersion schema.GroupVersion
+	Service      ServiceRef
+	// Unavailable is the reason and message of an Available condition that is
+	// not True, and Since is when that began.
+	Unavailable string
+	Since       time.Time
+}
+
+// Target is where the API server calls a webhook.
+type Target struct {
+	// Service is nil for a webhook that is given by URL.
+	Service  *ServiceRef
+	CABundle []byte
+	// Injected is true if an annotation asks a controller to fill CABundle.
+	Injected bool
+}
+
+// ServiceRef names one port of a Service.
+type ServiceRef struct {
+	Namespace, Name string
+	Port            int32
+}
+
+// Webhook is one admission webhook of a configuration.
+type Webhook struct {
+	Configuration Object
+	Name          string
+	Target        Target
+	FailsClosed   bool
+	Match         WebhookMatch
+}
+
+// WebhookMatch decides which requests go to a webhook. Only the selecting
+// fields are set; they are the same for both kinds of webhook.
+type WebhookMatch = admissionv1.ValidatingWebhook
+
+// Service is a Service with the count of its ready endpoints.
+type Service struct {
+	Object       Object
+	ExternalName string
+	Selector     map[string]string
+	Ports        []int32
+	Ready        int
+}
+
+// Namespace is a namespace with all its labels.
+type Namespace struct {
+	Object Object
+	Labels map[string]string
+}
+
+// Workload is a controller that creates pods.
+type Workload struct {
+	Object   Object
+	Template corev1.PodTemplateSpec
+}
+
+// Hook is an object that carries a Helm or Argo CD hook annotation.
+type Hook struct {
+	Object Object
+	// Annotations holds only those that steer hooks and deletion.
+	Annotations map[string]string
+}
+
+// OpenAPI is the outcome of asking the API server for /openapi/v2.
+type OpenAPI struct {
+	// Failure is the API server's refusal, if it answered with a server error.
+	Failure string
+	// Definitions is nil unless a document was read.
+	Definitions sets.Set[string]
+	// Date is the API server's own time of the reply.
+	Date time.Time
+}
+
+// SchemaDefect is a schema that clients cannot use.
+type SchemaDefect struct {
+	// GroupVersion is empty if no single API could be blamed.
+	GroupVersion schema.GroupVersion
+	Problems     []string
+	// Repaired is true if Breakwater serves a mended copy.
+	Repaired bool
+}
+
+// StaleAPI is a group/version whose discovery the API server cannot fetch.
+type StaleAPI struct {
+	GroupVersion schema.GroupVersion
+	// Remembered is true if Breakwater still advertises its last known kinds.
+	Remembered bool
+}
+
+// ListFailure is a resource whose lists fail or hang.
+type ListFailure struct {
+	Resource schema.GroupVersionResource
+	Cause    string
+	// Withheld is true if Breakwater steers clients away from listing it.
+	Withheld bool
+}
+
+// Drift is an object that differs between two renders of one chart.
+type Drift struct {
+	Object Object
+	// Fields are JSON pointers. Values are never kept: any of them may be a password.
+	Fields []string
+	// OnlyOnce is true if the other render has no object of this name.
+	OnlyOnce bool
+	// Hook is true for a hook, which Argo CD does not compare.
+	Hook bool
+}
+
+// Served returns the names of the versions that the CRD serves.
+func (c CRD) Served() []string {
+	var names []string
+	for _, version := range c.Versions {
+		if version.Served {
+			names = append(names, version.Name)
+		}
+	}
+	return names
+}
+
+// Shadows reports whether the APIService takes the requests for a version that
+// the CRD serves.
+func (a APIService) Shadows(crd CRD) bool {
+	return a.GroupVersion.Group == crd.Group && slices.Contains(crd.Served(), a.GroupVersion.Version)
+}
+
+func (s *State) apiService(gv schema.GroupVersion) (APIService, bool) {
+	i := slices.IndexFunc(s.APIServices, func(a APIService) bool { return a.GroupVersion == gv })
+	if i < 0 {
+		return APIService{}, false
+	}
+	return s.APIServices[i], true
+}
+
+func (s *State) service(ref ServiceRef) (Service, bool) {
+	i := slices.IndexFunc(s.Services, func(service Service) bool {
+		return service.Object.Name == ref.Name && service.Object.mayBeIn(ref.Namespace)
+	})
+	if i < 0 {
+		return Service{}, false
+	}
+	return s.Services[i], true
+}
+
+// mayBeIn allows for manifests that leave the namespace to the installer.
+func (o Object) mayBeIn(namespace string) bool {
+	return o.Namespace == namespace || o.Namespace == "" && o.planned()
+}
+
+func (r ServiceRef) object() Object {
+	return Object{Kind: "Service", Namespace: r.Namespace, Name: r.Name}
+}
+
+// apiName is a group/version in the form of an APIService's name.
+func apiName(gv schema.GroupVersion) string {
+	return strings.TrimSuffix(gv.Version+"."+gv.Group, ".")
+}
+
+func apiPath(gv schema.GroupVersion) string {
+	if gv.Group == "" {
+		return "api/" + gv.Version
+	}
+	return "apis/" + gv.String()
+}

@@ -1,0 +1,45 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+)
+
+func unavailableAPIService() Rule {
+	return Rule{
+		ID:    "unavailable-apiservice",
+		Doc:   "An aggregated API does not answer.",
+		needs: []Input{InputDiscovery, InputAPIServices},
+		check: checkUnavailableAPIService,
+	}
+}
+
+func checkUnavailableAPIService(p *pass) {
+	for _, api := range p.APIServices {
+		var evidence []string
+		if api.Unavailable != "" {
+			evidence = append(evidence, fmt.Sprintf("Not Available since %s: %s", timestamp(api.Since), api.Unavailable))
+		}
+		if i := slices.IndexFunc(p.StaleAPIs, func(s StaleAPI) bool { return s.GroupVersion == api.GroupVersion }); i >= 0 {
+			evidence = append(evidence, "The API server cannot fetch its discovery document")
+			if p.StaleAPIs[i].Remembered {
+				evidence = append(evidence, "Breakwater advertises its last known kinds, without list and watch")
+			}
+		}
+		if len(evidence) == 0 {
+			continue
+		}
+		if reason := p.unreachable(api.Service); reason != "" {
+			evidence = append(evidence, reason)
+		}
+		p.report(api.Object.Name, Finding{
+			Severity: Error,
+			Summary:  fmt.Sprintf("The aggregated API %s is unavailable", api.GroupVersion),
+			Objects:  []Object{api.Object, api.Service.object()},
+			Evidence: evidence,
+			Impact: "Its kinds drop out of discovery: charts render without them and strict clients stop. " +
+				"No namespace can finish deleting until it answers again.",
+			Remedy: []Step{p.inspectBackend(api.Service), p.unregister(api, "If it was uninstalled")},
+		})
+	}
+}

@@ -1,0 +1,129 @@
+package diagnose
+
+import (
+	"bytes"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"time"
+)
+
+// expiryNotice is how early an expiry is reported. A certificate in the first
+// four fifths of its life is exempt, since short-lived ones rotate on their own.
+const expiryNotice = 30 * 24 * time.Hour
+
+func webhookCertificate() Rule {
+	return Rule{
+		ID:    "webhook-certificate",
+		Doc:   "A webhook's caBundle is empty, malformed, expired or about to expire.",
+		needs: []Input{InputWebhooks, InputCRDs},
+		check: checkWebhookCertificate,
+	}
+}
+
+// bundlePlaceholder stands for the new bundle in a patch, until the shell's
+// substitution takes its place.
+const bundlePlaceholder = "<ca.crt>"
+
+func checkWebhookCertificate(p *pass) {
+	for _, webhook := range p.Webhooks {
+		if len(webhook.Match.Rules) == 0 {
+			continue
+		}
+		patch := fmt.Sprintf(`{"webhooks":[{"name":%s,"clientConfig":{"caBundle":"%s"}}]}`, compactJSON(webhook.Name), bundlePlaceholder)
+		if finding, ok := p.bundleFinding(webhook.Configuration, "the webhook "+webhook.Name, webhook.Target, "-p", patch); ok {
+			finding.Impact = "Without a valid CA, every call fails with an x509 error. " + webhookFailureImpact
+			if !webhook.FailsClosed {
+				finding.Severity = Warning
+				finding.Impact = "Without a valid CA, every call fails, and writes are admitted without the webhook's checks or changes."
+			}
+			p.report(webhook.subject(), finding)
+		}
+	}
+	for _, crd := range p.CRDs {
+		if !crd.Converts() {
+			continue
+		}
+		patch := `{"spec":{"conversion":{"webhook":{"clientConfig":{"caBundle":"` + bundlePlaceholder + `"}}}}}`
+		if finding, ok := p.bundleFinding(crd.Object, "the conversion webhook of "+crd.Object.Name, *crd.Conversion, "--type=merge", "-p", patch); ok {
+			finding.Impact = "Without a valid CA, every conversion fails with an x509 error. One failed list costs Argo CD the whole cluster."
+			p.report("conversion."+crd.Object.Name, finding)
+		}
+	}
+}
+
+func (p *pass) bundleFinding(owner Object, what string, target Target, patchArgs ...string) (Finding, bool) {
+	verdict, bad := judgeBundle(target.CABundle, p.Now)
+	if len(bytes.TrimSpace(target.CABundle)) == 0 {
+		// A URL or an external name may have a publicly trusted certificate, but the
+		// API server checks a Service's against NAME.NAMESPACE.svc, which none has.
+		bad = target.Service != nil && (!owner.planned() || !target.Injected)
+		verdict = bundleVerdict{Error, "is empty", "With no caBundle the API server trusts only public CAs, and none signs a Service's name"}
+		if owner.planned() {
+			verdict.severity = Warning
+			verdict.evidence = "No annotation asks for a CA to be injected; this is fine only if the webhook's own controller fills it in"
+		}
+	}
+	if !bad {
+		return Finding{}, false
+	}
+	remedy := []Step{{Text: "Set caBundle to the base64 of the CA that signs the webhook's certificate, or have cert-manager inject it:",
+		Snippet: "metadata:\n  annotations:\n    cert-manager.io/inject-ca-from: NAMESPACE/CERTIFICATE"}}
+	if !owner.planned() {
+		remedy = []Step{{Text: "Save the CA that signs the webhook's certificate as ca.crt, and publish it:", Command: p.publishBundle(owner, patchArgs)}}
+		if target.Injected {
+			remedy = append(remedy, Step{Text: "An annotation asks for this CA to be injected. See why its injector does not, or it may undo the patch."})
+		}
+	}
+	return Finding{
+		Severity: verdict.severity,
+		Summary:  fmt.Sprintf("The caBundle of %s %s", what, verdict.problem),
+		Objects:  []Object{owner},
+		Evidence: []string{verdict.evidence},
+		Remedy:   remedy,
+	}, true
+}
+
+func (s *State) publishBundle(owner Object, patchArgs []string) string {
+	command := []byte(s.kubectlOn("patch", owner, patchArgs...))
+	at := bytes.LastIndex(command, []byte(bundlePlaceholder))
+	return fmt.Sprintf(`test -s ca.crt && %s'"$(base64 <ca.crt | tr -d '\n')"'%s`, command[:at], command[at+len(bundlePlaceholder):])
+}
+
+type bundleVerdict struct {
+	severity          Severity
+	problem, evidence string
+}
+
+// judgeBundle goes by the best certificate, as a TLS client does: an expired CA
+// beside its successor is how rotation looks.
+func judgeBundle(bundle []byte, now time.Time) (verdict bundleVerdict, bad bool) {
+	var best *x509.Certificate
+	valid := func(c *x509.Certificate) bool { return !now.Before(c.NotBefore) && !now.After(c.NotAfter) }
+	var lastExpiry time.Time
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		cert, err := x509.ParseCertificate(block.Bytes)
+		if block.Type != "CERTIFICATE" || err != nil {
+			continue
+		}
+		if best == nil || valid(cert) && !valid(best) || valid(cert) == valid(best) && cert.NotAfter.After(best.NotAfter) {
+			best = cert
+		}
+		if cert.NotAfter.After(lastExpiry) {
+			lastExpiry = cert.NotAfter
+		}
+	}
+	if best == nil {
+		return bundleVerdict{Error, "is malformed", fmt.Sprintf("Its %s hold no PEM certificate; it may be base64-encoded twice", Counted(len(bundle), "byte"))}, true
+	}
+	life := fmt.Sprintf("The certificate %q is valid from %s to %s", best.Subject, timestamp(best.NotBefore), timestamp(best.NotAfter))
+	switch {
+	case now.After(best.NotAfter):
+		return bundleVerdict{Error, "has expired", life}, true
+	case now.Before(best.NotBefore):
+		return bundleVerdict{Error, "is not valid yet", life}, true
+	case lastExpiry.Sub(now) < min(expiryNotice, best.NotAfter.Sub(best.NotBefore)/5):
+		return bundleVerdict{Warning, "expires soon", life}, true
+	}
+	return bundleVerdict{}, false
+}

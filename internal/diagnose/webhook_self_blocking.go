@@ -1,0 +1,132 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func webhookSelfBlocking() Rule {
+	return Rule{
+		ID:    "webhook-self-blocking",
+		Doc:   "A fail-closed webhook must admit its own pods, or those of a webhook that must admit it.",
+		needs: []Input{InputWebhooks},
+		uses:  []Input{InputNamespaces},
+		check: checkWebhookSelfBlocking,
+	}
+}
+
+// gate is a fail-closed webhook on pod creation that runs behind a Service.
+type gate struct {
+	Webhook
+	home ServiceRef
+}
+
+func checkWebhookSelfBlocking(p *pass) {
+	var gates []gate
+	for _, webhook := range p.Webhooks {
+		if ref := webhook.Target.Service; ref != nil && webhook.FailsClosed && matchesPodCreation(webhook.Match) {
+			gates = append(gates, gate{webhook, ServiceRef{Namespace: ref.Namespace, Name: ref.Name}})
+		}
+	}
+	// blocks[i] lists the gates whose pods gate i must admit.
+	blocks, selfBlocking := make([][]int, len(gates)), make([]bool, len(gates))
+	for i, g := range gates {
+		verdicts := map[ServiceRef]verdict{}
+		for j, other := range gates {
+			if _, judged := verdicts[other.home]; !judged {
+				verdicts[other.home] = p.admitsPodsOf(g.Match, other.home)
+			}
+			if verdicts[other.home].answer == yes && other.home != g.home {
+				blocks[i] = append(blocks[i], j)
+			}
+		}
+		switch own := verdicts[g.home]; own.answer {
+		case yes:
+			selfBlocking[i] = true
+			p.reportBlocking(g, []gate{g}, fmt.Sprintf("The webhook %s must admit its own pods", g.Name), own.reasons)
+		case unknown:
+			p.undecided(g.Configuration, g.Name+": "+own.reasons[0])
+		}
+	}
+	for i, g := range gates {
+		if path := cycleThrough(i, blocks); path != nil && !selfBlocking[i] {
+			var ring []gate
+			var evidence []string
+			for at, j := range path {
+				ring = append(ring, gates[j])
+				next := gates[path[(at+1)%len(path)]]
+				evidence = append(evidence, fmt.Sprintf("%s must admit the pods of %s, which serves %s", gates[j].Name, next.home.object(), next.Name))
+			}
+			p.reportBlocking(g, append(ring[1:], g), fmt.Sprintf("The webhooks %s and %s wait for each other's pods", g.Name, ring[1].Name), evidence)
+		}
+	}
+}
+
+// cycleThrough returns the shortest path from start back to itself, or nil.
+func cycleThrough(start int, edges [][]int) []int {
+	seen := make([]bool, len(edges))
+	for queue := [][]int{{start}}; len(queue) > 0; queue = queue[1:] {
+		path := queue[0]
+		for _, next := range edges[path[len(path)-1]] {
+			if next == start {
+				return path
+			}
+			if !seen[next] {
+				seen[next] = true
+				queue = append(queue, append(slices.Clone(path), next))
+			}
+		}
+	}
+	return nil
+}
+
+// reportBlocking reports g, which blocks the first gate of a ring that ends in g.
+func (p *pass) reportBlocking(g gate, ring []gate, summary string, evidence []string) {
+	finding := Finding{
+		Severity: Error,
+		Summary:  summary,
+		Evidence: append([]string{"failurePolicy is Fail, and its rules match the creation of pods"}, evidence...),
+		Impact: "Once all its pods are gone, as after a scale to zero nodes, none can be created. " +
+			"Nor can any other pod that it matches, those of the GitOps agents included.",
+		Remedy: []Step{p.exemptNamespace(g.Webhook, ring[0].home.Namespace)},
+	}
+	for _, member := range ring {
+		finding.Objects = append(finding.Objects, member.Configuration, p.serviceObject(member.home))
+		if service, _ := p.service(member.home); service.ExternalName != "" {
+			finding.Severity = Warning
+			finding.Evidence = append(finding.Evidence, fmt.Sprintf("%s is an alias of %s; there is no deadlock if that runs elsewhere", member.home.object(), service.ExternalName))
+		}
+	}
+	p.report(g.subject(), finding)
+}
+
+type selectorPatch struct {
+	Webhooks []webhookSelector `json:"webhooks"`
+}
+
+type webhookSelector struct {
+	Name              string                `json:"name"`
+	NamespaceSelector *metav1.LabelSelector `json:"namespaceSelector"`
+}
+
+func (s *State) exemptNamespace(webhook Webhook, namespace string) Step {
+	// A patch replaces the list of expressions, so it must repeat the present ones.
+	selector := &metav1.LabelSelector{}
+	if present := webhook.Match.NamespaceSelector; present != nil {
+		selector = present.DeepCopy()
+	}
+	selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{
+		Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: []string{namespace},
+	})
+	patch := selectorPatch{[]webhookSelector{{webhook.Name, selector}}}
+	if webhook.Configuration.planned() {
+		return Step{Text: fmt.Sprintf("Exempt the namespace %s in the manifest:", namespace), Snippet: snippet(patch)}
+	}
+	return Step{
+		Text:    fmt.Sprintf("Exempt the namespace %s, here and in the chart that owns the webhook. Restrict who may create pods there:", namespace),
+		Command: s.kubectlOn("patch", webhook.Configuration, "-p", compactJSON(patch)),
+	}
+}
