@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"breakwater.dev/breakwater/test/bench/measure"
+)
+
+// settleTime is the quiet after which memory counts as settled. Nothing forces a collection.
+const settleTime = 20 * time.Second
+
+// settledUsage first reads both forms of v2, as a mix of agents would.
+func (b *bench) settledUsage(ctx context.Context) (measure.Usage, error) {
+	client := b.through.NewClient()
+	defer client.Close()
+	for _, request := range []measure.Request{measure.V2(), measure.JSON("/openapi/v2"), measure.JSON("/openapi/v3"), measure.Discovery()} {
+		if _, err := client.Time(ctx, request); err != nil {
+			return measure.Usage{}, err
+		}
+	}
+	select {
+	case <-ctx.Done():
+		return measure.Usage{}, ctx.Err()
+	case <-time.After(settleTime):
+	}
+	return measure.UsageOf(b.front.PID())
+}
+
+func (b *bench) memory(ctx context.Context) error {
+	ours, err := b.settledUsage(ctx)
+	if err != nil {
+		return err
+	}
+	defer b.profile(ctx, "settled", time.Second)()
+	upstream, err := measure.UsageOf(b.cluster.PID())
+	if err != nil {
+		return err
+	}
+	b.report.compare(row{
+		what: "Resident memory, settled", direct: size(upstream.Resident), breakwater: size(ours.Resident),
+		verdict: judge("250 MB", ours.Resident <= 250e6, ""),
+	})
+	b.report.compare(row{
+		what: "Resident memory, peak", direct: size(upstream.PeakResident), breakwater: size(ours.PeakResident),
+		verdict: judge("600 MB", ours.PeakResident <= 600e6, ""),
+	})
+	return nil
+}
+
+// growth adds generated CRDs to one cluster, and starts a new Breakwater at each size.
+func (b *bench) growth(ctx context.Context) error {
+	crds := generateCRDs(b.sizes[len(b.sizes)-1])
+	installed := 0
+	for _, count := range b.sizes {
+		progress("Growth: %d CRDs", count)
+		if err := b.closeFront(); err != nil {
+			return err
+		}
+		if err := b.install(ctx, crds[installed:count]); err != nil {
+			return err
+		}
+		installed = count
+		cold, err := b.startCold(ctx)
+		if err != nil {
+			return err
+		}
+		change, err := b.changeThroughFront(ctx)
+		if err != nil {
+			return err
+		}
+		usage, err := b.settledUsage(ctx)
+		if err != nil {
+			return err
+		}
+		cells := []string{
+			fmt.Sprint(count), size(cold.v2Bytes), duration(cold.wholeV2), duration(cold.cpu),
+			size(usage.Resident), size(usage.PeakResident), duration(change.Median()),
+		}
+		b.report.growth.add(cells...)
+		progress("  %q", cells)
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"breakwater.dev/breakwater/test/bench/measure"
+	"breakwater.dev/breakwater/test/harness"
+)
+
+// sides holds one value for each way to reach the cluster.
+type sides[T any] struct{ direct, nginx, breakwater T }
+
+func (s *sides[T]) each() []*T { return []*T{&s.direct, &s.nginx, &s.breakwater} }
+
+func (b *bench) targets(ctx context.Context) ([]measure.Target, error) {
+	cache, err := b.cache(ctx)
+	return []measure.Target{b.direct, cache, b.through}, err
+}
+
+func (b *bench) fetchFromAll(ctx context.Context, request measure.Request) (replies sides[measure.Reply], err error) {
+	targets, err := b.targets(ctx)
+	if err != nil {
+		return replies, err
+	}
+	for i, reply := range replies.each() {
+		if *reply, err = fetchOnce(ctx, targets[i], request); err != nil {
+			return replies, err
+		}
+	}
+	return replies, nil
+}
+
+func (b *bench) compressedSize(ctx context.Context) error {
+	v2, err := b.fetchFromAll(ctx, measure.V2())
+	if err != nil {
+		return err
+	}
+	b.report.compare(row{
+		"Compressed v2", size(v2.direct.WireBytes), size(v2.nginx.WireBytes), size(v2.breakwater.WireBytes),
+		atMost("at most 1.1× direct", ratio(v2.breakwater.WireBytes, v2.direct.WireBytes), 1.1),
+	})
+	b.report.compare(row{
+		what: "Uncompressed v2", direct: size(len(v2.direct.Body)), nginx: size(len(v2.nginx.Body)), breakwater: size(len(v2.breakwater.Body)),
+	})
+	return nil
+}
+
+// throughput has eight clients read from each server. The servers take turns, so that a drift in
+// the machine's speed falls on all of them.
+func (b *bench) throughput(ctx context.Context, name string, request measure.Request) (series sides[measure.Series], err error) {
+	const turns = 3
+	if _, err := b.fetchFromAll(ctx, request); err != nil {
+		return series, err
+	}
+	targets, err := b.targets(ctx)
+	if err != nil {
+		return series, err
+	}
+	for range turns {
+		for i, side := range series.each() {
+			if err := b.idle(ctx); err != nil {
+				return series, err
+			}
+			profiled := func() {}
+			if side == &series.breakwater {
+				profiled = b.profile(ctx, name, b.window/turns)
+			}
+			side.Merge(measure.Readers{Target: targets[i], Request: request, Clients: 8}.For(ctx, b.window/turns))
+			profiled()
+			if side.Failed > 0 {
+				return series, fmt.Errorf("%d requests failed, first: %w", side.Failed, side.FirstError)
+			}
+		}
+	}
+	return series, nil
+}
+
+func (b *bench) reportRates(what string, s sides[measure.Series], v verdict) {
+	rate := func(name string, series measure.Series) bar {
+		return bar{name, series.PerSecond(), number(series.PerSecond()) + "/s"}
+	}
+	bars := []bar{rate(directName, s.direct), rate(nginxName, s.nginx), rate(breakwaterName, s.breakwater)}
+	b.report.compare(row{what, bars[0].label, bars[1].label, bars[2].label, v})
+	b.report.panels = append(b.report.panels, panel{what + " (longer is better)", bars})
+}
+
+func (b *bench) warmV2(ctx context.Context) error {
+	s, err := b.throughput(ctx, "warm", measure.V2())
+	if err == nil {
+		b.reportRates("Warm v2, 8 clients", s, atLeast("at least nginx", s.breakwater.PerSecond()/s.nginx.PerSecond(), 1))
+	}
+	return err
+}
+
+func (b *bench) aggregatedDiscovery(ctx context.Context) error {
+	s, err := b.throughput(ctx, "apis", measure.Discovery())
+	if err == nil {
+		b.reportRates("Aggregated /apis, 8 clients", s, atLeast("10× direct", s.breakwater.PerSecond()/s.direct.PerSecond(), 10))
+	}
+	return err
+}
+
+func (b *bench) doctor(ctx context.Context) error {
+	if _, err := fetchOnce(ctx, b.direct, measure.V2()); err != nil {
+		return err
+	}
+	var took time.Duration
+	// The first run warms whatever else of upstream's schema doctor reads.
+	for range 2 {
+		if err := b.idle(ctx); err != nil {
+			return err
+		}
+		started := time.Now()
+		output, err := harness.RunClient(ctx, b.cluster.Config(b.agent), b.front.Path, "doctor")
+		took = time.Since(started)
+		// Status 1 is a verdict on the cluster, not a failure of doctor's.
+		if err != nil && (output.ExitCode != 1 || output.Stdout == "") {
+			return err
+		}
+	}
+	b.report.compare(row{
+		what: "`breakwater doctor`, upstream's schema warm", breakwater: duration(took),
+		verdict: judge("under 10 s", took < 10*time.Second, ""),
+	})
+	return nil
+}
