@@ -1,0 +1,50 @@
+package apiserver
+
+import (
+	"maps"
+	"strings"
+
+	metadefinitions "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
+	"k8s.io/apimachinery/pkg/runtime"
+	endpointsopenapi "k8s.io/apiserver/pkg/endpoints/openapi"
+	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/kube-openapi/pkg/common"
+	"k8s.io/kube-openapi/pkg/validation/spec"
+
+	"breakwater.dev/breakwater/apiserver/internal/generated"
+	"breakwater.dev/breakwater/apiserver/v1alpha1"
+)
+
+func ownPath() string { return "/apis/" + v1alpha1.GroupVersion().String() }
+
+// definitions adds our types to a published set that has ObjectMeta and its
+// kin. Only those that a path refers to are served.
+func definitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
+	all := metadefinitions.GetOpenAPIDefinitions(ref)
+	maps.Copy(all, generated.GetOpenAPIDefinitions(ref))
+	return all
+}
+
+func configureOpenAPI(server *genericapiserver.Config, scheme *runtime.Scheme) {
+	namer := endpointsopenapi.NewDefinitionNamer(scheme)
+	info := spec.InfoProps{Title: "Breakwater", Version: v1alpha1.GroupVersion().Version}
+
+	server.OpenAPIConfig = genericapiserver.DefaultOpenAPIConfig(definitions, namer)
+	server.OpenAPIConfig.Info.InfoProps = info
+	server.OpenAPIConfig.PostProcessSpec = func(document *spec.Swagger) (*spec.Swagger, error) {
+		maps.DeleteFunc(document.Paths.Paths, func(path string, _ spec.PathItem) bool { return !strings.HasPrefix(path, ownPath()) })
+		return document, nil
+	}
+	server.OpenAPIV3Config = genericapiserver.DefaultOpenAPIV3Config(definitions, namer)
+	server.OpenAPIV3Config.Info.InfoProps = info
+}
+
+// keepOwnV3 takes /version, /apis and the like out of the v3 index. The cluster
+// publishes whatever is listed there, in place of its own documents.
+func keepOwnV3(server *genericapiserver.GenericAPIServer) {
+	for _, service := range server.Handler.GoRestfulContainer.RegisteredWebServices() {
+		if path := service.RootPath(); path != ownPath() {
+			server.OpenAPIV3VersionedService.DeleteGroupVersion(strings.TrimPrefix(path, "/"))
+		}
+	}
+}

@@ -1,0 +1,80 @@
+package manifest
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"breakwater.dev/breakwater/internal/diagnose"
+)
+
+// Compare returns the objects that differ between two renders. The order of
+// objects and of keys, the format and the comments do not count.
+func Compare(first, second *Set) []diagnose.Drift {
+	counterparts := map[diagnose.Object][]object{}
+	for _, o := range second.distinct() {
+		counterparts[o.identity()] = append(counterparts[o.identity()], o)
+	}
+	var drifts []diagnose.Drift
+	for _, o := range first.distinct() {
+		others := counterparts[o.identity()]
+		if len(others) == 0 {
+			drifts = append(drifts, o.drift(nil))
+			continue
+		}
+		counterparts[o.identity()] = others[1:]
+		if fields := differences("", o.json, others[0].json); len(fields) > 0 {
+			drifts = append(drifts, o.drift(fields))
+		}
+	}
+	for _, o := range second.distinct() {
+		if slices.ContainsFunc(counterparts[o.identity()], func(left object) bool { return left.File == o.File }) {
+			drifts = append(drifts, o.drift(nil))
+		}
+	}
+	return drifts
+}
+
+func (o object) drift(fields []string) diagnose.Drift {
+	_, hook := diagnose.SummarizeHook(o.Object, o.annotations)
+	return diagnose.Drift{Object: o.Object, Fields: fields, OnlyOnce: fields == nil, Hook: hook}
+}
+
+// differences returns the JSON pointers at which two values differ. A missing
+// value equals null. Lists of unequal length differ as a whole.
+func differences(pointer string, a, b json.RawMessage) []string {
+	if bytes.Equal(a, b) {
+		return nil
+	}
+	var pointers []string
+	if fieldsA, fieldsB, ok := both[map[string]json.RawMessage](a, b); ok {
+		escape := strings.NewReplacer("~", "~0", "/", "~1")
+		for _, key := range sets.List(sets.KeySet(fieldsA).Union(sets.KeySet(fieldsB))) {
+			pointers = append(pointers, differences(pointer+"/"+escape.Replace(key), fieldsA[key], fieldsB[key])...)
+		}
+		return pointers
+	}
+	if itemsA, itemsB, ok := both[[]json.RawMessage](a, b); ok && len(itemsA) == len(itemsB) {
+		for i := range itemsA {
+			pointers = append(pointers, differences(pointer+"/"+strconv.Itoa(i), itemsA[i], itemsB[i])...)
+		}
+		return pointers
+	}
+	// One string or number can be written in several ways.
+	if x, y, ok := both[*string](a, b); ok && x != nil && y != nil && *x == *y {
+		return nil
+	}
+	if x, y, ok := both[*float64](a, b); ok && x != nil && y != nil && *x == *y && bytes.ContainsAny(slices.Concat(a, b), ".eE") {
+		return nil
+	}
+	return []string{pointer}
+}
+
+func both[T any](a, b json.RawMessage) (x, y T, ok bool) {
+	ok = (a == nil || json.Unmarshal(a, &x) == nil) && (b == nil || json.Unmarshal(b, &y) == nil)
+	return x, y, ok
+}

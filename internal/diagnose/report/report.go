@@ -1,0 +1,71 @@
+// Package report writes the outcome of doctor, for people and for programs.
+package report
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"sigs.k8s.io/yaml"
+
+	"breakwater.dev/breakwater/internal/diagnose"
+)
+
+// Format is a value of --output.
+type Format string
+
+// The formats.
+const (
+	Text Format = "text"
+	JSON Format = "json"
+	YAML Format = "yaml"
+)
+
+// Set, String and Type make a Format a flag.
+func (f *Format) Set(value string) error {
+	switch format := Format(value); format {
+	case Text, JSON, YAML:
+		*f = format
+		return nil
+	}
+	return fmt.Errorf("must be %s, %s or %s", Text, JSON, YAML)
+}
+
+func (f *Format) String() string { return string(*f) }
+func (f *Format) Type() string   { return "format" }
+
+// Document is a report with what it is about. Its JSON form is versioned.
+type Document struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	// Subject says what was examined.
+	Subject string `json:"subject"`
+	diagnose.Report
+	// IgnoreDifferences covers all findings of doctor drift in one piece of YAML.
+	IgnoreDifferences string `json:"ignoreDifferences,omitempty"`
+}
+
+// New returns the document for a report.
+func New(subject string, report diagnose.Report) Document {
+	return Document{APIVersion: "breakwater.dev/v1alpha1", Kind: "DoctorReport", Subject: diagnose.Plain(subject), Report: report}
+}
+
+// Write writes the document. Text is coloured and wrapped if out is a terminal.
+func (d Document) Write(out io.Writer, format Format) error {
+	switch format {
+	case JSON:
+		encoder := json.NewEncoder(out)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(d)
+	case YAML:
+		encoded, err := yaml.Marshal(d)
+		if err != nil {
+			return err
+		}
+		_, err = out.Write(encoded)
+		return err
+	}
+	_, err := io.WriteString(out, d.text(styleFor(out)))
+	return err
+}

@@ -1,0 +1,154 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"breakwater.dev/breakwater/internal/diagnose"
+)
+
+// shownObjects bounds a finding's list of objects. JSON and YAML have them all.
+const shownObjects = 10
+
+// page is text in the making.
+type page struct {
+	strings.Builder
+	style
+}
+
+func (d Document) text(s style) string {
+	p := &page{style: s}
+	fmt.Fprintf(p, "%s\n\n", p.paint(dim, "Examined "+d.Subject))
+	for _, finding := range d.Findings {
+		// The one block below takes the place of each finding's own.
+		if d.IgnoreDifferences != "" {
+			finding.Remedy = slices.DeleteFunc(slices.Clone(finding.Remedy), func(step diagnose.Step) bool { return step.Snippet != "" })
+		}
+		p.finding(finding)
+	}
+	if d.IgnoreDifferences != "" {
+		p.wrapped("", "", "If the chart cannot be changed, add this to the Application. Argo CD then keeps the values of the first sync:")
+		p.verbatim("", d.IgnoreDifferences)
+		p.WriteString("\n")
+	}
+	p.checks(d.Checks)
+	p.totals(d.Report)
+	return p.String()
+}
+
+func severityColour(severity diagnose.Severity) colour {
+	switch severity {
+	case diagnose.Error:
+		return red
+	case diagnose.Warning:
+		return yellow
+	}
+	return blue
+}
+
+func (p *page) finding(f diagnose.Finding) {
+	fmt.Fprintf(p, "%s %s: %s\n", p.paint(severityColour(f.Severity), strings.ToUpper(string(f.Severity))), p.paint(bold, f.Rule), p.paint(bold, f.Summary))
+	const indent = "            "
+	label := ""
+	section := func(name string) { label = "  " + p.paint(dim, fmt.Sprintf("%-10s", name)) }
+	line := func(text string) {
+		p.wrapped(label, indent, text)
+		label = indent
+	}
+	section("Objects")
+	for i, object := range f.Objects {
+		if i == shownObjects {
+			line(fmt.Sprintf("and %d more", len(f.Objects)-i))
+			break
+		}
+		if object.File != "" {
+			line(object.String() + " (" + object.File + ")")
+		} else {
+			line(object.String())
+		}
+	}
+	section("Evidence")
+	for _, evidence := range f.Evidence {
+		line(evidence)
+	}
+	section("Impact")
+	line(f.Impact)
+	section("Remedy")
+	for _, step := range f.Remedy {
+		line(step.Text)
+		p.verbatim(indent+"  ", step.Command)
+		p.verbatim(indent+"  ", step.Snippet)
+	}
+	p.WriteString("\n")
+}
+
+func (p *page) checks(checks []diagnose.Check) {
+	width := 0
+	for _, check := range checks {
+		width = max(width, len(check.Rule))
+	}
+	for _, check := range checks {
+		status, tint := strings.ReplaceAll(string(check.Status), "-", " "), dim
+		switch check.Status {
+		case diagnose.Passed:
+			tint = green
+		case diagnose.Found:
+			tint = bold
+		case diagnose.NotChecked:
+			tint = yellow
+		}
+		if check.Reason != "" {
+			status += ": " + check.Reason
+		}
+		if check.Status == diagnose.Found && len(check.Gaps) > 0 {
+			status += ", and not checked in full"
+		}
+		fmt.Fprintf(p, "%-*s  %s\n", width, check.Rule, p.paint(tint, status))
+		for _, gap := range check.Gaps {
+			p.wrapped("  - ", "    ", gap)
+		}
+	}
+}
+
+func (p *page) totals(report diagnose.Report) {
+	summary := fmt.Sprintf("%s, %s, %d info", diagnose.Counted(report.Count(diagnose.Error), "error"),
+		diagnose.Counted(report.Count(diagnose.Warning), "warning"), report.Count(diagnose.Info))
+	partial := 0
+	for _, check := range report.Checks {
+		if len(check.Gaps) > 0 {
+			partial++
+		}
+	}
+	if partial > 0 {
+		summary += "; " + diagnose.Counted(partial, "rule") + " not checked in full"
+	}
+	fmt.Fprintf(p, "\n%s\n", p.paint(bold, summary))
+}
+
+// wrapped writes prose after a lead that shows as wide as the indent.
+func (p *page) wrapped(lead, indent, text string) {
+	p.WriteString(lead)
+	column := len(indent)
+	for i, word := range strings.Split(text, " ") {
+		length := utf8.RuneCountInString(word)
+		if i > 0 && p.width > 0 && column+1+length > p.width {
+			p.WriteString("\n" + indent)
+			column = len(indent)
+		} else if i > 0 {
+			p.WriteString(" ")
+			column++
+		}
+		p.WriteString(word)
+		column += length
+	}
+	p.WriteString("\n")
+}
+
+// verbatim never wraps, so that what it writes can be pasted.
+func (p *page) verbatim(indent, text string) {
+	for line := range strings.Lines(text) {
+		fmt.Fprintf(p, "%s%s\n", indent, p.paint(cyan, strings.TrimSuffix(line, "\n")))
+	}
+}

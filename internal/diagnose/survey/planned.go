@@ -1,0 +1,40 @@
+package survey
+
+import (
+	"slices"
+
+	"breakwater.dev/breakwater/internal/diagnose"
+)
+
+// Offline returns the State of manifests on their own.
+func Offline(planned *diagnose.State) *diagnose.State {
+	state := plannedOnly(planned)
+	state.Coverage.Read(diagnose.InputCRDs, diagnose.InputAPIServices, diagnose.InputWebhooks)
+	state.Coverage.Skip("needs a cluster", diagnose.InputServices, diagnose.InputNamespaces)
+	return &state
+}
+
+// plannedOnly starts a State from manifests. Nothing in them runs yet, so there
+// is nothing to list, watch or fetch a schema from.
+func plannedOnly(planned *diagnose.State) diagnose.State {
+	state := *planned
+	state.OnlyPlanned = true
+	state.Coverage = diagnose.Coverage{}
+	state.Coverage.Read(diagnose.InputHooks)
+	state.Coverage.Skip("applies once the manifests are installed",
+		diagnose.InputDiscovery, diagnose.InputDefinitions, diagnose.InputSchemas,
+		diagnose.InputAPILists, diagnose.InputCRDLists, diagnose.InputWrites)
+	state.Coverage.Skip("run doctor drift on two renders", diagnose.InputRenders)
+	return state
+}
+
+// beneath adds the live objects that no planned one will replace.
+func beneath[T any](planned, live []T, object func(T) diagnose.Object) []T {
+	replaced := map[diagnose.Object]bool{}
+	for _, item := range planned {
+		o := object(item)
+		o.File = ""
+		replaced[o] = true
+	}
+	return slices.Concat(planned, slices.DeleteFunc(live, func(item T) bool { return replaced[object(item)] }))
+}

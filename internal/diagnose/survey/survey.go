@@ -1,0 +1,195 @@
+// Package survey reads a cluster once, for doctor.
+//
+// It only gets, lists and watches, and talks to nothing but the API server. No
+// read depends on discovery or OpenAPI, since those may be what is broken. A read
+// that fails or runs out of time becomes a gap in the State, and the rest go on.
+package survey
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/hotloop"
+)
+
+// parallelReads bounds the requests that one step has in flight.
+const parallelReads = 16
+
+// Options steer a survey.
+type Options struct {
+	// Planned holds manifests to lay over the cluster. With it, the survey reads
+	// only what can conflict with them.
+	Planned *diagnose.State
+	// Progress, if set, hears when the read of an input starts and ends.
+	Progress func(input diagnose.Input, done bool)
+}
+
+type survey struct {
+	Options
+	config *rest.Config
+	kube   kubernetes.Interface
+	crds   apiextensions.ApiextensionsV1Interface
+	names  metadata.Interface
+	raw    *Documents
+
+	// mu guards what steps share: the coverage and the slices that several append to.
+	mu    sync.Mutex
+	state diagnose.State
+}
+
+// Read surveys the cluster until it is done or ctx ends. It fails only if the
+// API server cannot be reached or rejects the credentials.
+func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.State, error) {
+	s, err := newSurvey(config, options)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := s.get(ctx, "/version", runtime.ContentTypeJSON); err != nil && !apierrors.IsForbidden(err) {
+		if apierrors.IsUnauthorized(err) {
+			return nil, fmt.Errorf("%s rejects the kubeconfig's credentials: %w", config.Host, err)
+		}
+		return nil, fmt.Errorf("cannot reach %s: %w", config.Host, err)
+	}
+
+	var steps sync.WaitGroup
+	// start runs a step once those that it needs have ended, and returns its own end.
+	start := func(input diagnose.Input, read func(context.Context) error, after ...<-chan struct{}) <-chan struct{} {
+		done := make(chan struct{})
+		steps.Go(func() {
+			defer close(done)
+			for _, earlier := range after {
+				<-earlier
+			}
+			s.step(ctx, input, read)
+		})
+		return done
+	}
+	crds := start(diagnose.InputCRDs, s.readCRDs)
+	apis := start(diagnose.InputAPIServices, s.readAPIServices)
+	webhooks := start(diagnose.InputWebhooks, s.readWebhooks)
+	start(diagnose.InputServices, s.readServices, crds, apis, webhooks)
+	start(diagnose.InputNamespaces, s.readWebhookHomes, webhooks)
+	if s.Planned == nil {
+		var advertised discovered
+		discovery := start(diagnose.InputDiscovery, func(ctx context.Context) error { return s.readDiscovery(ctx, &advertised) })
+		start(diagnose.InputAPILists, func(ctx context.Context) error { return s.listAggregated(ctx, advertised) }, discovery, apis)
+		start(diagnose.InputCRDLists, s.listConverted, crds, apis)
+		start(diagnose.InputSchemas, func(ctx context.Context) error { return s.readOpenAPI(ctx, apis) })
+		start(diagnose.InputHooks, s.readHooks)
+		start(diagnose.InputWrites, s.watchWrites)
+		s.record(func(state *diagnose.State) { state.Coverage.Skip("run doctor drift on two renders", diagnose.InputRenders) })
+	}
+	steps.Wait()
+	s.state.Now = time.Now()
+	return &s.state, nil
+}
+
+func newSurvey(config *rest.Config, options Options) (*survey, error) {
+	config = rest.CopyConfig(config)
+	// parallelReads is the limit; the client's own would add seconds of waiting.
+	config.QPS = -1
+	config.WarningHandlerWithContext = rest.NoWarnings{}
+	client, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	s := &survey{Options: options, config: config}
+	binary := rest.CopyConfig(config)
+	binary.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	if s.kube, err = kubernetes.NewForConfigAndClient(binary, client); err != nil {
+		return nil, err
+	}
+	if s.crds, err = apiextensions.NewForConfigAndClient(binary, client); err != nil {
+		return nil, err
+	}
+	if s.names, err = metadata.NewForConfigAndClient(config, client); err != nil {
+		return nil, err
+	}
+	if s.raw, err = NewDocuments(config, client); err != nil {
+		return nil, err
+	}
+	if options.Planned != nil {
+		s.state = plannedOnly(options.Planned)
+	}
+	return s, nil
+}
+
+func (s *survey) step(ctx context.Context, input diagnose.Input, read func(context.Context) error) {
+	if s.Progress != nil {
+		s.Progress(input, false)
+		defer s.Progress(input, true)
+	}
+	s.miss(input, "", read(ctx))
+	s.record(func(state *diagnose.State) { state.Coverage.Read(input) })
+}
+
+func (s *survey) record(change func(*diagnose.State)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.state)
+}
+
+// miss records a gap about a subject, if err is not nil.
+func (s *survey) miss(input diagnose.Input, subject string, err error) {
+	if err == nil {
+		return
+	}
+	reason := err.Error()
+	if errors.Is(err, context.DeadlineExceeded) {
+		reason = "timed out"
+	}
+	if subject != "" {
+		reason = subject + ": " + reason
+	}
+	s.record(func(state *diagnose.State) { state.Coverage.Miss(input, reason) })
+}
+
+// requires fails a step whose earlier steps left gaps.
+func (s *survey) requires(inputs ...diagnose.Input) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, input := range inputs {
+		if !s.state.Coverage.Complete(input) {
+			return fmt.Errorf("could not read %s", input)
+		}
+	}
+	return nil
+}
+
+func (s *survey) get(ctx context.Context, path, accept string) ([]byte, error) {
+	result := s.kube.Discovery().RESTClient().Verb(http.MethodGet).AbsPath(path).SetHeader("Accept", accept).Do(ctx)
+	body, _ := result.Raw()
+	return body, result.Error()
+}
+
+func (s *survey) watchWrites(ctx context.Context) error {
+	loops, err := hotloop.Watch(ctx, s.config, hotloop.MinWindow)
+	s.state.Observed.Loops = loops
+	return err
+}
+
+// each calls read for every item, a few at a time.
+func each[T any](items []T, read func(T)) {
+	var running sync.WaitGroup
+	slots := make(chan struct{}, parallelReads)
+	for _, item := range items {
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
+			read(item)
+		})
+	}
+	running.Wait()
+}
