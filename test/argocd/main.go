@@ -1,0 +1,89 @@
+// Command argocd runs Argo CD's engine against the cluster in KUBECONFIG, and prints a JSON report.
+//
+// It loads the cluster cache, as Argo CD does before anything else. Given manifests, it then syncs
+// them, hooks included. The engine's failures are in the report, and leave the exit status 0.
+//
+// It is a module of its own because the engine pins an older Kubernetes, with replace directives.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/argoproj/gitops-engine/pkg/cache"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+type options struct {
+	tries      int
+	pause      time.Duration
+	manifests  string
+	namespace  string
+	serverSide bool
+	timeout    time.Duration
+}
+
+type report struct {
+	// ClusterErrors has one entry for each failed try.
+	ClusterErrors []string `json:"clusterErrors"`
+	Loaded        bool     `json:"loaded"`
+	// Watched holds apiVersion/Kind, as Argo CD would pass it to Helm.
+	Watched []string   `json:"watched"`
+	Sync    *operation `json:"sync"`
+}
+
+func main() {
+	var o options
+	flag.IntVar(&o.tries, "tries", 1, "how many times to try loading the cluster")
+	flag.DurationVar(&o.pause, "pause", time.Second, "time between tries (Argo CD's is 10s)")
+	flag.StringVar(&o.manifests, "manifests", "", "YAML file to sync once the cluster has loaded")
+	flag.StringVar(&o.namespace, "namespace", "default", "destination namespace")
+	flag.BoolVar(&o.serverSide, "server-side", false, "use server-side apply")
+	flag.DurationVar(&o.timeout, "timeout", 4*time.Minute, "time after which a sync is reported as still running")
+	flag.Parse()
+	if err := run(o); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(o options) error {
+	kubeconfig := os.Getenv("KUBECONFIG")
+	if kubeconfig == "" {
+		return errors.New("set KUBECONFIG to the test cluster's kubeconfig")
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return err
+	}
+	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+
+	var result report
+	cluster := cache.NewClusterCache(config, cache.SetClusterSyncRetryTimeout(0))
+	for try := 0; try < o.tries && !result.Loaded; try++ {
+		if try > 0 {
+			time.Sleep(o.pause)
+		}
+		if err := cluster.EnsureSynced(); err != nil {
+			result.ClusterErrors = append(result.ClusterErrors, err.Error())
+		} else {
+			result.Loaded = true
+		}
+	}
+	if result.Loaded {
+		for _, api := range cluster.GetAPIResources() {
+			result.Watched = append(result.Watched, api.GroupVersionResource.GroupVersion().String()+"/"+api.GroupKind.Kind)
+		}
+		if o.manifests != "" {
+			if result.Sync, err = syncManifests(cluster, config, o); err != nil {
+				return err
+			}
+		}
+	}
+	return json.NewEncoder(os.Stdout).Encode(result)
+}
