@@ -1,0 +1,50 @@
+# Run "make help" for the targets. Each installs the programs that it needs into .tools.
+
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DEFAULT_GOAL := build
+
+# The date is the commit's, so that one commit always builds to the same bytes.
+COMMIT := $(shell git rev-parse HEAD 2>/dev/null || echo unknown)
+TREE_STATE := $(if $(shell git status --porcelain 2>/dev/null),dirty,clean)
+BUILD_DATE := $(shell TZ=UTC git log -1 --format=%cd --date=format-local:%Y-%m-%dT%H:%M:%SZ 2>/dev/null || echo 1970-01-01T00:00:00Z)
+ifndef VERSION
+VERSION := $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null || printf 'v0.0.0-dev+%.12s' $(COMMIT))
+endif
+VERSION_PARTS := $(subst ., ,$(VERSION:v%=%))
+GO_LDFLAGS := $(foreach setting,gitVersion=$(VERSION) gitMajor=$(word 1,$(VERSION_PARTS)) gitMinor=$(word 2,$(VERSION_PARTS)) \
+	gitCommit=$(COMMIT) gitTreeState=$(TREE_STATE) buildDate=$(BUILD_DATE),-X k8s.io/component-base/version.$(setting))
+
+MODULES := . $(patsubst %/go.mod,%,$(wildcard test/*/go.mod))
+PACKAGES ?= ./...
+TESTFLAGS ?=
+
+.PHONY: build test vet lint demo clean help
+
+build: ## Build bin/breakwater
+	go build -ldflags '$(GO_LDFLAGS)' -o bin/breakwater ./cmd/breakwater
+
+# Many tests mostly wait, so more of them run at once than there are cores.
+test: ## Run the tests with the race detector; narrow them with PACKAGES and TESTFLAGS
+	go build -race -o bin/test/breakwater-race ./cmd/breakwater
+	go build -C test/argocd -o $(CURDIR)/bin/test/argocd
+	BREAKWATER_BINARY=$(CURDIR)/bin/test/breakwater-race go test -race -count=1 -parallel=8 -timeout=30m $(TESTFLAGS) $(PACKAGES)
+
+vet: ## Run go vet on every module
+	for module in $(MODULES); do go vet -C $$module ./...; done
+
+lint: ## Run golangci-lint on every module
+	linter=$$(go run ./hack/tools golangci-lint); \
+	for module in $(MODULES); do (cd $$module; "$$linter" run --allow-serial-runners --config $(CURDIR)/.golangci.yml ./...); done
+
+demo: build ## Break a control plane and show clients working through the front; KEEP=1 leaves it up
+	go build -o bin/test/demo ./test/demo
+	BREAKWATER_BINARY=$(CURDIR)/bin/breakwater exec bin/test/demo $(if $(filter-out 0,$(KEEP)),-keep)
+
+clean: ## Delete what was built, and keep the installed programs
+	rm -rf bin dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+-include hack/*.mk
