@@ -134,12 +134,12 @@ func (d *Detector) Wrote(w Write) (examine bool) {
 	return caller != nil && sample(&caller.samples, now)
 }
 
-// Following reports whether an object changes often enough for its writes to be examined.
-func (d *Detector) Following(ref Ref) bool {
+// Knows reports whether this caller's recent writes to the object have been examined.
+func (d *Detector) Knows(w Write) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	h := d.histories[ref]
-	return h != nil && !h.expired(time.Now())
+	h := d.histories[w.Object]
+	return h != nil && h.callers[w.Caller] != nil && !h.expired(time.Now())
 }
 
 // Examine takes the object that a write returned. If the request held the
@@ -162,11 +162,9 @@ func (d *Detector) Examine(w Write, read []metav1.ManagedFieldsEntry, result Obj
 		return
 	}
 	caller := h.callers[w.Caller]
-	// A write that changes nothing keeps the resourceVersion, and is never stored.
-	if caller == nil || caller.resourceVersion == result.GetResourceVersion() {
+	if caller == nil || !caller.changed(now, w.Caller, result, v) {
 		return
 	}
-	caller.resourceVersion = shorten(result.GetResourceVersion())
 	if !h.watched(now) {
 		if before != nil {
 			h.note(now, v.since(*before))
@@ -177,7 +175,7 @@ func (d *Detector) Examine(w Write, read []metav1.ManagedFieldsEntry, result Obj
 
 	content := v.content
 	if w.Caller.Subresource != "" {
-		content = v.whole
+		content += v.status
 	}
 	// Rivals that write a fresh value each time, such as a certificate, never repeat themselves.
 	contested := h.takeovers.within(now, memorySeconds) >= reportAfter && h.managers[w.Caller.Manager].count > 1

@@ -45,7 +45,11 @@ type history struct {
 // callerHistory follows one caller's writes to one object.
 type callerHistory struct {
 	samples, repeats rate
-	resourceVersion  string
+	// These describe the last result, and stamped is when its manager's time last moved.
+	resourceVersion     string
+	status              uint64
+	generation, written int64
+	stamped             time.Time
 	// results are the contents that its last writes left behind.
 	results []uint64
 	// confirmed is when it last repeated itself as part of a confirmed loop.
@@ -98,6 +102,24 @@ func sample(samples *rate, now time.Time) bool {
 	}
 	samples.add(now)
 	return true
+}
+
+// changed reports whether a write changed the object, as far as its result shows.
+func (c *callerHistory) changed(now time.Time, id Caller, result Object, v *version) bool {
+	before := *c
+	c.resourceVersion, c.generation = shorten(result.GetResourceVersion()), result.GetGeneration()
+	c.status, c.written = v.status, v.written[id.Manager]
+	if c.written != before.written {
+		c.stamped = now
+	}
+	if c.resourceVersion == before.resourceVersion {
+		return false
+	}
+	// During a rollout an operator applies the same spec at each change of the status.
+	// Those changes explain the new resourceVersion, unless something shows a change of
+	// its own. A manager's time counts whole seconds, so it moves only now and then.
+	onlyStatus := id.Subresource == "" && c.status != before.status && c.generation == before.generation
+	return !onlyStatus || now.Sub(c.stamped) < 2*time.Second
 }
 
 // repeated reports whether a write left content that one of the caller's last writes left.

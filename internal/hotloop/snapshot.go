@@ -25,8 +25,8 @@ const (
 
 // snapshot is what is remembered of one version of an object: no values, only hashes.
 type snapshot struct {
-	// content covers all that a writer controls, and whole covers the status too.
-	content, whole uint64
+	// content covers all but the status.
+	content, status uint64
 	// values maps the hash of a field's path to the hash of its value.
 	values map[uint64]uint64
 	ownership
@@ -71,7 +71,7 @@ func newVersion(seed maphash.Seed, object runtime.Object, managed []metav1.Manag
 			v.content += v.walk("."+key, content[key], 1)
 		}
 	}
-	v.whole = v.content + v.walk(".status", content["status"], 1)
+	v.status = v.walk(".status", content["status"], 1)
 	return v, nil
 }
 
