@@ -1,0 +1,185 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/internal/diagnose"
+)
+
+const (
+	policyAnnotation = "helm.sh/resource-policy"
+	hookAnnotation   = "helm.sh/hook"
+
+	// warnPatience is the longest that a delete waits for a check that can only warn.
+	warnPatience = 2 * time.Second
+	// A kept object's deletion is reported for keptMemory, for at most maxKeptRecords objects.
+	keptMemory     = time.Hour
+	maxKeptRecords = 256
+)
+
+// KeptPolicy says what [KeptObjects] does about the deletion of a kept object.
+type KeptPolicy int
+
+const (
+	// WarnKept forwards the delete unchanged, and reports it.
+	WarnKept KeptPolicy = iota
+	// DenyKept refuses it.
+	DenyKept
+)
+
+// KeptObjects watches over objects that are annotated helm.sh/resource-policy: keep.
+type KeptObjects struct {
+	router
+	policy  KeptPolicy
+	log     klog.Logger
+	deletes *prometheus.CounterVec
+
+	mu      sync.Mutex
+	records map[diagnose.Object]diagnose.KeptDelete
+}
+
+// NewKeptObjects returns the guard and registers its metrics.
+func NewKeptObjects(config Config, policy KeptPolicy) *KeptObjects {
+	g := &KeptObjects{
+		router:  newRouter(config.PathPrefix),
+		policy:  policy,
+		log:     config.Log,
+		records: map[diagnose.Object]diagnose.KeptDelete{},
+		deletes: promauto.With(config.Metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "breakwater_kept_deletes_total",
+			Help: "Deletes of kept objects that were warned of or denied, and deletes whose object was unreadable.",
+		}, []string{"action"}),
+	}
+	for _, action := range []string{"warned", "denied", "unreadable"} {
+		g.deletes.WithLabelValues(action)
+	}
+	return g
+}
+
+// Wrap puts the guard in front of next.
+func (g *KeptObjects) Wrap(next http.RoundTripper) http.RoundTripper {
+	return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		if req.Method != http.MethodDelete {
+			return next.RoundTrip(req)
+		}
+		t, ok := g.write(req)
+		if !ok || t.subresource != "" {
+			return next.RoundTrip(req)
+		}
+		body, req, whole := peekRequest(req, maxOptionsBytes)
+		d := &deletion{next: next, req: req, target: t}
+		err := fmt.Errorf("it was cut short, or is larger than %d bytes", maxOptionsBytes)
+		if whole {
+			d.options, err = parseDeleteOptions(req, body)
+		}
+		if g.policy == WarnKept {
+			return g.forwardAndWarn(d)
+		}
+		closeBody(req)
+		if err != nil {
+			return statusReply(req, apierrors.NewBadRequest(printable("Breakwater cannot read the options of this delete: "+err.Error())).Status())
+		}
+		return g.deleteUnlessKept(d)
+	})
+}
+
+func (g *KeptObjects) forwardAndWarn(d *deletion) (*http.Response, error) {
+	ctx, cancel := context.WithTimeout(d.req.Context(), warnPatience)
+	objects, readErr := d.read(ctx)
+	cancel()
+	resp, err := d.next.RoundTrip(d.req)
+	if err != nil || !succeeded(resp) {
+		return resp, err
+	}
+	if readErr != nil {
+		g.deletes.WithLabelValues("unreadable").Inc()
+		g.log.V(2).Info("Forwarded a delete without checking for kept objects", "object", printable(d.object(d.name).String()), "cause", printable(readErr.Error()))
+	}
+	if kept := keptAmong(objects); len(kept) > 0 {
+		g.report(d, kept, "warned")
+		warn(resp, "let this delete through, although %s", describeKept(d.target, kept))
+	}
+	return resp, nil
+}
+
+func (g *KeptObjects) deleteUnlessKept(d *deletion) (*http.Response, error) {
+	resp, err := d.run()
+	var kept keptError
+	var unreadable *readError
+	switch {
+	case errors.As(err, &kept):
+		g.report(d, kept, "denied")
+		cause := fmt.Errorf("Breakwater refuses this delete (--protect-kept=deny), because %s%s", describeKept(d.target, kept), d.progress()) //nolint:staticcheck // It begins with a name.
+		return refuse(d.req, apierrors.NewForbidden(d.GroupResource, kept[0].name, cause).Status(), "refused to delete "+describeObjects(d.target, kept))
+	case errors.As(err, &unreadable):
+		if unreadable.code == http.StatusUnauthorized {
+			// Clients refresh their credentials on a 401, so it must reach them as one.
+			return statusReply(d.req, apierrors.NewUnauthorized("Unauthorized").Status())
+		}
+		g.deletes.WithLabelValues("unreadable").Inc()
+		g.log.Info("Refused a delete that could not be checked for kept objects", "object", printable(d.object(d.name).String()), "cause", printable(unreadable.Error()))
+		return refuse(d.req, unreadable.status(d), "refused a delete that it could not check for kept objects")
+	}
+	return resp, err
+}
+
+func (g *KeptObjects) report(d *deletion, kept []metadata, action string) {
+	g.deletes.WithLabelValues(action).Inc()
+	client, dryRun := printable(d.req.UserAgent()), isDryRun(d.options.DryRun)
+	g.log.Info("Saw a delete of a kept object", "object", printable(describeObjects(d.target, kept)), "action", action, "dryRun", dryRun, "client", client)
+	denied := g.policy == DenyKept
+	if dryRun && !denied {
+		// Nothing was lost and nothing failed.
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, object := range kept[:min(len(kept), maxKeptRecords)] {
+		key := d.object(object.name)
+		if _, known := g.records[key]; !known && len(g.records) >= maxKeptRecords {
+			oldest := slices.MinFunc(slices.Collect(maps.Values(g.records)), func(a, b diagnose.KeptDelete) int { return a.Last.Compare(b.Last) })
+			delete(g.records, oldest.Object)
+		}
+		g.records[key] = diagnose.KeptDelete{Object: key, Hook: object.hook, Denied: denied, Count: g.records[key].Count + 1, Last: time.Now(), Client: client}
+	}
+}
+
+// Deletes returns the recent attempts to delete kept objects.
+func (g *KeptObjects) Deletes() []diagnose.KeptDelete {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	maps.DeleteFunc(g.records, func(_ diagnose.Object, record diagnose.KeptDelete) bool { return time.Since(record.Last) > keptMemory })
+	return slices.SortedFunc(maps.Values(g.records), func(a, b diagnose.KeptDelete) int {
+		return cmp.Or(cmp.Compare(a.Object.String(), b.Object.String()), cmp.Compare(a.Object.Group, b.Object.Group))
+	})
+}
+
+func describeObjects(t target, kept []metadata) string {
+	text := t.object(kept[0].name).String()
+	if len(kept) > 1 {
+		text += fmt.Sprintf(" (with %d more)", len(kept)-1)
+	}
+	return text
+}
+
+// describeKept names the annotation and the remedy.
+func describeKept(t target, kept []metadata) string {
+	remedy := `To stop Argo CD from pruning it, add the annotation argocd.argoproj.io/sync-options: Prune=false,Delete=false.`
+	if kept[0].hook != "" {
+		remedy = `Argo CD deletes hooks before each sync: in the chart, replace its helm.sh/hook annotations with argocd.argoproj.io/sync-wave: "-1".`
+	}
+	return fmt.Sprintf("%s is annotated %s: keep. %s To delete it on purpose, first remove %[2]s from it", describeObjects(t, kept), policyAnnotation, remedy)
+}

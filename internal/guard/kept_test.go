@@ -1,0 +1,176 @@
+package guard
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
+)
+
+// These tests cover what a real API server cannot be made to do on demand; test/guards covers the rest.
+
+const secret = "/api/v1/namespaces/a/secrets/db"
+
+func objectReply(t testing.TB, req *http.Request, resourceVersion, policy string) (*http.Response, error) {
+	object := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+		Name: "db", UID: "uid", ResourceVersion: resourceVersion, Annotations: map[string]string{policyAnnotation: policy},
+	}}
+	return newReply(req, http.StatusOK, runtime.ContentTypeJSON, encode(t, runtime.ContentTypeJSON, object)), nil
+}
+
+func TestAnUnreadableObject(t *testing.T) {
+	failWith := func(err *apierrors.StatusError) roundTripFunc {
+		return func(req *http.Request) (*http.Response, error) { return statusReply(req, err.Status()) }
+	}
+	for name, test := range map[string]struct {
+		read       roundTripFunc
+		code       int
+		retryAfter string
+	}{
+		"an expired token": {failWith(apierrors.NewUnauthorized("Unauthorized")), 401, ""},
+		"throttling":       {failWith(apierrors.NewTooManyRequests("busy", 7)), 429, "7"},
+		"a server error":   {failWith(apierrors.NewInternalError(errors.New("conversion webhook failed"))), 503, ""},
+		"no connection":    {func(*http.Request) (*http.Response, error) { return nil, errors.New("connection refused") }, 503, ""},
+		"no object":        {okReply, 503, ""},
+		"a login page": {func(req *http.Request) (*http.Response, error) {
+			return newReply(req, http.StatusOK, "text/html", []byte("<html>")), nil
+		}, 503, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			deletes := 0
+			upstream := roundTripFunc(func(req *http.Request) (*http.Response, error) {
+				if req.Method == http.MethodGet {
+					return test.read(req)
+				}
+				deletes++
+				return okReply(req)
+			})
+			got := send(t, NewKeptObjects(testConfig(), DenyKept).Wrap(upstream), newRequest(t, "DELETE", secret, ""))
+			if deletes != 0 || got.code != test.code || got.header.Get("Retry-After") != test.retryAfter {
+				t.Errorf("deny made %d deletes and gave %+v", deletes, got)
+			}
+			got = send(t, NewKeptObjects(testConfig(), WarnKept).Wrap(upstream), newRequest(t, "DELETE", secret, ""))
+			if deletes != 1 || got.code != http.StatusOK {
+				t.Errorf("warn made %d deletes and gave %+v", deletes, got)
+			}
+		})
+	}
+}
+
+func TestWarnForwardsTheDeleteUnchangedAfterAHungRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const body = `{"orphanDependents": true}`
+		upstream := roundTripFunc(func(req *http.Request) (*http.Response, error) {
+			if req.Method == http.MethodGet {
+				<-req.Context().Done()
+				return nil, req.Context().Err()
+			}
+			if got := readAll(t, req.Body); got != body {
+				t.Errorf("upstream got %q", got)
+			}
+			return okReply(req)
+		})
+		began := time.Now()
+		got := send(t, NewKeptObjects(testConfig(), WarnKept).Wrap(upstream), newRequest(t, "DELETE", secret, body))
+		if got.code != http.StatusOK || time.Since(began) != warnPatience {
+			t.Errorf("got %+v after %v", got, time.Since(began))
+		}
+	})
+}
+
+func TestAnObjectThatNeverHoldsStillIsNotDeletedUnchecked(t *testing.T) {
+	reads, deletes := 0, 0
+	upstream := roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		if req.Header.Get("Authorization") != "Bearer caller" || req.Header.Get("Impersonate-User") != "ann" {
+			t.Errorf("a %s lost the caller's credentials: %v", req.Method, req.Header)
+		}
+		if req.Method == http.MethodGet {
+			reads++
+			return objectReply(t, req, strconv.Itoa(reads), "")
+		}
+		deletes++
+		if body := readAll(t, req.Body); !strings.Contains(body, fmt.Sprintf(`"resourceVersion":"%d"`, reads)) {
+			t.Errorf("delete %d is not pinned: %s", deletes, body)
+		}
+		return statusReply(req, apierrors.NewConflict(schema.GroupResource{Resource: "secrets"}, "db", errors.New("precondition")).Status())
+	})
+	got := send(t, NewKeptObjects(testConfig(), DenyKept).Wrap(upstream), newRequest(t, "DELETE", secret, "", "Impersonate-User", "ann"))
+	if deletes != maxChecks || got.code != http.StatusConflict || !strings.Contains(got.warnings(), "try again") {
+		t.Errorf("%d deletes gave %+v", deletes, got)
+	}
+}
+
+func TestKeptRecordsAreBoundedAndExpire(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := NewKeptObjects(testConfig(), DenyKept)
+		transport := g.Wrap(roundTripFunc(func(req *http.Request) (*http.Response, error) { return objectReply(t, req, "1", " Keep\n") }))
+		for i := range 2 * maxKeptRecords {
+			send(t, transport, newRequest(t, "DELETE", fmt.Sprintf("/api/v1/namespaces/n%03d/secrets/db", i), ""))
+			time.Sleep(time.Second)
+		}
+		if deletes := g.Deletes(); len(deletes) != maxKeptRecords || deletes[0].Object.Namespace != fmt.Sprint("n", maxKeptRecords) {
+			t.Errorf("%d records, the first %+v", len(deletes), deletes[0])
+		}
+		time.Sleep(keptMemory)
+		if deletes := g.Deletes(); len(deletes) != 0 {
+			t.Errorf("%d records remain", len(deletes))
+		}
+	})
+}
+
+func TestPinningKeepsTheOptionsAndTheirForm(t *testing.T) {
+	for _, mediaType := range mediaTypes() {
+		for _, encoding := range []string{"", "gzip"} {
+			body := encode(t, mediaType, &metav1.DeleteOptions{
+				TypeMeta:           metav1.TypeMeta{APIVersion: "example.com/v1", Kind: "DeleteOptions"},
+				GracePeriodSeconds: ptr.To[int64](7), DryRun: []string{"All"}, Preconditions: metav1.NewUIDPreconditions("callers"),
+			})
+			if encoding != "" {
+				body = gzipped(t, body)
+			}
+			req := newRequest(t, "DELETE", secret, "", "Content-Type", mediaType, "Content-Encoding", encoding)
+			options, err := parseDeleteOptions(req, body)
+			must(t, err)
+			pinned, err := options.pin(req, "ours", "5")
+			must(t, err)
+			got, err := parseDeleteOptions(pinned, []byte(readAll(t, pinned.Body)))
+			must(t, err)
+			if *got.GracePeriodSeconds != 7 || !isDryRun(got.DryRun) || *got.Preconditions.UID != "callers" || *got.Preconditions.ResourceVersion != "5" ||
+				got.body.mediaType != mediaType || got.gzipped != (encoding != "") {
+				t.Errorf("%s %s: got %+v", mediaType, encoding, got)
+			}
+		}
+	}
+	pinned, err := withPreconditions(payload{runtime.ContentTypeJSON, []byte(`{"future":9007199254740993}`)}, metav1.Preconditions{})
+	if err != nil || !strings.Contains(string(pinned), `"future":9007199254740993`) {
+		t.Errorf("an unknown option became %s, %v", pinned, err)
+	}
+}
+
+func TestDenyRefusesOptionsThatItCannotPin(t *testing.T) {
+	upstream := roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		t.Errorf("a %s was forwarded", req.Method)
+		return okReply(req)
+	})
+	bomb := string(gzipped(t, []byte("{"+strings.Repeat(" ", 100*maxOptionsBytes)+"}")))
+	for cause, req := range map[string]*http.Request{
+		"parse error":       newRequest(t, "DELETE", secret, "{"),
+		"text/xml":          newRequest(t, "DELETE", secret, "<a/>", "Content-Type", "text/xml"),
+		"cut short":         newRequest(t, "DELETE", secret, strings.Repeat(" ", maxOptionsBytes+1)),
+		"it is larger than": newRequest(t, "DELETE", secret, bomb, "Content-Encoding", "gzip"),
+	} {
+		if got := send(t, NewKeptObjects(testConfig(), DenyKept).Wrap(upstream), req); got.code != http.StatusBadRequest || !strings.Contains(got.body, cause) {
+			t.Errorf("got %+v, want 400 with %q", got, cause)
+		}
+	}
+}

@@ -1,0 +1,136 @@
+package guard
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/internal/diagnose"
+)
+
+// Config is what every guard needs.
+type Config struct {
+	// PathPrefix is the path of upstream's URL, which forwarded requests begin with.
+	PathPrefix string
+	Metrics    prometheus.Registerer
+	Log        klog.Logger
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// target is what a request writes to, as the API server will understand it.
+type target struct {
+	schema.GroupResource
+	verb, namespace, name, subresource string
+}
+
+func (t target) object(name string) diagnose.Object {
+	return diagnose.Object{
+		Group:     strings.Clone(t.Group),
+		Resource:  strings.Clone(t.Resource),
+		Namespace: strings.Clone(t.namespace),
+		Name:      strings.Clone(name),
+	}
+}
+
+// router recognises writes to API objects.
+type router struct {
+	prefix string
+	paths  request.RequestInfoFactory
+}
+
+func newRouter(prefix string) router {
+	return router{
+		prefix: strings.TrimSuffix(prefix, "/"),
+		paths:  request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
+	}
+}
+
+// write returns the target of a request, or false if it writes no API object.
+func (r router) write(req *http.Request) (target, bool) {
+	switch req.Method {
+	case http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete:
+	default:
+		return target{}, false
+	}
+	info, err := r.paths.NewRequestInfo(&http.Request{Method: req.Method, URL: &url.URL{Path: strings.TrimPrefix(req.URL.Path, r.prefix)}})
+	if err != nil || !info.IsResourceRequest || info.Verb == "proxy" || info.Verb == "watch" {
+		return target{}, false
+	}
+	switch info.Subresource {
+	case "proxy", "exec", "attach", "portforward":
+		// These are answered by a workload, which can do and say anything.
+		return target{}, false
+	}
+	t := target{
+		GroupResource: schema.GroupResource{Group: info.APIGroup, Resource: info.Resource},
+		verb:          info.Verb, namespace: info.Namespace, name: info.Name, subresource: info.Subresource,
+	}
+	if t.GroupResource == (schema.GroupResource{Resource: "namespaces"}) {
+		t.namespace = ""
+	}
+	return t, true
+}
+
+// peek reads a body of at most limit bytes. Whether or not that works, the body
+// that it returns gives the same bytes and the same error as the original would have.
+func peek(body io.ReadCloser, limit int64) (data []byte, replay io.ReadCloser, whole bool) {
+	if body == nil || body == http.NoBody {
+		return nil, body, true
+	}
+	data, err := io.ReadAll(io.LimitReader(body, limit+1))
+	var rest io.Reader = body
+	if err != nil {
+		rest = failingReader{err}
+	} else if whole = int64(len(data)) <= limit; whole {
+		rest = http.NoBody
+	}
+	return data, readCloser{io.MultiReader(bytes.NewReader(data), rest), body}, whole
+}
+
+// peekRequest is peek for a request, which a RoundTripper may not modify.
+func peekRequest(req *http.Request, limit int64) (data []byte, replay *http.Request, whole bool) {
+	if req.ContentLength > limit {
+		return nil, req, false
+	}
+	replay = req.WithContext(req.Context())
+	data, replay.Body, whole = peek(req.Body, limit)
+	return data, replay, whole
+}
+
+// withBody returns a deep copy of a request that sends body.
+func withBody(req *http.Request, body []byte) *http.Request {
+	out := req.Clone(req.Context())
+	out.Body, out.GetBody, out.ContentLength, out.TransferEncoding = nil, nil, int64(len(body)), nil
+	out.Header.Del("Content-Length")
+	if len(body) > 0 {
+		out.Body = io.NopCloser(bytes.NewReader(body))
+	}
+	return out
+}
+
+// closeBody closes the body of a request that is not passed on, as a RoundTripper must.
+func closeBody(req *http.Request) {
+	if req.Body != nil {
+		req.Body.Close()
+	}
+}
+
+type readCloser struct {
+	io.Reader
+	io.Closer
+}
+
+type failingReader struct{ err error }
+
+func (r failingReader) Read([]byte) (int, error) { return 0, r.err }
