@@ -1,8 +1,9 @@
 // Command flux applies manifests with Flux's own apply engine, as kustomize-controller does, so that
 // tests can use it as a client. It is a module of its own to keep Flux out of Breakwater's dependencies.
 //
-// It reads manifests from standard input, reconciles them a number of times, and prints a JSON report.
-// Each reconciliation is a server-side dry run of every object, then a real apply of those that drifted.
+// It reconciles a file of manifests a number of times with the cluster in KUBECONFIG,
+// and prints a JSON report. Each reconciliation is a server-side dry run of every object,
+// then a real apply of those that drifted.
 package main
 
 import (
@@ -25,23 +26,23 @@ type report struct {
 }
 
 func main() {
-	kubeconfig := flag.String("kubeconfig", "", "the cluster to apply to")
+	manifests := flag.String("manifests", "", "a file of YAML documents")
 	times := flag.Int("times", 1, "how many times to reconcile")
 	flag.Parse()
-	if err := run(*kubeconfig, *times); err != nil {
+	if err := run(os.Getenv("KUBECONFIG"), *manifests, *times); err != nil {
 		fmt.Fprintln(os.Stderr, "flux:", err)
 		os.Exit(1)
 	}
 }
 
-func run(kubeconfig string, times int) error {
+func run(kubeconfig, manifests string, times int) error {
 	loaded, err := clientcmd.LoadFromFile(kubeconfig)
 	if err != nil {
-		return fmt.Errorf("reading --kubeconfig: %w", err)
+		return fmt.Errorf("reading KUBECONFIG: %w", err)
 	}
 	config, err := clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
 	if err != nil {
-		return fmt.Errorf("reading --kubeconfig: %w", err)
+		return fmt.Errorf("reading KUBECONFIG: %w", err)
 	}
 	// Flux leaves rate limiting to the API server's priority and fairness.
 	config.QPS = -1
@@ -49,12 +50,17 @@ func run(kubeconfig string, times int) error {
 	if err != nil {
 		return err
 	}
-	objects, err := utils.ReadObjects(os.Stdin)
+	file, err := os.Open(manifests)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	objects, err := utils.ReadObjects(file)
 	if err != nil {
 		return fmt.Errorf("reading manifests: %w", err)
 	}
 	if len(objects) == 0 {
-		return fmt.Errorf("no manifests on standard input")
+		return fmt.Errorf("%s holds no objects", manifests)
 	}
 
 	manager := ssa.NewResourceManager(cluster, nil, ssa.Owner{Field: "kustomize-controller", Group: "kustomize.toolkit.fluxcd.io"})
