@@ -19,6 +19,11 @@ var buildBreakwater = sync.OnceValues(func() (string, error) {
 	return build("breakwater", "cmd/breakwater")
 })
 
+var buildArgo = sync.OnceValues(func() (string, error) { return build("argocd", "test/argocd") })
+
+// ArgoBinary builds the program around Argo CD's engine, which takes minutes the first time.
+func ArgoBinary() (string, error) { return buildArgo() }
+
 // BreakwaterBinary returns the program that BREAKWATER_BINARY names. Otherwise it builds the
 // checkout's, with the race detector if the caller has it.
 func BreakwaterBinary() (string, error) {

@@ -133,6 +133,8 @@ func (c *Cluster) startEtcd(ctx context.Context) (url string, err error) {
 		"--heartbeat-interval=20",
 		"--election-timeout=200",
 		"--unsafe-no-fsync",
+		// This etcd cannot be asked for progress, and the watch cache of a quiet kind would lag for minutes.
+		"--experimental-watch-progress-notify-interval=2s",
 	}
 	c.Etcd.Ready = func(ctx context.Context) error { return probe(ctx, &rest.Config{Host: url}, "/health") }
 	return url, c.Etcd.Start(ctx)
