@@ -1,0 +1,149 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+const (
+	firstBackoff = 50 * time.Millisecond
+	// longestBackoff is short because a value is stale for that long after its origin has recovered.
+	longestBackoff = 2 * time.Second
+	// longestRetryAfter bounds the pause that an origin can ask for.
+	longestRetryAfter = time.Minute
+)
+
+// ErrSlow reports that a check outlasted a [Revalidator]'s patience.
+var ErrSlow = errors.New("the check is taking too long")
+
+// Checked is a value and the start of the last check that confirmed it. At is zero if none has.
+type Checked[T any] struct {
+	Value T
+	At    time.Time
+}
+
+// Revalidator keeps a value that is confirmed for each caller by a check that
+// started after that caller asked. Callers who arrive during one check share the next.
+//
+// After a failed check it backs off, with jitter, and callers get that failure
+// at once. An error with a method RetryAfter() time.Duration sets the least pause.
+type Revalidator[T any] struct {
+	check    func(previous T) (T, error)
+	patience time.Duration
+
+	mu            sync.Mutex
+	last          Checked[T]
+	running, next *round
+	failure       error
+	backoff       time.Duration
+	retryAt       time.Time
+}
+
+// round is one run of the check.
+type round struct {
+	started time.Time
+	done    chan struct{}
+	err     error
+}
+
+// NewRevalidator returns a Revalidator that runs check, one call at a time, and
+// passes it the last good value. check must bound its own time. Once there is a
+// value to fall back on, callers wait no longer than patience; zero means no limit.
+func NewRevalidator[T any](patience time.Duration, check func(previous T) (T, error)) *Revalidator[T] {
+	return &Revalidator[T]{check: check, patience: patience}
+}
+
+// Last returns the last good value without a check.
+func (r *Revalidator[T]) Last() Checked[T] {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.last
+}
+
+// Get returns a confirmed value, or else the last good one and the reason why it is not confirmed.
+func (r *Revalidator[T]) Get(ctx context.Context) (Checked[T], error) {
+	round, patience, err := r.join()
+	if err != nil {
+		return r.Last(), err
+	}
+	var impatient <-chan time.Time
+	if patience > 0 {
+		timer := time.NewTimer(patience)
+		defer timer.Stop()
+		impatient = timer.C
+	}
+	select {
+	case <-round.done:
+		err = round.err
+	case <-impatient:
+		err = ErrSlow
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	return r.Last(), err
+}
+
+// join returns a round that has not begun its check, and how long to wait for it.
+func (r *Revalidator[T]) join() (*round, time.Duration, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	patience := r.patience
+	if r.last.At.IsZero() {
+		patience = 0
+	}
+	now := time.Now()
+	switch {
+	case now.Before(r.retryAt):
+		return nil, 0, r.failure
+	case r.running == nil:
+		r.running = &round{started: now, done: make(chan struct{})}
+		go r.run(r.running, r.last.Value)
+		return r.running, patience, nil
+	case patience > 0 && now.Sub(r.running.started) >= patience:
+		return nil, 0, ErrSlow
+	case r.next == nil:
+		r.next = &round{done: make(chan struct{})}
+	}
+	return r.next, patience, nil
+}
+
+func (r *Revalidator[T]) run(current *round, value T) {
+	for current != nil {
+		var err error
+		value, err = r.check(value)
+		current = r.finish(current, value, err)
+	}
+}
+
+// finish records a round's outcome and returns the round to run next, if any.
+func (r *Revalidator[T]) finish(current *round, value T, err error) *round {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer close(current.done)
+	current.err = err
+	r.running, r.next = r.next, nil
+	if err == nil {
+		r.last, r.backoff = Checked[T]{Value: value, At: current.started}, 0
+		if r.running != nil {
+			r.running.started = time.Now()
+		}
+		return r.running
+	}
+
+	r.backoff = min(max(2*r.backoff, firstBackoff), longestBackoff)
+	pause := r.backoff/2 + rand.N(r.backoff/2)
+	var asked interface{ RetryAfter() time.Duration }
+	if errors.As(err, &asked) {
+		pause += min(asked.RetryAfter(), longestRetryAfter)
+	}
+	r.failure, r.retryAt = err, time.Now().Add(pause)
+	if r.running != nil {
+		r.running.err = err
+		close(r.running.done)
+		r.running = nil
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package cache
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// A snapshot file holds, in order: the magic text, the version (uint32, big
+// endian), the identity's length (uint16), the identity, the data, and the
+// SHA-256 of all that came before.
+const (
+	snapshotMagic   = "breakwater snapshot\n"
+	snapshotVersion = 1
+	maxSnapshotSize = 2 << 30
+
+	partialInfix = ".partial-"
+	// A partial file this old belongs to a process that died while writing.
+	abandonedAfter = time.Minute
+)
+
+// Snapshot is data that is only valid for the origin that Identity names.
+type Snapshot struct {
+	Identity string
+	Data     []byte
+}
+
+// Save replaces the file at path atomically: a reader, or a restart after a
+// crash, finds the old snapshot or the new one.
+func (s Snapshot) Save(path string) error {
+	if len(s.Identity) > math.MaxUint16 {
+		return fmt.Errorf("the snapshot's identity has %d bytes; the limit is %d", len(s.Identity), math.MaxUint16)
+	}
+	dir, prefix := filepath.Dir(path), filepath.Base(path)+partialInfix
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	removeAbandoned(dir, prefix)
+
+	// renameio would do this, but not on Windows, and it may leave its files outside dir.
+	file, err := os.CreateTemp(dir, prefix)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	if err := errors.Join(s.encode(file), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
+}
+
+func (s Snapshot) encode(w io.Writer) error {
+	header := binary.BigEndian.AppendUint32([]byte(snapshotMagic), snapshotVersion)
+	header = binary.BigEndian.AppendUint16(header, uint16(len(s.Identity)))
+	header = append(header, s.Identity...)
+	sum := sha256.New()
+	sum.Write(header)
+	sum.Write(s.Data)
+	for _, part := range [][]byte{header, s.Data, sum.Sum(nil)} {
+		if _, err := w.Write(part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// removeAbandoned only frees space, so its failures do not matter.
+func removeAbandoned(dir, prefix string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), prefix) {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > abandonedAfter {
+			_ = os.Remove(filepath.Join(dir, entry.Name()))
+		}
+	}
+}
+
+// LoadSnapshot reads the file at path. It refuses one that is cut, altered or
+// of a later version. The error for a missing file matches [os.ErrNotExist].
+func LoadSnapshot(path string) (Snapshot, error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > maxSnapshotSize {
+		return Snapshot{}, fmt.Errorf("the file has %d bytes; the limit is %d", info.Size(), int64(maxSnapshotSize))
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	return decodeSnapshot(content)
+}
+
+func decodeSnapshot(content []byte) (Snapshot, error) {
+	const fixedFields = 4 + 2
+	errDamaged := errors.New("the file is cut short or damaged")
+	rest, ok := bytes.CutPrefix(content, []byte(snapshotMagic))
+	if !ok {
+		return Snapshot{}, errors.New("the file is not a snapshot")
+	}
+	if len(rest) < fixedFields+sha256.Size {
+		return Snapshot{}, errDamaged
+	}
+	if version := binary.BigEndian.Uint32(rest); version != snapshotVersion {
+		return Snapshot{}, fmt.Errorf("the file has format version %d, and this release reads version %d", version, snapshotVersion)
+	}
+	end := len(content) - sha256.Size
+	if sha256.Sum256(content[:end]) != [sha256.Size]byte(content[end:]) {
+		return Snapshot{}, errDamaged
+	}
+	identityLength, body := int(binary.BigEndian.Uint16(rest[4:])), rest[fixedFields:len(rest)-sha256.Size]
+	if identityLength > len(body) {
+		return Snapshot{}, errDamaged
+	}
+	return Snapshot{Identity: string(body[:identityLength]), Data: body[identityLength:]}, nil
+}

@@ -1,0 +1,52 @@
+// Package reply is the contract between the front and the packages that hold documents.
+package reply
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"breakwater.dev/breakwater/cache"
+	"breakwater.dev/breakwater/internal/source"
+)
+
+// Patience is how long a request waits for an upstream check before an earlier answer is used.
+const Patience = 2 * time.Second
+
+// ErrNoDocument says that upstream has no such document, and should say so itself.
+var ErrNoDocument = errors.New("upstream has no such document")
+
+// Kind names a class of documents in metrics.
+type Kind string
+
+// The kinds.
+const (
+	Discovery Kind = "discovery"
+	OpenAPIV2 Kind = "openapi_v2"
+	OpenAPIV3 Kind = "openapi_v3"
+)
+
+// Reply is a document, or a redirect to one.
+type Reply struct {
+	Document *cache.Document
+	Location string
+	// Immutable says that the request's URL names these very bytes.
+	Immutable bool
+	// Unconfirmed is why upstream did not confirm the document for this request, or nil.
+	Unconfirmed error
+	// Confirmed is when upstream last did.
+	Confirmed time.Time
+	// Notes say where the document differs from upstream's.
+	Notes []source.Note
+}
+
+// Lookup finds the reply to one request. After an error the request is forwarded.
+type Lookup func(context.Context) (Reply, error)
+
+// Store holds documents of one kind.
+type Store interface {
+	Kind() Kind
+	// Route returns nil unless r asks for one of the store's documents in a form that it keeps.
+	Route(r *http.Request) Lookup
+}

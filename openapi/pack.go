@@ -1,0 +1,100 @@
+package openapi
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"hash/crc32"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+
+	"breakwater.dev/breakwater/cache"
+)
+
+// packSize is the mean length of a run, as JSON. Each chunk starts with an empty
+// dictionary, so small ones compress badly; a change compresses a whole chunk again, so large ones are slow.
+const packSize = 384 << 10
+
+// pack is the recipe for one chunk. Packs with equal keys have equal content.
+type pack struct {
+	key     digest
+	content func() ([]byte, error)
+}
+
+func literalPack(content []byte) pack {
+	return pack{key: sha256.Sum256(content), content: func() ([]byte, error) { return content, nil }}
+}
+
+// sectionPack joins a run of sections. The first in a JSON object loses its leading comma.
+func sectionPack(run []*section, form int, first bool) pack {
+	hash := sha256.New()
+	fmt.Fprint(hash, form, first)
+	for _, s := range run {
+		hash.Write(s.Digest[:])
+	}
+	return pack{key: digest(hash.Sum(nil)), content: func() ([]byte, error) {
+		var size int
+		for _, s := range run {
+			size += s.size(form)
+		}
+		joined := make([]byte, 0, size)
+		for _, s := range run {
+			content, err := s.content(form)
+			if err != nil {
+				return nil, err
+			}
+			joined = append(joined, content...)
+		}
+		if first {
+			joined = joined[1:]
+		}
+		return joined, nil
+	}}
+}
+
+// splitIntoRuns groups one section of each fragment. Whether a run ends after a
+// fragment depends on that fragment alone, so a change moves no other boundary,
+// and replicas with different histories cut the document alike.
+func splitIntoRuns(fragments []*Fragment, index int) (runs [][]*section) {
+	var run []*section
+	for _, f := range fragments {
+		s := &f.data.Sections[index]
+		if len(s.Entries) == 0 {
+			continue
+		}
+		run = append(run, s)
+		if lot := crc32.ChecksumIEEE([]byte(f.data.Name)) % packSize; int(lot) < s.size(jsonForm) {
+			runs, run = append(runs, run), nil
+		}
+	}
+	if run != nil {
+		runs = append(runs, run)
+	}
+	return runs
+}
+
+// compressPacks returns a chunk for each pack, compressing on all cores those that known lacks.
+func compressPacks(packs []pack, known map[digest]cache.Chunk) (map[digest]cache.Chunk, error) {
+	made := make([]cache.Chunk, len(packs))
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i, p := range packs {
+		var found bool
+		if made[i], found = known[p.key]; found {
+			continue
+		}
+		group.Go(func() error {
+			content, err := p.content()
+			made[i] = cache.Compress(content)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, fmt.Errorf("reading a fragment: %w", err)
+	}
+	chunks := make(map[digest]cache.Chunk, len(packs))
+	for i, p := range packs {
+		chunks[p.key] = made[i]
+	}
+	return chunks, nil
+}
