@@ -27,7 +27,7 @@ build: ## Build bin/breakwater
 # Many tests mostly wait, so more of them run at once than there are cores.
 test: ## Run the tests with the race detector; narrow them with PACKAGES and TESTFLAGS
 	go build -race -o bin/test/breakwater-race ./cmd/breakwater
-	go build -C test/argocd -o $(CURDIR)/bin/test/argocd
+	for client in $(notdir $(filter-out .,$(MODULES))); do go build -C test/$$client -o $(CURDIR)/bin/test/$$client; done
 	BREAKWATER_BINARY=$(CURDIR)/bin/test/breakwater-race go test -race -count=1 -parallel=8 -timeout=30m $(TESTFLAGS) $(PACKAGES)
 
 vet: ## Run go vet on every module

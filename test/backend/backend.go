@@ -8,7 +8,8 @@
 //	reports.Stop()
 //
 // To shadow a CRD, register a backend and then install its CRD method's result. If nothing has
-// asked the API server for /openapi/v2 since it started, that turns 503. Otherwise it freezes.
+// asked the API server for /openapi/v2 since it started, WaitOutage brings that to 503. Otherwise
+// it freezes.
 package backend
 
 import (

@@ -9,14 +9,12 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
-	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/utils/ptr"
 
 	"breakwater.dev/breakwater/test/backend"
 	"breakwater.dev/breakwater/test/crdgen"
@@ -124,19 +122,11 @@ func testAdmission(t *testing.T, cluster *harness.Cluster) {
 		}
 		return &admissionv1.AdmissionResponse{Result: &metav1.Status{Message: "not today"}}
 	}))
-	client, err := webhook.Expose(ctx, cluster, "hooks", "admission", corev1.ServiceTypeExternalName)
+	configuration := webhook.Validating("secrets", "secrets")
+	var err error
+	configuration.Webhooks[0].ClientConfig, err = webhook.Expose(ctx, cluster, "hooks", "admission", corev1.ServiceTypeExternalName)
 	harness.Must(t, err)
-	_, err = cluster.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(ctx, &admissionregistrationv1.ValidatingWebhookConfiguration{
-		ObjectMeta: metav1.ObjectMeta{Name: "secrets"},
-		Webhooks: []admissionregistrationv1.ValidatingWebhook{{
-			Name: "secrets.example.com", ClientConfig: client, AdmissionReviewVersions: []string{"v1"},
-			SideEffects: ptr.To(admissionregistrationv1.SideEffectClassNone),
-			Rules: []admissionregistrationv1.RuleWithOperations{{
-				Operations: []admissionregistrationv1.OperationType{admissionregistrationv1.Create},
-				Rule:       admissionregistrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"secrets"}},
-			}},
-		}},
-	}, metav1.CreateOptions{})
+	_, err = cluster.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(ctx, configuration, metav1.CreateOptions{})
 	harness.Must(t, err)
 	create := func(name string) error {
 		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}}

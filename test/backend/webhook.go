@@ -58,6 +58,24 @@ func (w *Webhook) ClientConfig() admissionregistrationv1.WebhookClientConfig {
 	return admissionregistrationv1.WebhookClientConfig{URL: ptr.To(w.URL()), CABundle: w.CA()}
 }
 
+// Validating returns a fail-closed configuration that sends the webhook each create of a core resource.
+func (w *Webhook) Validating(name, resource string) *admissionregistrationv1.ValidatingWebhookConfiguration {
+	return &admissionregistrationv1.ValidatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Webhooks: []admissionregistrationv1.ValidatingWebhook{{
+			Name:                    name + ".example.com",
+			ClientConfig:            w.ClientConfig(),
+			AdmissionReviewVersions: []string{"v1"},
+			SideEffects:             ptr.To(admissionregistrationv1.SideEffectClassNone),
+			TimeoutSeconds:          ptr.To[int32](30),
+			Rules: []admissionregistrationv1.RuleWithOperations{{
+				Operations: []admissionregistrationv1.OperationType{admissionregistrationv1.Create},
+				Rule:       admissionregistrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{resource}},
+			}},
+		}},
+	}
+}
+
 // Expose points a webhook configuration at the webhook through a new Service, of type ExternalName
 // or ClusterIP. The latter needs Linux, and works whatever EndpointSlices the test gives it.
 func (w *Webhook) Expose(ctx context.Context, cluster *harness.Cluster, namespace, name string, kind corev1.ServiceType) (admissionregistrationv1.WebhookClientConfig, error) {

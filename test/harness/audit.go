@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 )
@@ -28,7 +29,8 @@ func (c *Cluster) auditFlags() []string {
 
 // AuditEvents returns the requests logged so far, but for the API server's own. An event is written
 // just after its reply, so wait for the one that you expect. It needs ClusterOptions.Audit.
-func (c *Cluster) AuditEvents() ([]auditv1.Event, error) {
+// Given texts, it returns only the events that hold one of them, which is much faster.
+func (c *Cluster) AuditEvents(containing ...string) ([]auditv1.Event, error) {
 	log, err := os.ReadFile(c.workspace.path("audit.log"))
 	if err != nil {
 		return nil, fmt.Errorf("reading the audit log (is ClusterOptions.Audit set?): %w", err)
@@ -37,6 +39,9 @@ func (c *Cluster) AuditEvents() ([]auditv1.Event, error) {
 	for line := range bytes.Lines(log) {
 		if !bytes.HasSuffix(line, []byte("\n")) {
 			break // still being written
+		}
+		if len(containing) > 0 && !slices.ContainsFunc(containing, func(text string) bool { return bytes.Contains(line, []byte(text)) }) {
+			continue
 		}
 		var event auditv1.Event
 		if err := json.Unmarshal(line, &event); err != nil {
