@@ -61,8 +61,12 @@ func (d KeptDelete) finding(s *State) Finding {
 		finding.Evidence = append(finding.Evidence, helmHook+": "+d.Hook)
 		return finding
 	}
+	finding.Impact = "Argo CD prunes an object that has left the chart, and ignores helm.sh/resource-policy when it does."
 	finding.Remedy = []Step{{
-		Text:    "If the object is meant to go, take the mark off first. If not, find out why that client deletes it:",
+		Text:    "To keep the object, tell Argo CD so in its own terms:",
+		Command: s.kubectlOn("annotate", d.Object, "--overwrite", "argocd.argoproj.io/sync-options=Prune=false,Delete=false"),
+	}, {
+		Text:    "Or, if it is meant to go, take the mark off first:",
 		Command: s.kubectlOn("annotate", d.Object, helmResourcePolicy+"-"),
 	}}
 	return finding
@@ -100,9 +104,10 @@ func listsAny(commaSeparated string, wanted ...string) bool {
 
 func (s *State) unhook(object Object) []Step {
 	steps := []Step{{
-		Text: "In the chart, make it an ordinary object that is applied first and never pruned. Replace its hook annotations with these:",
-		Snippet: "metadata:\n  annotations:\n    helm.sh/resource-policy: keep\n    argocd.argoproj.io/sync-wave: \"-1\"\n" +
-			"    argocd.argoproj.io/sync-options: Prune=false,Delete=false",
+		Text:    "In the chart, make it an ordinary object that is applied first. Replace its helm.sh/hook* annotations with these:",
+		Snippet: "metadata:\n  annotations:\n    helm.sh/resource-policy: keep\n    argocd.argoproj.io/sync-wave: \"-1\"",
+	}, {
+		Text: "If the chart generates its values, each sync would now overwrite them. breakwater doctor drift prints the ignoreDifferences that prevents it.",
 	}}
 	if object.planned() {
 		return steps

@@ -75,12 +75,12 @@ func matchesPodCreation(match WebhookMatch) bool {
 
 // admitsPodsOf says whether all pods behind a Service must pass a webhook whose
 // rules match pod creation. One workload that can start is enough to recover.
-func (s *State) admitsPodsOf(match WebhookMatch, home ServiceRef) verdict {
-	result := selects(match.NamespaceSelector, s.namespaceLabels(home.Namespace), "namespaceSelector", "the namespace "+home.Namespace)
-	for _, request := range s.podsOf(home) {
+func (p *pass) admitsPodsOf(match WebhookMatch, home ServiceRef) verdict {
+	result := selects(match.NamespaceSelector, p.namespaceLabels(home.Namespace), "namespaceSelector", "the namespace "+home.Namespace)
+	for _, request := range p.podsOf(home) {
 		result = result.and(selects(match.ObjectSelector, knownLabels{request.pod.Labels, request.complete}, "objectSelector", "the pods of "+home.object().String()))
 		if result.answer != no && len(match.MatchConditions) > 0 {
-			result = result.and(conditionsHold(match, request))
+			result = result.and(p.conditionsHold(match, request))
 		}
 	}
 	result.reasons = slices.Compact(result.reasons)
@@ -154,8 +154,10 @@ func selects(selector *metav1.LabelSelector, known knownLabels, field, what stri
 
 // conditionsHold runs matchConditions through the API server's own evaluator,
 // one at a time: a condition that is false decides, whatever the others need.
-func conditionsHold(match WebhookMatch, request podRequest) verdict {
-	compiler := cel.NewConditionCompiler(environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()))
+func (p *pass) conditionsHold(match WebhookMatch, request podRequest) verdict {
+	if p.compiler == nil {
+		p.compiler = cel.NewConditionCompiler(environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()))
+	}
 	attributes := request.attributes()
 	versioned := &admission.VersionedAttributes{Attributes: attributes, VersionedKind: attributes.GetKind()}
 	versioned.VersionedObject.Set(request.pod)
@@ -164,7 +166,7 @@ func conditionsHold(match WebhookMatch, request podRequest) verdict {
 	for _, condition := range match.MatchConditions {
 		single := &admissionv1.ValidatingWebhook{FailurePolicy: ptr.To(admissionv1.Fail), MatchConditions: []admissionv1.MatchCondition{condition}}
 		authz := &absentAuthorizer{}
-		outcome := webhook.NewValidatingWebhookAccessor("", "", single).GetCompiledMatcher(compiler).Match(context.Background(), versioned, nil, authz)
+		outcome := webhook.NewValidatingWebhookAccessor("", "", single).GetCompiledMatcher(p.compiler).Match(context.Background(), versioned, nil, authz)
 		undecided := func(why string) verdict {
 			return verdict{unknown, []string{fmt.Sprintf("its matchCondition %s %s", condition.Name, why)}}
 		}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"k8s.io/apiserver/pkg/admission/plugin/cel"
 )
 
 // Rule detects one kind of fault.
@@ -113,6 +115,8 @@ type pass struct {
 	rule     string
 	findings []Finding
 	gaps     []string
+	// compiler is costly, and so is made on first use.
+	compiler cel.ConditionCompiler
 }
 
 // report adds a finding about a subject. The first one for a subject wins.
