@@ -72,9 +72,18 @@ func (r Report) Count(severity Severity) int {
 }
 
 // Run applies every rule to the state.
-func Run(state *State) Report {
+func Run(state *State) Report { return run(state, Rules()...) }
+
+// RunOnRenders applies the one rule that compares two renders.
+func RunOnRenders(drifts []Drift) Report {
+	state := &State{Drifts: drifts}
+	state.Coverage.Read(InputRenders)
+	return run(state, unstableRender())
+}
+
+func run(state *State, rules ...Rule) Report {
 	report := Report{Findings: []Finding{}}
-	for _, rule := range Rules() {
+	for _, rule := range rules {
 		check, findings := rule.run(state)
 		report.Checks = append(report.Checks, check)
 		report.Findings = append(report.Findings, findings...)

@@ -27,7 +27,11 @@ func Compare(first, second *Set) []diagnose.Drift {
 			continue
 		}
 		counterparts[o.identity()] = others[1:]
-		if fields := differences("", o.json, others[0].json); len(fields) > 0 {
+		// An item of a typed list need not spell its type out.
+		fields := slices.DeleteFunc(differences("", o.json, others[0].json), func(field string) bool {
+			return field == "/kind" || field == "/apiVersion" && o.version == others[0].version
+		})
+		if len(fields) > 0 {
 			drifts = append(drifts, o.drift(fields))
 		}
 	}

@@ -94,9 +94,13 @@ func parse(text []byte, line int) ([]document, error) {
 	var jsonErr error
 	if first := bytes.TrimSpace(text)[0]; first == '{' || first == '[' {
 		var documents []document
+		documents, jsonErr = parseJSON(text, line)
+		if jsonErr == nil || onlyCommentsFollow(documents, text) {
+			return documents, nil
+		}
 		// A YAML parser would read the first of several JSON values and drop the rest.
-		if documents, jsonErr = parseJSON(text, line); jsonErr == nil || len(documents) > 0 && !onlyCommentsFollow(documents, text) {
-			return documents, jsonErr
+		if len(documents) > 0 {
+			return nil, jsonErr
 		}
 	}
 	converted, err := yaml.YAMLToJSON(text)
@@ -110,8 +114,7 @@ func parse(text []byte, line int) ([]document, error) {
 }
 
 func onlyCommentsFollow(documents []document, text []byte) bool {
-	rest := bytes.TrimSpace(text)[len(documents[0].json):]
-	return len(documents) == 1 && !regexp.MustCompile(`(?m)^\s*[^#\s]`).Match(rest)
+	return len(documents) == 1 && !regexp.MustCompile(`(?m)^\s*[^#\s]`).Match(bytes.TrimSpace(text)[len(documents[0].json):])
 }
 
 func parseJSON(text []byte, line int) ([]document, error) {

@@ -103,6 +103,9 @@ func (d *Documents) scan(ctx context.Context, visit func(entry []byte) error) (d
 			return visit(entry.Bytes())
 		})
 	})
+	if err == nil && result.Definitions.Len() == 0 {
+		err = errors.New("it has no definitions")
+	}
 	if err != nil {
 		return diagnose.OpenAPI{}, fmt.Errorf("reading /openapi/v2: %w", err)
 	}

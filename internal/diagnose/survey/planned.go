@@ -2,13 +2,15 @@ package survey
 
 import (
 	"slices"
+	"time"
 
 	"breakwater.dev/breakwater/internal/diagnose"
 )
 
 // Offline returns the State of manifests on their own.
-func Offline(planned *diagnose.State) *diagnose.State {
+func Offline(planned *diagnose.State, now time.Time) *diagnose.State {
 	state := plannedOnly(planned)
+	state.Now = now
 	state.Coverage.Read(diagnose.InputCRDs, diagnose.InputAPIServices, diagnose.InputWebhooks)
 	state.Coverage.Skip("needs a cluster", diagnose.InputServices, diagnose.InputNamespaces)
 	return &state

@@ -89,7 +89,9 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 		start(diagnose.InputSchemas, func(ctx context.Context) error { return s.readOpenAPI(ctx, apis) })
 		start(diagnose.InputHooks, s.readHooks)
 		start(diagnose.InputWrites, s.watchWrites)
-		s.record(func(state *diagnose.State) { state.Coverage.Skip("run doctor drift on two renders", diagnose.InputRenders) })
+		s.record(func(state *diagnose.State) {
+			state.Coverage.Skip("run doctor drift on two renders", diagnose.InputRenders)
+		})
 	}
 	steps.Wait()
 	s.state.Now = time.Now()

@@ -1,0 +1,108 @@
+package diagnose
+
+import (
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+func widgets() CRD {
+	return CRD{
+		Object: Object{Name: "widgets.a.example.com"}, Group: "a.example.com", Kind: "Widget", Plural: "widgets",
+		Versions:       []CRDVersion{{Name: "v1", Served: true, Storage: true}, {Name: "v2", Served: true}},
+		StoredVersions: []string{"v1"}, Established: now().Add(-time.Hour),
+	}
+}
+
+func TestFrozenOpenAPI(t *testing.T) {
+	state := fullyRead(State{CRDs: []CRD{widgets()}, OpenAPI: OpenAPI{Date: now(), Definitions: sets.New("com.example.a.v1.Widget")}})
+	expect(t, frozenOpenAPI(), state, "error")
+
+	state.CRDs[0].Established = now().Add(-time.Second)
+	expect(t, frozenOpenAPI(), state, "passed")
+
+	state.CRDs[0] = widgets()
+	state.APIServices = []APIService{{GroupVersion: schema.GroupVersion{Group: "a.example.com", Version: "v2"}}}
+	expect(t, frozenOpenAPI(), state, "passed")
+}
+
+func TestAnUnexplainedFailureIsStillAFinding(t *testing.T) {
+	state := fullyRead(State{CRDs: []CRD{widgets()}, OpenAPI: OpenAPI{Failure: "503"}})
+	expect(t, invalidOpenAPI(), state, "error: The API server's /openapi/v2 is unusable")
+
+	state.APIServices = []APIService{{GroupVersion: schema.GroupVersion{Group: "a.example.com", Version: "v1"}}}
+	expect(t, invalidOpenAPI(), state, "passed")
+	expect(t, shadowedCRD(), state, "error")
+}
+
+func TestHeavyCRDsCountsServedVersions(t *testing.T) {
+	state := fullyRead(State{CRDs: []CRD{widgets()}})
+	heavy := &state.CRDs[0].Versions[1]
+	heavy.SchemaBytes = heavySchemaBytes
+	expect(t, heavyCRDs(), state, "warning")
+	heavy.Served = false
+	expect(t, heavyCRDs(), state, "passed")
+}
+
+func TestConversionWebhookDown(t *testing.T) {
+	crd := widgets()
+	crd.Conversion = &Target{Service: &ServiceRef{"default", "converter", 443}}
+	state := fullyRead(State{CRDs: []CRD{crd}})
+	expect(t, conversionWebhookDown(), state, "warning")
+
+	state.ListFailures = []ListFailure{{Resource: schema.GroupVersionResource{Group: crd.Group, Version: "v2", Resource: crd.Plural}}}
+	expect(t, conversionWebhookDown(), state, "error")
+	expect(t, unlistableResource(), state, "passed")
+
+	// With objects in two versions, turning one off would hide some of them.
+	state.CRDs[0].StoredVersions = []string{"v1", "v2"}
+	if _, findings := conversionWebhookDown().run(state); len(findings[0].Remedy) != 1 {
+		t.Errorf("the only safe remedy is to mend the webhook: %+v", findings[0].Remedy)
+	}
+}
+
+func TestKeptHook(t *testing.T) {
+	for name, c := range map[string]struct {
+		annotations map[string]string
+		want        string
+	}{
+		"default policy":  {map[string]string{helmHook: "test, pre-upgrade"}, "warning"},
+		"after success":   {map[string]string{helmHook: "pre-install", helmDeletePolicy: "hook-failed, hook-succeeded"}, "warning"},
+		"Argo CD's own":   {map[string]string{argoHook: "PreSync"}, "warning"},
+		"only on failure": {map[string]string{argoHook: "PreSync", argoDeletePolicy: "HookFailed"}, "passed"},
+		"never synced":    {map[string]string{helmHook: "test"}, "passed"},
+		"overridden":      {map[string]string{helmHook: "pre-install", argoHook: "Skip"}, "passed"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.annotations[helmResourcePolicy] = "keep"
+			c.annotations["kubectl.kubernetes.io/last-applied-configuration"] = "a password"
+			hook, _ := SummarizeHook(Object{Kind: "Secret", Name: "s"}, c.annotations)
+			if len(hook.Annotations) != len(c.annotations)-1 {
+				t.Errorf("kept %v", hook.Annotations)
+			}
+			expect(t, keptHook(), fullyRead(State{Hooks: []Hook{hook}}), c.want)
+		})
+	}
+}
+
+func TestOnlyFieldsOfComparedObjectsCanBeIgnored(t *testing.T) {
+	secret := Object{Kind: "Secret", Name: "s"}
+	if got := IgnoreDifferences([]Drift{{Object: secret, OnlyOnce: true}, {Object: secret, Hook: true, Fields: []string{"/data/a"}}}); got != "" {
+		t.Errorf("got %s", got)
+	}
+	const want = `spec:
+  ignoreDifferences:
+  - jsonPointers:
+    - /data/a
+    - /stringData/a
+    kind: Secret
+    name: s
+  syncPolicy:
+    syncOptions:
+    - RespectIgnoreDifferences=true`
+	if got := IgnoreDifferences([]Drift{{Object: secret, Fields: []string{"/stringData/a"}}}); got != want {
+		t.Errorf("got %s", got)
+	}
+}

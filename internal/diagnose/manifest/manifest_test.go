@@ -1,0 +1,141 @@
+package manifest
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+const (
+	secretYAML  = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: a\nstringData:\n  key: |\n    one/\n    two\n"
+	serviceYAML = "apiVersion: v1\nkind: Service\nmetadata: {name: b}\nspec: {ports: [{port: 443}]}\n"
+	secretJSON  = `{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": {"key": "one\/\ntwo\n"}}`
+	serviceJSON = `{"kind": "Service", "apiVersion": "v1", "metadata": {"name": "b", "labels": null}, "spec": {"ports": [{"port": 443}]}}`
+	stream      = secretYAML + "---\n" + serviceYAML
+)
+
+func mustRead(t *testing.T, text string) *Set {
+	t.Helper()
+	set, err := Read(strings.NewReader(text), "-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return set
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(stream, "\n", "\r\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	item := func(text string) string {
+		return "- " + strings.ReplaceAll(strings.TrimSuffix(text, "\n"), "\n", "\n  ") + "\n"
+	}
+	for name, c := range map[string]struct {
+		text  string
+		lines [2]int
+	}{
+		"clean":           {stream, [2]int{1, 10}},
+		"CRLF":            {strings.ReplaceAll(stream, "\n", "\r\n"), [2]int{1, 10}},
+		"UTF-16":          {utf16, [2]int{1, 10}},
+		"joined BOMs":     {byteOrderMark + secretYAML + byteOrderMark + "---\n" + serviceYAML, [2]int{1, 10}},
+		"empty documents": {"%YAML 1.1\n---\n# nothing\n--- # Source\n\n" + stream + "...\n---\nnull\n---", [2]int{6, 15}},
+		"Helm's preamble": {"Pulled: example.com/chart:1\nDigest: sha256:0\n---\n" + stream, [2]int{4, 13}},
+		"List":            {"apiVersion: v1\nitems:\n" + item(secretYAML) + item(serviceYAML) + "kind: List\n", [2]int{3, 11}},
+		"JSON lines":      {secretJSON + "\n\n" + serviceJSON, [2]int{1, 3}},
+		"JSON in YAML":    {secretJSON + " # note\n--- " + serviceJSON, [2]int{1, 2}},
+		"JSON array":      {"[" + secretJSON + "," + serviceJSON + "]", [2]int{1, 1}},
+		"typed list":      {secretYAML + "---\napiVersion: v1\nkind: ServiceList\nitems:\n- {metadata: {name: b}, spec: {ports: [{port: 443}]}}\n", [2]int{1, 13}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			set := mustRead(t, c.text)
+			if drifts := Compare(mustRead(t, stream), set); len(drifts) > 0 || set.Len() != 2 {
+				t.Fatalf("%d objects, which differ from the clean file: %+v", set.Len(), drifts)
+			}
+			for i, line := range c.lines {
+				if want := fmt.Sprint("stdin:", line); set.objects[i].File != want {
+					t.Errorf("object %d: want %s, got %s", i, want, set.objects[i].File)
+				}
+			}
+		})
+	}
+}
+
+func TestErrorsNameTheLine(t *testing.T) {
+	for _, c := range []struct{ text, want string }{
+		{"", "no Kubernetes objects"},
+		{stream + "---\nkind: Secret\ndata:\n\ta: hunter2\n", "stdin:17: invalid YAML"},
+		{stream + "---\nkind: Secret\npassword: *hunter2\n", "stdin:15: invalid YAML: unknown anchor"},
+		{"kind: Secret\nname: {{ hunter2 }}\n", "render it first"},
+		{secretYAML + serviceYAML, `stdin:10: a second "kind"`},
+		{secretJSON + "\n\n{\n\"kind\": \"Secret\"\n\"b\": 1}", "stdin:5: invalid JSON"},
+		{secretJSON[:40], "stdin:1: invalid JSON"},
+		{stream + "---\nError from hunter2\n", "stdin:15: expected a Kubernetes object"},
+		{"apiVersion: v1\nkind: List\nitems:\n- {}\n- {apiVersion: v1}\n", "stdin:5: the object has no kind"},
+		{stream + "# caf\xe9\n", "stdin:14: not UTF-8"},
+		{secretYAML + "---\n" + strings.Replace(serviceYAML, "443", "hunter2", 1), "stdin:10: Service b: cannot read the object"},
+		{"{apiVersion: apiextensions.k8s.io/v1beta1, kind: CustomResourceDefinition}", "does not serve"},
+	} {
+		set, err := Read(strings.NewReader(c.text), "-")
+		if err == nil {
+			_, err = set.Planned()
+		}
+		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q: want an error with %q and no value, got %v", c.text, c.want, err)
+		}
+	}
+}
+
+func TestFolder(t *testing.T) {
+	dir := t.TempDir()
+	for name, text := range map[string]string{"a.YML": secretYAML, "deep/b.json": serviceJSON, "README.md": "*", ".git/c.yaml": "*"} {
+		path := filepath.Join(dir, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	set, err := Read(nil, dir)
+	if err != nil || len(Compare(set, mustRead(t, stream))) > 0 {
+		t.Fatalf("got %+v, %v", set, err)
+	}
+}
+
+func TestCompare(t *testing.T) {
+	object := func(name, spec string) string {
+		return fmt.Sprintf("{apiVersion: example.com/v1, kind: Thing, metadata: {name: %s}, spec: %s}\n---\n", name, spec)
+	}
+	first := object("same", "{a: 1, b: 2}") + object("changed", `{a/b~: x, list: [1, 2], grown: [1], gone: x, big: 9007199254740993, type: "1"}`) + object("old", "{}")
+	second := object("new", "{}") + object("changed", `{a/b~: z, list: [1, 3], grown: [1, 2], big: 9007199254740992, type: 1}`) + object("same", "{b: 2.0, a: 1}")
+	var got []string
+	for _, drift := range Compare(mustRead(t, first), mustRead(t, second)) {
+		got = append(got, fmt.Sprint(drift.Object.Name, drift.Fields, drift.OnlyOnce))
+	}
+	want := []string{"changed[/spec/a~1b~0 /spec/big /spec/gone /spec/grown /spec/list/1 /spec/type] false", "old[] true", "new[] true"}
+	if !slices.Equal(got, want) {
+		t.Errorf("want %q, got %q", want, got)
+	}
+}
+
+func FuzzRead(f *testing.F) {
+	for _, seed := range []string{stream, secretJSON + serviceJSON, "[[null]]", "kind: List\nitems: [1]", "{} #", "---\n\u00a0\n\v"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		set, err := Read(strings.NewReader(text), "-")
+		if err != nil {
+			return
+		}
+		_, _ = set.Planned()
+		if drifts := Compare(set, set); len(drifts) > 0 {
+			t.Errorf("a file differs from itself: %+v", drifts)
+		}
+	})
+}

@@ -1,0 +1,51 @@
+package report
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"breakwater.dev/breakwater/internal/diagnose"
+)
+
+func TestText(t *testing.T) {
+	document := New("a cluster", diagnose.Report{
+		Findings: []diagnose.Finding{{
+			Rule: "one", Severity: diagnose.Error, Summary: "It broke",
+			Objects:  []diagnose.Object{{Kind: "Secret", Name: "s", File: "f.yaml:3"}},
+			Evidence: []string{"first", "second"},
+			Impact:   "Prose is wrapped to fit the terminal.",
+			Remedy:   []diagnose.Step{{Text: "Run:", Command: "a command is never wrapped, so it can be pasted"}},
+		}},
+		Checks: []diagnose.Check{
+			{Rule: "one", Status: diagnose.Found},
+			{Rule: "other", Status: diagnose.NotChecked, Gaps: []string{"timed out"}},
+		},
+	})
+	const want = `Examined a cluster
+
+ERROR one: It broke
+  Objects   Secret s (f.yaml:3)
+  Evidence  first
+            second
+  Impact    Prose is wrapped to fit the
+            terminal.
+  Remedy    Run:
+              a command is never wrapped, so it can be pasted
+
+one    found
+other  not checked
+  - timed out
+
+1 error, 0 warnings, 0 info; 1 rule not checked in full
+`
+	if diff := cmp.Diff(want, document.text(style{width: 40})); diff != "" {
+		t.Error(diff)
+	}
+	coloured := document.text(style{width: 40, colour: true})
+	if !strings.Contains(coloured, "\x1b[1;31mERROR") || regexp.MustCompile("\x1b\\[[0-9;]*m").ReplaceAllString(coloured, "") != want {
+		t.Errorf("colour must add to the text and not move it:\n%s", coloured)
+	}
+}
