@@ -117,3 +117,17 @@ func sampleCRD() *apiextensionsv1.CustomResourceDefinition {
 		}},
 	}}
 }
+
+// BuilderID identifies the code that builds fragments. A stored fragment of a
+// CRD may be assembled only under the ID that it was built with, since it
+// leaves out what all CRDs share. Other fragments stay valid, though perhaps outdated.
+func BuilderID() (string, error) {
+	// revision goes up with every change to what a source is converted to.
+	const revision = 1
+	common, err := crdCommon()
+	if err != nil {
+		return "", err
+	}
+	sections := &common.fragment.data.Sections
+	return fmt.Sprintf("%d-%x-%x", revision, sections[definitionSection].Digest[:8], sections[parameterSection].Digest[:8]), nil
+}

@@ -1,0 +1,38 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+	cliflag "k8s.io/component-base/cli/flag"
+	logsapi "k8s.io/component-base/logs/api/v1"
+	_ "k8s.io/component-base/logs/json/register" // For --logging-format=json.
+	"k8s.io/component-base/term"
+
+	"breakwater.dev/breakwater/internal/app"
+)
+
+func newServeCommand() *cobra.Command {
+	options, logging := app.NewOptions(), logsapi.NewLoggingConfiguration()
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the front",
+		Long: `Serve discovery and OpenAPI to the callers whom the API server allows, and
+forward every other request to it with the caller's own credentials.`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := logsapi.ValidateAndApply(logging, nil); err != nil {
+				return err
+			}
+			ctx, stop := untilSignal(command.Context())
+			defer stop()
+			return app.Serve(ctx, options)
+		},
+	}
+	sections := options.Flags()
+	logsapi.AddFlags(logging, sections.FlagSet("logging"))
+	for _, flags := range sections.FlagSets {
+		command.Flags().AddFlagSet(flags)
+	}
+	width, _, _ := term.TerminalSize(command.OutOrStdout()) // Without a terminal, lines are not wrapped.
+	cliflag.SetUsageAndHelpFunc(command, sections, width)
+	return command
+}

@@ -1,0 +1,228 @@
+// Package access answers one question: may this caller read this path?
+//
+// Upstream decides. A SelfSubjectAccessReview goes to it with the caller's own
+// token and impersonation headers, over a transport with no credentials, so
+// Breakwater needs no right to review tokens or to impersonate. Only a yes is
+// remembered, under a hash: made-up tokens take no room, and cannot push out
+// the callers who would need their grace in an outage.
+package access
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/lru"
+
+	"breakwater.dev/breakwater/internal/reply"
+)
+
+const (
+	// freshFor counts from the start of a review, and so bounds how long a revocation takes.
+	freshFor      = 10 * time.Second
+	reviewTimeout = 10 * time.Second
+	// failurePause spaces the reviews of a known caller while upstream fails.
+	failurePause = 500 * time.Millisecond
+
+	maxCallers   = 16384
+	maxDecisions = 65536
+	maxReviews   = 4096
+)
+
+var (
+	errSlow = errors.New("the API server has not answered an access review within " + reply.Patience.String())
+	errBusy = errors.New("too many access reviews are waiting for the API server")
+)
+
+// Verdict is the outcome of a check.
+type Verdict int
+
+const (
+	// Unknown: upstream did not answer, and has not lately allowed this caller.
+	Unknown Verdict = iota
+	// Refused: upstream did not say yes. It should get the request, and refuse it in its own words.
+	Refused
+	// Allowed: upstream said yes within the last 10 seconds.
+	Allowed
+	// Graced: upstream did not answer, and said yes within the grace period.
+	Graced
+)
+
+// Checker checks callers against one upstream.
+type Checker struct {
+	ctx       context.Context
+	transport http.RoundTripper
+	reviewURL string
+	grace     time.Duration
+	reviews   *prometheus.CounterVec
+
+	mu        sync.Mutex
+	callers   *lru.Cache // Caller to *standing
+	decisions *lru.Cache // question to *decision
+	pending   map[question]*pendingReview
+}
+
+type question struct {
+	caller Caller
+	path   string
+}
+
+// standing is shared by a caller's decisions. Dropping it voids them all.
+type standing struct{ tokenExpiry time.Time }
+
+type decision struct {
+	standing *standing
+	at       time.Time
+	// After a failure, the next review waits until retryAt.
+	failure error
+	retryAt time.Time
+}
+
+type pendingReview struct {
+	started time.Time
+	done    chan struct{}
+	answer  answer
+	err     error
+}
+
+// NewChecker returns a Checker whose reviews end with ctx. transport must add no credentials of Breakwater's.
+func NewChecker(ctx context.Context, server *url.URL, transport http.RoundTripper, grace time.Duration, metrics prometheus.Registerer) *Checker {
+	c := &Checker{
+		ctx: ctx, transport: transport, reviewURL: server.JoinPath(reviewPath).String(), grace: grace,
+		callers: lru.New(maxCallers), decisions: lru.New(maxDecisions), pending: map[question]*pendingReview{},
+		reviews: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "breakwater_access_reviews_total",
+			Help: "Access reviews sent upstream, by result.",
+		}, []string{"result"}),
+	}
+	for _, result := range []answer{allowed, denied, rejected, failed} {
+		c.reviews.WithLabelValues(string(result))
+	}
+	return c
+}
+
+// Check decides whether r's caller may get r's path. For Unknown and Graced, the error says why upstream did not.
+func (c *Checker) Check(r *http.Request) (Verdict, error) {
+	q := question{caller: Identify(r.Header), path: r.URL.Path}
+	review, err := c.begin(q, r.Header)
+	if review == nil && err == nil {
+		return Allowed, nil
+	}
+	if review != nil {
+		impatient := time.NewTimer(reply.Patience - time.Since(review.started))
+		defer impatient.Stop()
+		select {
+		case <-review.done:
+			if err = review.err; err == nil {
+				return verdictOf(review.answer), nil
+			}
+		case <-impatient.C:
+			err = errSlow
+		case <-r.Context().Done():
+			return Unknown, context.Cause(r.Context())
+		}
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.lookUp(q).allowsFor(c.grace) {
+		return Graced, err
+	}
+	return Unknown, err
+}
+
+func verdictOf(a answer) Verdict {
+	if a == allowed {
+		return Allowed
+	}
+	return Refused
+}
+
+// Forget drops the decision for a path that turned out to name no document, so that made-up paths take no room.
+func (c *Checker) Forget(r *http.Request) {
+	c.decisions.Remove(question{caller: Identify(r.Header), path: r.URL.Path})
+}
+
+// begin returns the review to wait for, or why there is none, or neither if a fresh yes stands.
+func (c *Checker) begin(q question, header http.Header) (*pendingReview, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	known := c.lookUp(q)
+	switch {
+	case known.allowsFor(freshFor):
+		return nil, nil
+	case known != nil && time.Now().Before(known.retryAt):
+		return nil, known.failure
+	case c.pending[q] != nil:
+		return c.pending[q], nil
+	case len(c.pending) >= maxReviews:
+		return nil, errBusy
+	}
+	review := &pendingReview{started: time.Now(), done: make(chan struct{})}
+	c.pending[q] = review
+	// It outlives the request, so that a caller who is told to retry finds the answer.
+	go c.run(q, review, Credentials(header))
+	return review, nil
+}
+
+func (c *Checker) run(q question, review *pendingReview, credentials http.Header) {
+	ctx, cancel := context.WithTimeout(c.ctx, reviewTimeout)
+	defer cancel()
+	expiry := tokenExpiry(credentials.Get("Authorization"))
+	review.answer, review.err = c.review(ctx, credentials, q.path)
+	c.reviews.WithLabelValues(string(review.answer)).Inc()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer close(review.done)
+	delete(c.pending, q)
+	switch review.answer {
+	case allowed:
+		s := c.standingOf(q.caller)
+		if s == nil {
+			s = &standing{tokenExpiry: expiry}
+			c.callers.Add(q.caller, s)
+		}
+		c.decisions.Add(q, &decision{standing: s, at: review.started})
+	case denied:
+		c.decisions.Remove(q)
+	case rejected:
+		c.callers.Remove(q.caller)
+	case failed:
+		if known := c.lookUp(q); known != nil {
+			pause := failurePause
+			if throttle, ok := errors.AsType[throttled](review.err); ok {
+				pause = throttle.pause
+			}
+			known.failure, known.retryAt = review.err, time.Now().Add(wait.Jitter(pause, 0.5))
+		}
+	}
+}
+
+func (c *Checker) standingOf(caller Caller) *standing {
+	if s, found := c.callers.Get(caller); found {
+		return s.(*standing)
+	}
+	return nil
+}
+
+// lookUp returns upstream's last yes to q, unless it has since said no.
+func (c *Checker) lookUp(q question) *decision {
+	if d, found := c.decisions.Get(q); found && d.(*decision).standing == c.standingOf(q.caller) {
+		return d.(*decision)
+	}
+	return nil
+}
+
+func (d *decision) allowsFor(age time.Duration) bool {
+	if d == nil || time.Since(d.at) >= age {
+		return false
+	}
+	return d.standing.tokenExpiry.IsZero() || time.Now().Before(d.standing.tokenExpiry)
+}

@@ -1,0 +1,146 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/component-base/version"
+	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/internal/certs"
+	"breakwater.dev/breakwater/internal/front"
+)
+
+// server is one run of "breakwater serve".
+type server struct {
+	options     *Options
+	registry    *prometheus.Registry
+	upstream    *upstream
+	certificate *certs.Provider
+	front       *front.Server
+	stopping    atomic.Bool
+
+	// ctx lasts through the drain, since requests that are draining still need documents. A task's error ends it.
+	ctx   context.Context
+	tasks *errgroup.Group
+}
+
+// Serve runs the front until ctx ends, and then drains it.
+func Serve(ctx context.Context, options *Options) error {
+	if err := options.complete(); err != nil {
+		return err
+	}
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	s := &server{options: options, registry: newRegistry()}
+	s.tasks, s.ctx = errgroup.WithContext(background)
+
+	// There is nothing to drain before the start is complete.
+	abortStart := context.AfterFunc(ctx, stop)
+	err := s.start()
+	if abortStart(); err == nil {
+		select {
+		case <-ctx.Done():
+			s.drain(options.ShutdownDelay)
+		case <-s.ctx.Done():
+			s.drain(0)
+		}
+	}
+	stop()
+	if taskErr := s.tasks.Wait(); err == nil {
+		return taskErr
+	}
+	return err
+}
+
+func newRegistry() *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	build := prometheus.NewGauge(prometheus.GaugeOpts{
+		Name: "breakwater_build_info", Help: "Always 1. The label gives the version.",
+		ConstLabels: prometheus.Labels{"version": version.Get().GitVersion},
+	})
+	build.Set(1)
+	registry.MustRegister(build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
+}
+
+func (s *server) start() error {
+	account, err := loadConfig(s.options.Kubeconfig, s.options.Context)
+	if err != nil {
+		return err
+	}
+	callers, err := front.NewTransport(account)
+	if err != nil {
+		return fmt.Errorf("cannot use the kubeconfig's certificate-authority: %w", err)
+	}
+	context.AfterFunc(s.ctx, callers.CloseIdleConnections)
+	s.upstream, err = newUpstream(s.ctx, upstreamConfig{
+		options: s.options, account: account, callers: callers, metrics: s.registry,
+		snapshotPath: filepath.Join(s.options.CacheDir, "snapshot"),
+	})
+	if err != nil {
+		return err
+	}
+	listener, err := s.listen("--secure-port", s.options.SecurePort)
+	if err != nil {
+		return err
+	}
+	if err := s.serveHealth(); err != nil {
+		return err
+	}
+	if s.certificate, err = s.provideCertificate(); err != nil {
+		return err
+	}
+	s.front = front.NewServer(s.ctx, s.upstream.handler, s.certificate.GetCertificate)
+	for _, start := range []func() error{s.serveProxy, s.serveAPI} {
+		if err := start(); err != nil {
+			return err
+		}
+	}
+	s.tasks.Go(func() error { return s.front.Serve(listener) })
+	s.tasks.Go(func() error { return s.upstream.run(s.ctx) })
+	klog.FromContext(s.ctx).Info("Serving", "address", listener.Addr().String(), "upstream", s.upstream.cluster.Address(), "version", version.Get().GitVersion)
+	return nil
+}
+
+// listen opens a port, which closes at the latest when the server stops.
+func (s *server) listen(flag string, port uint16) (net.Listener, error) {
+	listener, err := net.Listen("tcp", net.JoinHostPort(s.options.BindAddress.String(), strconv.Itoa(int(port))))
+	if err != nil {
+		return nil, fmt.Errorf("cannot open a port: choose another %s or --bind-address: %w", flag, err)
+	}
+	context.AfterFunc(s.ctx, func() { listener.Close() })
+	return listener, nil
+}
+
+// goUntilStopped runs serve, and calls stop after the drain. What serve returns after that does not count.
+func (s *server) goUntilStopped(serve func() error, stop func()) {
+	context.AfterFunc(s.ctx, stop)
+	s.tasks.Go(func() error {
+		if err := serve(); s.ctx.Err() == nil {
+			return err
+		}
+		return nil
+	})
+}
+
+func (s *server) drain(delay time.Duration) {
+	s.stopping.Store(true)
+	log := klog.FromContext(s.ctx)
+	if s.ctx.Err() == nil {
+		log.Info("Shutting down", "delay", delay)
+	}
+	time.Sleep(delay)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), s.options.ShutdownTimeout)
+	defer cancel()
+	if err := s.front.Shutdown(ctx, s.upstream.handler.EndWatches); ctx.Err() != nil {
+		log.Info("Cut off the requests that outlasted --shutdown-timeout", "cause", err)
+	}
+}

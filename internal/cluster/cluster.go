@@ -1,0 +1,130 @@
+// Package cluster does the watches and fetches that use Breakwater's own
+// account. It reads API metadata only, and nothing that a caller sends reaches it
+// but the name of a document.
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	apiregistration "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset/typed/apiregistration/v1"
+)
+
+// Cluster is one API server as Breakwater's own account sees it.
+type Cluster struct {
+	CRDs *CRDs
+	// APIServices holds nothing while the cluster is [Cluster.Limited].
+	APIServices toolscache.SharedIndexInformer
+	Client      kubernetes.Interface
+
+	server   *url.URL
+	http     *http.Client
+	failures *prometheus.CounterVec
+	limited  atomic.Bool
+	synced   chan struct{}
+}
+
+// New prepares the clients. It makes no request.
+func New(config *rest.Config, metrics prometheus.Registerer) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	// A dialer of its own keeps client-go from sharing this connection pool.
+	config.Dial = (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.QPS = -1 // Concurrency is bounded here, and the server's flow control does the rest.
+	config.Timeout = 0
+	config.WarningHandler = rest.NoWarnings{}
+
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, err
+	}
+	transport, err := rest.TransportFor(config)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{
+		server: server,
+		// An aggregated API can answer with a redirect, which would carry the account's token elsewhere.
+		http:   &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
+		synced: make(chan struct{}),
+		failures: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
+			Name: "breakwater_upstream_errors_total",
+			Help: "Fetches with Breakwater's own account that failed, by reason.",
+		}, []string{"reason"}),
+	}
+	for _, reason := range []string{reasonUnreachable, reasonThrottled, reasonRefused, reasonServerError, reasonBadReply} {
+		c.failures.WithLabelValues(reason)
+	}
+
+	if c.Client, err = kubernetes.NewForConfigAndClient(config, c.http); err != nil {
+		return nil, err
+	}
+	crdClient, err := apiextensions.NewForConfigAndClient(config, c.http)
+	if err != nil {
+		return nil, err
+	}
+	metadataClient, err := metadata.NewForConfigAndClient(config, c.http)
+	if err != nil {
+		return nil, err
+	}
+	c.CRDs = newCRDs(crdClient.CustomResourceDefinitions(), metadataClient)
+	registration, err := apiregistration.NewForConfigAndClient(config, c.http)
+	if err != nil {
+		return nil, err
+	}
+	c.APIServices = newAPIServiceInformer(registration.RESTClient())
+	return c, nil
+}
+
+// Server returns the API server's URL.
+func (c *Cluster) Server() *url.URL { return c.server }
+
+// Limit makes do without CRDs and APIServices, for an account that may not watch them. Call it before Run.
+func (c *Cluster) Limit() { c.limited.Store(true) }
+
+// Limited reports whether Limit was called.
+func (c *Cluster) Limited() bool { return c.limited.Load() }
+
+// Run watches until ctx ends.
+func (c *Cluster) Run(ctx context.Context) {
+	if c.Limited() {
+		close(c.synced)
+		return
+	}
+	var watches sync.WaitGroup
+	defer watches.Wait()
+	watches.Go(func() { c.APIServices.RunWithContext(ctx) })
+	watches.Go(func() { c.CRDs.run(ctx) })
+	for _, listed := range []<-chan struct{}{c.APIServices.HasSyncedChecker().Done(), c.CRDs.listed} {
+		select {
+		case <-listed:
+		case <-ctx.Done():
+			return
+		}
+	}
+	close(c.synced)
+}
+
+// WaitForSync returns once CRDs and APIServices have been listed.
+func (c *Cluster) WaitForSync(ctx context.Context) error {
+	select {
+	case <-c.synced:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for the first list of CRDs and APIServices: %w", context.Cause(ctx))
+	}
+}

@@ -1,0 +1,252 @@
+package cluster
+
+import (
+	"context"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/metadata"
+	"k8s.io/klog/v2"
+)
+
+// CRD is a CustomResourceDefinition.
+type CRD = apiextensionsv1.CustomResourceDefinition
+
+var crdResource = apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions")
+
+// CRDEvent is a CRD that was added, changed or deleted. Handlers must not change it.
+type CRDEvent struct {
+	// Whole has the schemas, and is nil for a deletion. A handler that keeps it keeps megabytes.
+	Whole *CRD
+	// Summary has no schemas and no managed fields.
+	Summary *CRD
+}
+
+// CRDs follows the CustomResourceDefinitions and keeps only their summaries.
+//
+// An informer would hold every schema while it lists, and fetch them all again
+// after each outage. This lists metadata, and gets only the CRDs that moved.
+type CRDs struct {
+	client   apiextensions.CustomResourceDefinitionInterface
+	metadata metadata.ResourceInterface
+	handlers []func(CRDEvent)
+	listed   chan struct{}
+	// relists carries the channels of those who wait for a new list.
+	relists chan chan error
+
+	mu        sync.RWMutex
+	summaries map[string]*CRD
+}
+
+func newCRDs(client apiextensions.CustomResourceDefinitionInterface, metadataClient metadata.Interface) *CRDs {
+	return &CRDs{
+		client: client, metadata: metadataClient.Resource(crdResource),
+		listed: make(chan struct{}), relists: make(chan chan error), summaries: map[string]*CRD{},
+	}
+}
+
+// OnEvent adds a handler, before the cluster runs. Events for one CRD come in
+// order; those for different CRDs may come at once.
+func (c *CRDs) OnEvent(handler func(CRDEvent)) { c.handlers = append(c.handlers, handler) }
+
+// Restore takes up a summary from an earlier run, before the cluster runs. No event follows unless the CRD has changed.
+func (c *CRDs) Restore(summary *CRD) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.summaries[summary.Name] = summary
+}
+
+// List returns the summaries, which the caller must not change.
+func (c *CRDs) List() []*CRD {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Values(c.summaries))
+}
+
+// Get returns one summary, or nil.
+func (c *CRDs) Get(name string) *CRD {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.summaries[name]
+}
+
+// Relist returns once the handlers have seen every change made before the call.
+func (c *CRDs) Relist(ctx context.Context) error {
+	done := make(chan error, 1)
+	select {
+	case c.relists <- done:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (c *CRDs) run(ctx context.Context) {
+	markListed := sync.OnceFunc(func() { close(c.listed) })
+	shortest := wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 10, Cap: 5 * time.Second}
+	backoff := shortest
+	var asker chan error
+	for ctx.Err() == nil {
+		started := time.Now()
+		version, err := c.list(ctx)
+		if asker != nil {
+			asker <- err
+			asker = nil
+		}
+		if err == nil {
+			markListed()
+			if asker, err = c.watch(ctx, version); asker != nil {
+				continue
+			}
+		}
+		if time.Since(started) > time.Minute {
+			backoff = shortest
+		}
+		pause := backoff.Step()
+		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
+			pause += time.Duration(seconds) * time.Second
+		}
+		if err != nil && ctx.Err() == nil && !apierrors.IsResourceExpired(err) {
+			klog.FromContext(ctx).Error(err, "Cannot follow CRDs", "retryIn", pause.Round(time.Millisecond))
+		}
+		select {
+		case asker = <-c.relists:
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// list brings the summaries up to date and returns the resource version to watch from.
+func (c *CRDs) list(ctx context.Context) (string, error) {
+	listCtx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	list, err := c.metadata.List(listCtx, metav1.ListOptions{})
+	if err != nil {
+		return "", err
+	}
+
+	gone := map[string]bool{}
+	for _, summary := range c.List() {
+		gone[summary.Name] = true
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(min(2*runtime.GOMAXPROCS(0), 16))
+	for i := range list.Items {
+		item := &list.Items[i]
+		delete(gone, item.Name)
+		if known := c.Get(item.Name); known == nil || known.UID != item.UID || known.ResourceVersion != item.ResourceVersion {
+			group.Go(func() error { return c.fetch(ctx, item.Name) })
+		}
+	}
+	for name := range gone {
+		c.remove(name)
+	}
+	return list.ResourceVersion, group.Wait()
+}
+
+func (c *CRDs) fetch(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	crd, err := c.client.Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		c.remove(name)
+	case err != nil:
+		return err
+	default:
+		c.put(crd)
+	}
+	return nil
+}
+
+// watch applies events until the watch ends or someone asks for a list.
+func (c *CRDs) watch(ctx context.Context, version string) (asker chan error, err error) {
+	// The server ends it at a random time, which bounds the harm of a watch that has silently stopped.
+	watcher, err := c.client.Watch(ctx, metav1.ListOptions{ResourceVersion: version})
+	if err != nil {
+		return nil, err
+	}
+	defer watcher.Stop()
+	for {
+		select {
+		case asker := <-c.relists:
+			return asker, nil
+		case event, open := <-watcher.ResultChan():
+			if !open {
+				return nil, nil
+			}
+			crd, ok := event.Object.(*CRD)
+			switch {
+			case !ok:
+				return nil, apierrors.FromObject(event.Object)
+			case c.alreadySeen(crd):
+			case event.Type == watch.Deleted:
+				c.remove(crd.Name)
+			default:
+				c.put(crd)
+			}
+		}
+	}
+}
+
+// alreadySeen spots an event that a fetch during the list has overtaken.
+func (c *CRDs) alreadySeen(crd *CRD) bool {
+	known := c.Get(crd.Name)
+	if known == nil {
+		return false
+	}
+	order, err := resourceversion.CompareResourceVersion(crd.ResourceVersion, known.ResourceVersion)
+	return err == nil && order <= 0
+}
+
+func (c *CRDs) put(crd *CRD) {
+	summary := summarize(crd)
+	c.Restore(summary)
+	c.notify(CRDEvent{Whole: crd, Summary: summary})
+}
+
+func (c *CRDs) remove(name string) {
+	c.mu.Lock()
+	summary := c.summaries[name]
+	delete(c.summaries, name)
+	c.mu.Unlock()
+	if summary != nil {
+		c.notify(CRDEvent{Summary: summary})
+	}
+}
+
+func (c *CRDs) notify(event CRDEvent) {
+	for _, handler := range c.handlers {
+		handler(event)
+	}
+}
+
+func summarize(crd *CRD) *CRD {
+	summary := *crd
+	summary.ManagedFields = nil
+	summary.Annotations = maps.Clone(crd.Annotations)
+	delete(summary.Annotations, corev1.LastAppliedConfigAnnotation)
+	summary.Spec.Versions = slices.Clone(crd.Spec.Versions)
+	for i := range summary.Spec.Versions {
+		summary.Spec.Versions[i].Schema, summary.Spec.Versions[i].AdditionalPrinterColumns = nil, nil
+	}
+	return &summary
+}

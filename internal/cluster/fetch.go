@@ -1,0 +1,161 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"breakwater.dev/breakwater/openapi"
+)
+
+// fetchTimeout is what client-go allows for a discovery request.
+const fetchTimeout = 32 * time.Second
+
+const (
+	reasonUnreachable = "unreachable"
+	reasonThrottled   = "throttled"
+	reasonRefused     = "refused"
+	reasonServerError = "server_error"
+	reasonBadReply    = "bad_reply"
+)
+
+// Request asks for a document.
+type Request struct {
+	Path   string
+	Accept string
+	// Known holds the entity tags, without quotes, of versions that need not be sent again.
+	Known []string
+	// ClientAddress is for a document that depends on who asks.
+	ClientAddress string
+}
+
+// Response is a 200, a 304 or a 404.
+type Response struct {
+	Status      int
+	ContentType string
+	// Tag is the entity tag, without quotes.
+	Tag  string
+	Body []byte
+}
+
+// StatusError is any other reply.
+type StatusError struct {
+	Path   string
+	Status int
+	pause  time.Duration
+}
+
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("the API server answered %s with %d %s", e.Path, e.Status, http.StatusText(e.Status))
+}
+
+// RetryAfter returns the pause that a throttling server asked for.
+func (e *StatusError) RetryAfter() time.Duration { return e.pause }
+
+// StatusOf returns the status in a [StatusError], or 0 for any other error.
+func StatusOf(err error) int {
+	if failure, ok := errors.AsType[*StatusError](err); ok {
+		return failure.Status
+	}
+	return 0
+}
+
+// Fetch gets a document, within a limit of time and size.
+func (c *Cluster) Fetch(ctx context.Context, request Request) (Response, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	reply, err := c.get(ctx, request)
+	if err != nil {
+		c.failures.WithLabelValues(reasonUnreachable).Inc()
+		return Response{}, err
+	}
+	defer reply.Body.Close()
+
+	response := Response{Status: reply.StatusCode, ContentType: reply.Header.Get("Content-Type"), Tag: strings.Trim(reply.Header.Get("Etag"), `"`)}
+	switch reply.StatusCode {
+	case http.StatusOK:
+		if response.Body, err = readBounded(reply.Body); err != nil {
+			c.failures.WithLabelValues(reasonBadReply).Inc()
+			return Response{}, fmt.Errorf("reading %s: %w", request.Path, err)
+		}
+		return response, nil
+	case http.StatusNotModified, http.StatusNotFound:
+		return response, nil
+	}
+
+	failure, reason := &StatusError{Path: request.Path, Status: reply.StatusCode}, reasonServerError
+	if reply.StatusCode == http.StatusTooManyRequests {
+		seconds, _ := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 16)
+		failure.pause, reason = time.Duration(seconds)*time.Second, reasonThrottled
+	} else if reply.StatusCode < http.StatusInternalServerError {
+		reason = reasonRefused
+	}
+	c.failures.WithLabelValues(reason).Inc()
+	return Response{}, failure
+}
+
+func (c *Cluster) get(ctx context.Context, request Request) (*http.Response, error) {
+	target := *c.server
+	target.Path, target.RawPath = strings.TrimSuffix(target.Path, "/")+request.Path, ""
+	r, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	if request.Accept != "" {
+		r.Header.Set("Accept", request.Accept)
+	}
+	if len(request.Known) > 0 {
+		r.Header.Set("If-None-Match", `"`+strings.Join(request.Known, `", "`)+`"`)
+	}
+	if request.ClientAddress != "" {
+		r.Header.Set("X-Forwarded-For", request.ClientAddress)
+	}
+	return c.http.Do(r)
+}
+
+func readBounded(body io.Reader) ([]byte, error) {
+	content, err := io.ReadAll(io.LimitReader(body, openapi.MaxSourceSize+1))
+	switch {
+	case err != nil:
+		return nil, err
+	case len(content) > openapi.MaxSourceSize:
+		return nil, fmt.Errorf("the document is longer than the limit of %d bytes", openapi.MaxSourceSize)
+	case len(content) == 0:
+		return nil, errors.New("the document is empty")
+	}
+	return content, nil
+}
+
+// ErrStarting reports an API server that answers before it has loaded its APIs and roles.
+var ErrStarting = errors.New("the API server is still starting")
+
+// CheckStarted returns nil unless the API server is starting, forbids the question or does not answer.
+// A server that is unready for another reason, such as its etcd, still knows its APIs.
+func (c *Cluster) CheckStarted(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	reply, err := c.get(ctx, Request{Path: "/readyz"})
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	report, err := io.ReadAll(io.LimitReader(reply.Body, 1<<20))
+	if err != nil {
+		return err
+	}
+	if reply.StatusCode == http.StatusForbidden {
+		return &StatusError{Path: "/readyz", Status: reply.StatusCode}
+	}
+	for _, check := range []string{"poststarthook/", "autoregister-completion", "informer-sync"} {
+		if bytes.Contains(report, []byte("[-]"+check)) {
+			return ErrStarting
+		}
+	}
+	return nil
+}

@@ -1,0 +1,171 @@
+package front
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/httpstream"
+	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/internal/access"
+	"breakwater.dev/breakwater/internal/reply"
+)
+
+const (
+	// defaultClientTimeout is what client-go allows for a document.
+	defaultClientTimeout = 32 * time.Second
+	// documentWriteTimeout bounds how long a slow reader keeps an old document alive.
+	documentWriteTimeout = 5 * time.Minute
+)
+
+// Config is what a Handler needs for one upstream.
+type Config struct {
+	Server *url.URL
+	// Transport carries watches and upgrades. Guarded wraps it, and carries all other requests.
+	Transport, Guarded http.RoundTripper
+	Access             *access.Checker
+	Stores             []reply.Store
+	// Grace is the greatest age of a document that upstream has not confirmed.
+	Grace   time.Duration
+	Metrics prometheus.Registerer
+}
+
+// Handler answers every request to the front.
+type Handler struct {
+	config     Config
+	forwarder  *forwarder
+	metrics    *metrics
+	endWatches context.CancelFunc
+}
+
+// NewHandler returns a Handler for one upstream.
+func NewHandler(config Config) *Handler {
+	draining, endWatches := context.WithCancel(context.Background())
+	m := newMetrics(config.Metrics, config.Stores)
+	return &Handler{config: config, forwarder: newForwarder(draining, config, m), metrics: m, endWatches: endWatches}
+}
+
+// EndWatches ends the watches that are being forwarded, which would otherwise outlast any shutdown.
+func (h *Handler) EndWatches() { h.endWatches() }
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if hasOnlyCertificate(r) {
+		const cause = "a client certificate does not reach the API server through Breakwater; use a bearer token, such as one from \"kubectl create token\""
+		warn(w, cause) // client-go drops the body of a failed discovery request, and prints warnings.
+		refusal{code: http.StatusUnauthorized, reason: metav1.StatusReasonUnauthorized, cause: cause}.write(w)
+		return
+	}
+	if r.Method == http.MethodConnect {
+		refusal{code: http.StatusMethodNotAllowed, reason: metav1.StatusReasonMethodNotAllowed, cause: "CONNECT belongs on the port given by --proxy-port"}.write(w)
+		return
+	}
+	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && !httpstream.IsUpgradeRequest(r) {
+		for _, store := range h.config.Stores {
+			if lookUp := store.Route(r); lookUp != nil {
+				h.metrics.documents.WithLabelValues(string(store.Kind()), h.serveDocument(w, r, store.Kind(), lookUp)).Inc()
+				return
+			}
+		}
+	}
+	h.forwarder.ServeHTTP(w, r)
+}
+
+// hasOnlyCertificate spots a caller whom upstream would take for anonymous, to its great confusion.
+func hasOnlyCertificate(r *http.Request) bool {
+	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 || r.Header.Get("Authorization") != "" {
+		return false
+	}
+	return !strings.Contains(strings.Join(r.Header.Values("Sec-Websocket-Protocol"), ","), "bearer.authorization.k8s.io.")
+}
+
+// The results of a request for a document.
+const (
+	resultCurrent     = "current"
+	resultStale       = "stale"
+	resultForwarded   = "forwarded"
+	resultUnavailable = "unavailable"
+)
+
+func (h *Handler) serveDocument(w http.ResponseWriter, r *http.Request, kind reply.Kind, lookUp reply.Lookup) (result string) {
+	// The last quarter of the client's time is left for upstream's own answer.
+	ctx, cancel := context.WithTimeout(r.Context(), clientTimeout(r)/4*3)
+	defer cancel()
+
+	verdict, unreviewed := h.config.Access.Check(r)
+	switch verdict {
+	case access.Refused:
+		h.forwarder.ServeHTTP(w, r)
+		return resultForwarded
+	case access.Unknown:
+		return unavailable(w, "cannot ask the API server whether this caller may read the document", unreviewed)
+	}
+
+	answer, err := lookUp(ctx)
+	if err == nil && answer.Unconfirmed != nil && time.Since(answer.Confirmed) > h.config.Grace {
+		err = fmt.Errorf("the last good one is older than --access-grace: %w", answer.Unconfirmed)
+	}
+	switch {
+	case errors.Is(err, reply.ErrNoDocument):
+		h.config.Access.Forget(r)
+	case err != nil && verdict == access.Graced:
+		return unavailable(w, "there is no copy of this document to fall back on while the API server does not answer", err)
+	case err != nil:
+		klog.FromContext(ctx).V(2).Info("Forwarding a request for a document", "path", r.URL.Path, "cause", err)
+	default:
+		return h.writeDocument(w, r, kind, answer, unreviewed)
+	}
+	h.forwarder.ServeHTTP(w, r)
+	return resultForwarded
+}
+
+func (h *Handler) writeDocument(w http.ResponseWriter, r *http.Request, kind reply.Kind, answer reply.Reply, unreviewed error) (result string) {
+	result = resultCurrent
+	if answer.Unconfirmed != nil {
+		result = resultStale
+		h.metrics.stale.WithLabelValues(string(kind)).Inc()
+		warn(w, fmt.Sprintf("this document may be stale, as it was last confirmed at %s: %v", answer.Confirmed.UTC().Format(time.RFC3339), answer.Unconfirmed))
+	} else if unreviewed != nil {
+		warn(w, fmt.Sprintf("access rests on an earlier decision: %v", unreviewed))
+	}
+	warnOf(w, answer.Notes)
+
+	header := w.Header()
+	header.Set("Vary", "Accept")
+	header.Set("Cache-Control", "no-cache, private")
+	if answer.Location != "" {
+		http.Redirect(w, r, answer.Location, http.StatusMovedPermanently)
+		return result
+	}
+	if answer.Immutable {
+		header.Set("Cache-Control", "public, immutable")
+		header.Set("Expires", time.Now().AddDate(1, 0, 0).UTC().Format(http.TimeFormat))
+	}
+	// net/http lifts the deadline when the request ends. Without one the reply is still right.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(documentWriteTimeout))
+	answer.Document.ServeHTTP(w, r)
+	return result
+}
+
+func clientTimeout(r *http.Request) time.Duration {
+	if timeout, err := time.ParseDuration(r.URL.Query().Get("timeout")); err == nil && timeout > 0 {
+		return min(timeout, 5*time.Minute)
+	}
+	return defaultClientTimeout
+}
+
+func unavailable(w http.ResponseWriter, what string, cause error) (result string) {
+	refused := refusal{code: http.StatusServiceUnavailable, reason: metav1.StatusReasonServiceUnavailable, cause: fmt.Sprintf("%s: %v", what, cause), retryAfter: 1}
+	var asked interface{ RetryAfter() time.Duration }
+	if errors.As(cause, &asked) {
+		refused.retryAfter = max(1, int(asked.RetryAfter().Seconds()))
+	}
+	refused.write(w)
+	return resultUnavailable
+}
