@@ -33,6 +33,10 @@ func FromCRD(crd *apiextensionsv1.CustomResourceDefinition, version string) (*Fr
 		}
 	}
 	maps.DeleteFunc(d.parameters, func(name string, _ spec.Parameter) bool { return common.parameters[name] })
+	d.eachSchema(func(_ string, root *spec.Schema) {
+		// The library compiled in publishes these, and the API servers that are tested do not.
+		walk(root, func(s *spec.Schema) { s.Example, s.ExternalDocs = nil, nil })
+	})
 	d.repair()
 	return d.fragment(crd.Spec.Group+"/"+crd.Spec.Names.Plural+"/"+version, crdRank)
 }
