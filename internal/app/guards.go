@@ -2,24 +2,159 @@ package app
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
+	"breakwater.dev/breakwater/internal/cluster"
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/guard"
+	"breakwater.dev/breakwater/internal/hotloop"
 )
 
-type guardOptions struct{}
+// The values of --retry-webhooks and --protect-kept.
+const (
+	guardOff     = "off"
+	retryDryRuns = "dry-run"
+	retryAll     = "all"
+	warnKept     = "warn"
+	denyKept     = "deny"
+)
 
-func (o *guardOptions) addFlags(*pflag.FlagSet) {}
+type guardOptions struct {
+	retryWebhooks, protectKept choice
+	detectLoops, dampLoops     bool
+}
 
-// guards holds the write guards of one upstream.
-type guards struct{}
+func (o *guardOptions) addFlags(flags *pflag.FlagSet) {
+	o.retryWebhooks = choice{retryDryRuns, []string{guardOff, retryDryRuns, retryAll}}
+	flags.Var(&o.retryWebhooks, "retry-webhooks",
+		`Which requests to repeat when the API server could not call an admission webhook. "all" adds real writes, so a webhook's side effects may happen twice.`)
+	o.protectKept = choice{warnKept, []string{guardOff, warnKept, denyKept}}
+	flags.Var(&o.protectKept, "protect-kept",
+		`What to do about a delete of an object annotated helm.sh/resource-policy: keep. Under "deny", a caller that deletes must also be allowed to read.`)
+	flags.BoolVar(&o.detectLoops, "detect-hot-loops", true, "Report objects that are rewritten without end.")
+	flags.BoolVar(&o.dampLoops, "damp-hot-loops", false, "Answer a caller that keeps such a loop going with 429, so that it writes that object once in 2 s.")
+}
+
+// choice is a flag that takes one of a few words.
+type choice struct {
+	value   string
+	allowed []string
+}
+
+func (c *choice) String() string { return c.value }
+func (c *choice) Type() string   { return strings.Join(c.allowed, "|") }
+
+func (c *choice) Set(value string) error {
+	if !slices.Contains(c.allowed, value) {
+		return fmt.Errorf("use one of: %s", strings.Join(c.allowed, ", "))
+	}
+	c.value = value
+	return nil
+}
+
+// guards holds the write guards of one upstream. One that is off is nil.
+type guards struct {
+	retry *guard.WebhookRetry
+	kept  *guard.KeptObjects
+	loops *guard.Loops
+}
 
 // guard wraps next in the guards that are on. It is called before the upstream runs.
-func (u *upstream) guard(_ context.Context, next http.RoundTripper) (http.RoundTripper, error) {
+//
+// The retry is innermost, so that the other two see a repeated request once, and
+// a delete that has been pinned to its object stays pinned when it is repeated.
+func (u *upstream) guard(ctx context.Context, next http.RoundTripper) (http.RoundTripper, error) {
+	options := u.options.guards
+	if options.dampLoops && !options.detectLoops {
+		return nil, errors.New("--damp-hot-loops needs --detect-hot-loops")
+	}
+	config := guard.Config{PathPrefix: u.cluster.Server().Path, Metrics: u.metrics, Log: klog.FromContext(ctx)}
+
+	if options.retryWebhooks.value != guardOff {
+		scope := guard.RetryDryRuns
+		if options.retryWebhooks.value == retryAll {
+			scope = guard.RetryAll
+		}
+		u.guards.retry = guard.NewWebhookRetry(config, scope)
+		next = u.guards.retry.Wrap(next)
+	}
+	if options.protectKept.value != guardOff {
+		policy := guard.WarnKept
+		if options.protectKept.value == denyKept {
+			policy = guard.DenyKept
+		}
+		u.guards.kept = guard.NewKeptObjects(config, policy)
+		next = u.guards.kept.Wrap(next)
+	}
+	if options.detectLoops {
+		policy := guard.WarnLoops
+		if options.dampLoops {
+			policy = guard.DampLoops
+		}
+		detector, types := hotloop.NewDetector(), runtime.NewScheme()
+		err := errors.Join(scheme.AddToScheme(types), apiextensionsv1.AddToScheme(types), apiregistrationv1.AddToScheme(types), u.watchForLoops(detector))
+		if err != nil {
+			return nil, err
+		}
+		u.guards.loops = guard.NewLoops(config, policy, detector, types)
+		next = u.guards.loops.Wrap(next)
+	}
 	return next, nil
 }
 
+// watchForLoops shows the detector each change to a webhook configuration, a CRD or an APIService.
+func (u *upstream) watchForLoops(detector *hotloop.Detector) error {
+	// A private front reports no findings, and its user may not be allowed to watch.
+	if u.mayBeLimited {
+		return nil
+	}
+	u.cluster.CRDs.OnEvent(func(event cluster.CRDEvent) {
+		if event.Whole != nil {
+			detector.Changed(hotloop.CRDs(), event.Whole)
+		}
+	})
+	webhooks := u.informers.Admissionregistration().V1()
+	for kind, informer := range map[hotloop.Kind]toolscache.SharedIndexInformer{
+		hotloop.ValidatingWebhooks(): webhooks.ValidatingWebhookConfigurations().Informer(),
+		hotloop.MutatingWebhooks():   webhooks.MutatingWebhookConfigurations().Informer(),
+		hotloop.APIServices():        u.cluster.APIServices,
+	} {
+		_, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{UpdateFunc: func(before, after any) {
+			// A new list reports every object as updated.
+			if object := after.(hotloop.Object); object.GetResourceVersion() != before.(hotloop.Object).GetResourceVersion() {
+				detector.Changed(kind, object)
+			}
+		}})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // observed returns what the guards have seen.
-func (u *upstream) observed() diagnose.Observed { return diagnose.Observed{} }
+func (u *upstream) observed() diagnose.Observed {
+	var observed diagnose.Observed
+	if u.guards.retry != nil {
+		observed.WebhookFailures = u.guards.retry.Failures()
+	}
+	if u.guards.kept != nil {
+		observed.KeptDeletes = u.guards.kept.Deletes()
+	}
+	if u.guards.loops != nil {
+		observed.Loops = u.guards.loops.Current()
+	}
+	return observed
+}

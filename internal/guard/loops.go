@@ -123,7 +123,7 @@ func (g *Loops) Wrap(next http.RoundTripper) http.RoundTripper {
 				g.damped.Inc()
 				message := fmt.Sprintf("Breakwater is slowing this caller's writes (--damp-hot-loops), because %s", describeLoop(loop))
 				status := apierrors.NewTooManyRequests(printable(message), int(math.Ceil(wait.Seconds()))).Status()
-				return refuse(req, status, "is slowing this caller's writes, because "+describeLoop(loop))
+				return refuse(req, status, "slowing this caller's writes, because "+describeLoop(loop))
 			}
 		}
 		resp, err := g.forward(next, req, w)
@@ -137,7 +137,7 @@ func (g *Loops) Wrap(next http.RoundTripper) http.RoundTripper {
 			g.log.Info("A caller keeps a write loop going", "loop", printable(describeLoop(loop)), "manager", w.Caller.Manager, "rate", loop.Rate)
 		})
 		// The text holds no rate, so that clients that drop repeated warnings can.
-		warn(resp, "sees that %s", describeLoop(loop))
+		warn(resp, "%s", describeLoop(loop))
 		return resp, nil
 	})
 }

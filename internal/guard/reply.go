@@ -74,7 +74,7 @@ func newReply(req *http.Request, code int, mediaType string, body []byte) *http.
 // warn adds a Warning header, which kubectl, Helm and client-go show to their users.
 func warn(resp *http.Response, format string, args ...any) {
 	// The only errors are for characters that printable has taken out.
-	if header, err := utilnet.NewWarningHeader(299, "-", printable("Breakwater "+fmt.Sprintf(format, args...))); err == nil {
+	if header, err := utilnet.NewWarningHeader(299, "-", printable("Breakwater: "+fmt.Sprintf(format, args...))); err == nil {
 		resp.Header.Add("Warning", header)
 	}
 }
