@@ -16,7 +16,7 @@ func (s *State) unreachable(ref ServiceRef) string {
 		return ""
 	case !slices.Contains(service.Ports, ref.Port):
 		return fmt.Sprintf("%s has no port %d", ref.object(), ref.Port)
-	case service.Ready == 0 && !service.Object.planned():
+	case !service.Ready && !service.Object.planned():
 		return fmt.Sprintf("%s has no ready endpoints", ref.object())
 	}
 	return ""

@@ -99,13 +99,13 @@ type Webhook struct {
 // fields are set; they are the same for both kinds of webhook.
 type WebhookMatch = admissionv1.ValidatingWebhook
 
-// Service is a Service with the count of its ready endpoints.
+// Service is a Service and whether it has a ready endpoint.
 type Service struct {
 	Object       Object
 	ExternalName string
 	Selector     map[string]string
 	Ports        []int32
-	Ready        int
+	Ready        bool
 }
 
 // Namespace is a namespace with all its labels.

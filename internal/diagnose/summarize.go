@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -115,10 +116,11 @@ func asksForInjection(annotations map[string]string) bool {
 }
 
 // SummarizeService keeps what the rules need of a Service and its EndpointSlices.
-func SummarizeService(service *corev1.Service, slices []*discoveryv1.EndpointSlice) Service {
+func SummarizeService(service *corev1.Service, endpoints []*discoveryv1.EndpointSlice) Service {
 	summary := Service{
 		Object:   Object{Kind: "Service", Namespace: service.Namespace, Name: service.Name},
 		Selector: service.Spec.Selector,
+		Ready: slices.ContainsFunc(endpoints, HasReadyEndpoint),
 	}
 	if service.Spec.Type == corev1.ServiceTypeExternalName {
 		summary.ExternalName = service.Spec.ExternalName
@@ -126,14 +128,12 @@ func SummarizeService(service *corev1.Service, slices []*discoveryv1.EndpointSli
 	for _, port := range service.Spec.Ports {
 		summary.Ports = append(summary.Ports, port.Port)
 	}
-	for _, slice := range slices {
-		for _, endpoint := range slice.Endpoints {
-			if ptr.Deref(endpoint.Conditions.Ready, true) {
-				summary.Ready++
-			}
-		}
-	}
 	return summary
+}
+
+// HasReadyEndpoint counts an endpoint that does not say as ready, as kube-proxy does.
+func HasReadyEndpoint(slice *discoveryv1.EndpointSlice) bool {
+	return slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return ptr.Deref(e.Conditions.Ready, true) })
 }
 
 // SummarizeHook returns false unless the annotations make the object a hook.

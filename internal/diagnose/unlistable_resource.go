@@ -50,7 +50,7 @@ func listEvidence(failures []ListFailure) []string {
 	for _, failure := range failures {
 		line := fmt.Sprintf("Listing %s (%s) fails: %s", failure.Resource.GroupResource(), failure.Resource.Version, failure.Cause)
 		if failure.Withheld {
-			line += "; Breakwater keeps agents from listing it"
+			line = fmt.Sprintf("Breakwater steers agents away from %s (%s): %s", failure.Resource.GroupResource(), failure.Resource.Version, failure.Cause)
 		}
 		evidence = append(evidence, line)
 	}

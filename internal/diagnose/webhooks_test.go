@@ -78,7 +78,7 @@ func TestWebhookUnreachable(t *testing.T) {
 	state.Webhooks[0].FailsClosed = false
 	expect(t, webhookUnreachable(), state, "warning")
 
-	state.Services = []Service{{Object: Object{Namespace: "a", Name: "hook"}, Ports: []int32{8443}, Ready: 1}}
+	state.Services = []Service{{Object: Object{Namespace: "a", Name: "hook"}, Ports: []int32{8443}, Ready: true}}
 	expect(t, webhookUnreachable(), state, "warning")
 	state.Services[0].Ports = []int32{443}
 	expect(t, webhookUnreachable(), state, "passed")

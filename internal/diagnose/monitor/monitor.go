@@ -8,6 +8,7 @@ package monitor
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -71,6 +72,10 @@ func (m *Monitor) Run(ctx context.Context) {
 func (m *Monitor) state(ctx context.Context) *diagnose.State {
 	state := &diagnose.State{Now: time.Now(), SeesWebhookCalls: true, Observed: m.inputs.Observed()}
 	m.inputs.Watched(state)
+	// Caches have no order, and a finding should read the same from run to run.
+	slices.SortFunc(state.CRDs, func(a, b diagnose.CRD) int { return strings.Compare(a.Object.Name, b.Object.Name) })
+	slices.SortFunc(state.APIServices, func(a, b diagnose.APIService) int { return strings.Compare(a.Object.Name, b.Object.Name) })
+	slices.SortStableFunc(state.Webhooks, func(a, b diagnose.Webhook) int { return strings.Compare(a.Configuration.Name, b.Configuration.Name) })
 	// Hooks are users' objects, which Breakwater may not read: it sees only their deletes.
 	state.Coverage.Read(diagnose.InputWrites, diagnose.InputHooks)
 	state.Coverage.Skip("run doctor drift on two renders", diagnose.InputRenders)

@@ -1,0 +1,119 @@
+package monitor
+
+import (
+	"context"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	toolscache "k8s.io/client-go/tools/cache"
+
+	"breakwater.dev/breakwater/internal/diagnose"
+)
+
+// Watches follows webhook configurations, and the Services and namespaces that
+// the API server calls out to.
+type Watches struct {
+	// shared belongs to the caller. own is apart because its objects are trimmed.
+	shared, own informers.SharedInformerFactory
+	feeds       []*feed
+}
+
+// feed is an informer that an input depends on.
+type feed struct {
+	input    diagnose.Input
+	informer toolscache.SharedIndexInformer
+	failure  atomic.Pointer[error]
+}
+
+// NewWatches adds the webhook configurations to shared, which the caller starts.
+func NewWatches(client kubernetes.Interface, shared informers.SharedInformerFactory) (*Watches, error) {
+	own := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(trim))
+	w := &Watches{shared: shared, own: own, feeds: []*feed{
+		{input: diagnose.InputWebhooks, informer: shared.Admissionregistration().V1().ValidatingWebhookConfigurations().Informer()},
+		{input: diagnose.InputWebhooks, informer: shared.Admissionregistration().V1().MutatingWebhookConfigurations().Informer()},
+		{input: diagnose.InputServices, informer: own.Core().V1().Services().Informer()},
+		{input: diagnose.InputServices, informer: own.Discovery().V1().EndpointSlices().Informer()},
+		{input: diagnose.InputNamespaces, informer: own.Core().V1().Namespaces().Informer()},
+	}}
+	for _, f := range w.feeds {
+		if err := f.informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *toolscache.Reflector, err error) {
+			// Once in the log is enough: the gap stays on show.
+			if f.failure.Swap(&err) == nil {
+				toolscache.DefaultWatchErrorHandler(ctx, reflector, err)
+			}
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return w, nil
+}
+
+// Run watches until ctx ends.
+func (w *Watches) Run(ctx context.Context) {
+	w.own.Start(ctx.Done())
+	<-ctx.Done()
+	w.own.Shutdown()
+}
+
+// trim keeps what the rules read. A cluster may have tens of thousands of each.
+func trim(object any) (any, error) {
+	identity := func(meta metav1.ObjectMeta) metav1.ObjectMeta {
+		return metav1.ObjectMeta{Namespace: meta.Namespace, Name: meta.Name, ResourceVersion: meta.ResourceVersion}
+	}
+	switch o := object.(type) {
+	case *corev1.Service:
+		return &corev1.Service{ObjectMeta: identity(o.ObjectMeta), Spec: corev1.ServiceSpec{
+			Type: o.Spec.Type, ExternalName: o.Spec.ExternalName, Selector: o.Spec.Selector, Ports: o.Spec.Ports,
+		}}, nil
+	case *corev1.Namespace:
+		kept := &corev1.Namespace{ObjectMeta: identity(o.ObjectMeta)}
+		kept.Labels = o.Labels
+		return kept, nil
+	case *discoveryv1.EndpointSlice:
+		kept := &discoveryv1.EndpointSlice{ObjectMeta: identity(o.ObjectMeta)}
+		kept.Labels = map[string]string{discoveryv1.LabelServiceName: o.Labels[discoveryv1.LabelServiceName]}
+		if diagnose.HasReadyEndpoint(o) {
+			kept.Endpoints = []discoveryv1.Endpoint{{}}
+		}
+		return kept, nil
+	}
+	return object, nil
+}
+
+// Fill adds what it watches to a State that already has its CRDs and APIServices.
+func (w *Watches) Fill(state *diagnose.State) {
+	for _, f := range w.feeds {
+		state.Coverage.Read(f.input)
+		if !f.informer.HasSynced() {
+			reason := "not read yet"
+			if err := f.failure.Load(); err != nil {
+				reason = (*err).Error()
+			}
+			state.Coverage.Miss(f.input, reason)
+		}
+	}
+	// A lister reads memory, and fails only for a name that is not there.
+	validating, _ := w.shared.Admissionregistration().V1().ValidatingWebhookConfigurations().Lister().List(labels.Everything())
+	for _, config := range validating {
+		state.Webhooks = append(state.Webhooks, diagnose.SummarizeValidating(config)...)
+	}
+	mutating, _ := w.shared.Admissionregistration().V1().MutatingWebhookConfigurations().Lister().List(labels.Everything())
+	for _, config := range mutating {
+		state.Webhooks = append(state.Webhooks, diagnose.SummarizeMutating(config)...)
+	}
+	for _, ref := range state.ReferencedServices() {
+		if namespace, err := w.own.Core().V1().Namespaces().Lister().Get(ref.Namespace); err == nil {
+			state.Namespaces = append(state.Namespaces, diagnose.Namespace{Object: diagnose.Object{Kind: "Namespace", Name: ref.Namespace}, Labels: namespace.Labels})
+		}
+		// A Service whose endpoints are still unread would look dead.
+		if service, err := w.own.Core().V1().Services().Lister().Services(ref.Namespace).Get(ref.Name); err == nil && state.Coverage.Complete(diagnose.InputServices) {
+			slices, _ := w.own.Discovery().V1().EndpointSlices().Lister().EndpointSlices(ref.Namespace).List(labels.SelectorFromValidatedSet(labels.Set{discoveryv1.LabelServiceName: ref.Name}))
+			state.Services = append(state.Services, diagnose.SummarizeService(service, slices))
+		}
+	}
+}
