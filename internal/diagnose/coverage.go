@@ -27,6 +27,8 @@ type Coverage struct {
 	read    map[Input]bool
 	skipped map[Input]string
 	gaps    map[Input][]string
+	// outdated is why nothing that was read can be relied on.
+	outdated string
 }
 
 // Read records that the inputs were read, apart from any gaps given to Miss.
@@ -46,6 +48,9 @@ func (c *Coverage) Miss(input Input, reason string) {
 	}
 	c.gaps[input] = append(c.gaps[input], reason)
 }
+
+// MissAll records that whatever was read may no longer be true.
+func (c *Coverage) MissAll(reason string) { c.outdated = reason }
 
 // Skip records that the inputs have no meaning in this kind of run.
 func (c *Coverage) Skip(reason string, inputs ...Input) {

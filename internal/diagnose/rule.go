@@ -105,6 +105,9 @@ func (r Rule) run(state *State) (Check, []Finding) {
 	r.check(p)
 	slices.Sort(p.gaps)
 	var gaps []string
+	if reason := state.Coverage.outdated; reason != "" {
+		gaps = append(gaps, reason)
+	}
 	for _, input := range slices.Concat(r.needs, r.uses) {
 		gaps = append(gaps, state.Coverage.missing(input)...)
 	}

@@ -50,6 +50,8 @@ func TestUnreadIsNeverHealthy(t *testing.T) {
 			expect(t, rule, state, "not-checked")
 		}
 		state := fullyRead(State{})
+		state.Coverage.MissAll("no answer")
+		expect(t, rule, state, "not-checked")
 		state.Coverage.Skip("offline", rule.needs[0])
 		expect(t, rule, state, "skipped")
 	}

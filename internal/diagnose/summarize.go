@@ -120,7 +120,7 @@ func SummarizeService(service *corev1.Service, endpoints []*discoveryv1.Endpoint
 	summary := Service{
 		Object:   Object{Kind: "Service", Namespace: service.Namespace, Name: service.Name},
 		Selector: service.Spec.Selector,
-		Ready: slices.ContainsFunc(endpoints, HasReadyEndpoint),
+		Ready:    slices.ContainsFunc(endpoints, HasReadyEndpoint),
 	}
 	if service.Spec.Type == corev1.ServiceTypeExternalName {
 		summary.ExternalName = service.Spec.ExternalName

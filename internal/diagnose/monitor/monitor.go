@@ -24,11 +24,10 @@ const interval = 2 * time.Second
 
 // Inputs are where a Monitor gets its facts.
 type Inputs struct {
-	// Watched fills a State from the watches, coverage included.
+	// Watched fills a State from the watches and the guards, coverage included.
 	Watched func(*diagnose.State)
 	// Sources returns false until the first documents are built.
-	Sources  func() ([]source.Status, bool)
-	Observed func() diagnose.Observed
+	Sources func() ([]source.Status, bool)
 	// Definitions fetches the API server's own /openapi/v2.
 	Definitions func(context.Context) (diagnose.OpenAPI, error)
 }
@@ -70,14 +69,12 @@ func (m *Monitor) Run(ctx context.Context) {
 }
 
 func (m *Monitor) state(ctx context.Context) *diagnose.State {
-	state := &diagnose.State{Now: time.Now(), SeesWebhookCalls: true, Observed: m.inputs.Observed()}
+	state := &diagnose.State{Now: time.Now()}
 	m.inputs.Watched(state)
 	// Caches have no order, and a finding should read the same from run to run.
 	slices.SortFunc(state.CRDs, func(a, b diagnose.CRD) int { return strings.Compare(a.Object.Name, b.Object.Name) })
 	slices.SortFunc(state.APIServices, func(a, b diagnose.APIService) int { return strings.Compare(a.Object.Name, b.Object.Name) })
 	slices.SortStableFunc(state.Webhooks, func(a, b diagnose.Webhook) int { return strings.Compare(a.Configuration.Name, b.Configuration.Name) })
-	// Hooks are users' objects, which Breakwater may not read: it sees only their deletes.
-	state.Coverage.Read(diagnose.InputWrites, diagnose.InputHooks)
 	state.Coverage.Skip("run doctor drift on two renders", diagnose.InputRenders)
 	if sources, built := m.inputs.Sources(); built {
 		addSources(state, sources)

@@ -35,8 +35,7 @@ func (w *world) start(t *testing.T) *Monitor {
 			state.CRDs, state.APIServices = w.crds, w.apis
 			state.Coverage.Read(diagnose.InputCRDs, diagnose.InputAPIServices)
 		},
-		Sources:  func() ([]source.Status, bool) { return w.sources, true },
-		Observed: func() diagnose.Observed { return diagnose.Observed{} },
+		Sources: func() ([]source.Status, bool) { return w.sources, true },
 		Definitions: func(context.Context) (diagnose.OpenAPI, error) {
 			w.Lock()
 			defer w.Unlock()
@@ -112,8 +111,8 @@ func TestEveryInterventionIsAFinding(t *testing.T) {
 			if err != nil || findings[0].Rule != rule || !findings[0].CreationTimestamp.Time.Equal(began) {
 				t.Errorf("%s: want %s since the start, got %+v, %v", cause, rule, findings, err)
 			}
-			if last := findings[len(findings)-1]; last.Name != "not-checked.webhook-certificate" {
-				t.Errorf("webhooks were not read, yet the last finding is %s", last.Name)
+			if last := findings[len(findings)-1]; last.Name != "not-checked.kept-hook" {
+				t.Errorf("hooks were not read, yet the last finding is %s", last.Name)
 			}
 		})
 	}

@@ -1,0 +1,85 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/diagnose/monitor"
+	"breakwater.dev/breakwater/internal/diagnose/survey"
+	"breakwater.dev/breakwater/internal/source"
+)
+
+// maxSilence is how long the API server may fail to answer before what was read
+// from it no longer counts as checked. It is polled every few seconds.
+const maxSilence = 30 * time.Second
+
+// newMonitor feeds the rules from the upstream. Call it before the upstream
+// runs, and run the monitor even while the API server is away, to report just that.
+func (u *upstream) newMonitor() (*monitor.Monitor, error) {
+	watches, err := monitor.NewWatches(u.cluster.Client, u.informers)
+	if err != nil {
+		return nil, err
+	}
+	client, err := rest.HTTPClientFor(u.account)
+	if err != nil {
+		return nil, err
+	}
+	documents, err := survey.NewDocuments(u.account, client)
+	if err != nil {
+		return nil, err
+	}
+	var synced atomic.Bool
+	u.whenConnected(func(ctx context.Context) error { watches.Run(ctx); return nil })
+	u.whenConnected(func(ctx context.Context) error { synced.Store(u.cluster.WaitForSync(ctx) == nil); return nil })
+
+	findings := monitor.New(monitor.Inputs{
+		Watched: func(state *diagnose.State) {
+			if synced.Load() {
+				u.addAPIs(state)
+			}
+			watches.Fill(state)
+			u.addObserved(state)
+			if confirmed := u.discovery.Confirmed(); !confirmed.IsZero() && time.Since(confirmed) > maxSilence {
+				state.Coverage.MissAll(fmt.Sprintf("the API server has not answered since %s", confirmed.UTC().Format(time.RFC3339)))
+			}
+		},
+		Sources:     func() ([]source.Status, bool) { return u.sources(), synced.Load() && u.schema.Ready() },
+		Definitions: documents.Definitions,
+	})
+	return findings, u.metrics.Register(findings)
+}
+
+// addObserved skips the rule of a guard that is off, which would otherwise pass.
+func (u *upstream) addObserved(state *diagnose.State) {
+	state.Observed, state.SeesWebhookCalls = u.observed(), u.guards.retry != nil
+	// Hooks are users' objects, which Breakwater may not read: it sees only their deletes.
+	state.Coverage.Read(diagnose.InputHooks, diagnose.InputWrites)
+	if u.guards.kept == nil {
+		state.Coverage.Skip("--protect-kept is off", diagnose.InputHooks)
+	}
+	if u.guards.loops == nil {
+		state.Coverage.Skip("--detect-hot-loops is off", diagnose.InputWrites)
+	}
+}
+
+func (u *upstream) addAPIs(state *diagnose.State) {
+	state.Coverage.Read(diagnose.InputCRDs, diagnose.InputAPIServices)
+	for _, summary := range u.cluster.CRDs.List() {
+		crd := diagnose.SummarizeCRD(summary)
+		for i, version := range crd.Versions {
+			crd.Versions[i].SchemaBytes = cluster.SchemaBytes(summary, version.Name)
+		}
+		state.CRDs = append(state.CRDs, crd)
+	}
+	for _, service := range u.cluster.ListAPIServices() {
+		if api, aggregated := diagnose.SummarizeAPIService(service); aggregated {
+			state.APIServices = append(state.APIServices, api)
+		}
+	}
+}

@@ -1,0 +1,88 @@
+# Prometheus rules for Breakwater. docs/monitoring.md says what to do about each.
+# Replicas see the same cluster, so alerts about the cluster drop instance and pod.
+groups:
+  - name: breakwater
+    rules:
+      - alert: BreakwaterDown
+        expr: max without (instance, pod) (up{job="breakwater"}) == 0 or absent(up{job="breakwater"})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No Breakwater replica is up.
+          description: Agents that point at it cannot reach the cluster. "breakwater disconnect argocd" points Argo CD back.
+      - alert: BreakwaterErrorFinding
+        expr: max without (instance, pod) (breakwater_findings{severity="error"}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The cluster has a {{ $labels.rule }} fault.
+          description: Breakwater may be hiding it from agents. "breakwater doctor" gives the cause and the remedy.
+      - alert: BreakwaterWarningFinding
+        expr: max without (instance, pod) (breakwater_findings{severity="warning", rule!="kept-hook"}) > 0
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: The cluster has a {{ $labels.rule }} warning.
+          description: '"kubectl get findings" or "breakwater doctor" gives the cause and the remedy.'
+      - alert: BreakwaterKeptObjectDeleted
+        expr: sum without (instance, pod, action) (increase(breakwater_kept_deletes_total{action="warned"}[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: An object that is marked to be kept was deleted.
+          description: Breakwater's log names it. Restore it before its pods restart.
+      - alert: BreakwaterRuleNotChecked
+        expr: min without (instance, pod) (breakwater_rule_unchecked{rule!="webhook-self-blocking"}) > 0
+        for: 1h
+        labels:
+          severity: info
+        annotations:
+          summary: The rule {{ $labels.rule }} cannot see all that it needs.
+          description: Its fault may be present with no alert. The finding not-checked.{{ $labels.rule }} says why.
+      - alert: BreakwaterDocumentsOld
+        expr: breakwater_document_age_seconds > 120
+        for: 3m
+        labels:
+          severity: warning
+        annotations:
+          summary: The API server has stopped confirming the {{ $labels.document }} document.
+          description: Known callers get the last good one until --access-grace runs out.
+      - alert: BreakwaterStaleReplies
+        expr: |
+          sum without (instance, pod, document) (rate(breakwater_stale_replies_total[10m]))
+            / sum without (instance, pod, document, result) (rate(breakwater_document_requests_total[10m])) > 0.1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Over a tenth of documents are served without the API server's confirmation.
+          description: The API server is slow or failing, so agents may miss new kinds.
+      - alert: BreakwaterUpstreamErrors
+        expr: sum without (instance, pod) (rate(breakwater_upstream_errors_total[5m])) > 0.05
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Breakwater's own requests keep failing ({{ $labels.reason }}).
+          description: Its log names the path and the error.
+      - alert: BreakwaterForwardErrors
+        expr: |
+          sum without (instance, pod) (rate(breakwater_forward_errors_total[5m]))
+            / sum without (instance, pod, verb, code) (rate(breakwater_forwarded_requests_total[5m])) > 0.05
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Over 5% of forwarded requests get no answer from the API server.
+          description: Check the API server, and the network between it and Breakwater.
+      - alert: BreakwaterCertificateExpiring
+        expr: min without (instance, pod) (breakwater_certificate_expiry_timestamp_seconds) - time() < 7 * 24 * 3600
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Breakwater's {{ $labels.certificate }} certificate expires within a week.
+          description: Agents will refuse the front once it does.
