@@ -1,0 +1,72 @@
+package connect
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+type generators struct {
+	Generators []generator `json:"generators"`
+}
+
+type generator struct {
+	Clusters *struct {
+		Selector metav1.LabelSelector `json:"selector"`
+	} `json:"clusters"`
+	Matrix generators `json:"matrix"`
+	Merge  generators `json:"merge"`
+}
+
+// newlySelect reports whether a generator skips Argo CD's own cluster while that
+// has no Secret, as any with a selector does, and would take one with these labels.
+func (g generators) newlySelect(secretLabels labels.Set) bool {
+	return slices.ContainsFunc(g.Generators, func(g generator) bool {
+		if g.Clusters != nil {
+			selector, err := metav1.LabelSelectorAsSelector(&g.Clusters.Selector)
+			return err == nil && !selector.Empty() && selector.Matches(secretLabels)
+		}
+		return g.Matrix.newlySelect(secretLabels) || g.Merge.newlySelect(secretLabels)
+	})
+}
+
+// refuseIfSelected fails if giving Argo CD's own cluster a Secret would make an
+// ApplicationSet deploy there. Selecting on the Secret's type is the usual way
+// to say "every cluster but this one".
+func (a *ArgoCD) refuseIfSelected(ctx context.Context, secretLabels labels.Set) error {
+	resource := a.dynamic.Resource(schema.GroupVersionResource{Group: "argoproj.io", Version: "v1alpha1", Resource: "applicationsets"})
+	list, err := resource.List(ctx, metav1.ListOptions{})
+	if apierrors.IsForbidden(err) {
+		list, err = resource.Namespace(a.namespace).List(ctx, metav1.ListOptions{})
+	}
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("checking which ApplicationSets would select a new cluster Secret: %w", err)
+	}
+	var selecting []string
+	for _, item := range list.Items {
+		var set struct {
+			Spec generators `json:"spec"`
+		}
+		name := item.GetNamespace() + "/" + item.GetName()
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &set); err != nil {
+			return fmt.Errorf("reading the ApplicationSet %s: %w", name, err)
+		}
+		if set.Spec.newlySelect(secretLabels) {
+			selecting = append(selecting, name)
+		}
+	}
+	if len(selecting) > 0 {
+		return fmt.Errorf("connecting %s needs a cluster Secret, and the ApplicationSets %q would then start to deploy to that cluster: "+
+			"create the Secret yourself, with a label that their selectors exclude, and run this again", InCluster, selecting)
+	}
+	return nil
+}
