@@ -1,0 +1,135 @@
+// Package manifests_test checks the chart as text. test/adopt installs it.
+package manifests_test
+
+import (
+	"flag"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"breakwater.dev/breakwater/test/harness"
+)
+
+var update = flag.Bool("update", false, "rewrite plain/breakwater.yaml")
+
+const everything = "--set=apiService.enabled=true,networkPolicy.enabled=true,flowSchema.enabled=true," +
+	"serviceMonitor.enabled=true,alerts.enabled=true,dashboard.enabled=true,protectKeptPolicy.enabled=true"
+
+func render(t *testing.T, flags ...string) string {
+	t.Helper()
+	rendered, err := harness.RenderChart(t.Context(), flags...)
+	harness.Must(t, err)
+	return rendered
+}
+
+func byKind(t *testing.T, manifests string) map[string]*unstructured.Unstructured {
+	t.Helper()
+	objects, err := harness.ParseObjects(manifests)
+	harness.Must(t, err)
+	kinds := map[string]*unstructured.Unstructured{}
+	for _, object := range objects {
+		kinds[object.GetKind()] = object
+	}
+	return kinds
+}
+
+func TestPlainYAMLIsCurrent(t *testing.T) {
+	const path = "plain/breakwater.yaml"
+	// Helm's versions differ in these comments and in blank lines.
+	noise := regexp.MustCompile(`(?m)^(# Source: .*)?\n`)
+	want := "# Made from ../chart by \"make generate\". Do not edit.\n" + noise.ReplaceAllString(render(t), "")
+	if *update {
+		harness.Must(t, os.WriteFile(path, []byte(want), 0o644))
+	}
+	got, err := os.ReadFile(path)
+	harness.Must(t, err)
+	if diff := cmp.Diff(want, string(got)); diff != "" {
+		t.Errorf("%s is out of date; run \"make generate\":\n%s", path, diff)
+	}
+}
+
+func TestKustomizeBuildsWithNoOperatorsKinds(t *testing.T) {
+	output, err := harness.Kubectl(t.Context(), nil, "kustomize", "plain")
+	harness.Must(t, err)
+	kinds := byKind(t, output.Stdout)
+	if kinds["Deployment"] == nil || kinds["Namespace"] == nil {
+		t.Fatalf("it built only %v", slices.Sorted(maps.Keys(kinds)))
+	}
+	for kind, object := range kinds {
+		if !scheme.Scheme.Recognizes(object.GroupVersionKind()) {
+			t.Errorf("%s is not built into Kubernetes", kind)
+		}
+	}
+}
+
+func TestRendersAreTheSameBytes(t *testing.T) {
+	if diff := cmp.Diff(render(t, everything), render(t, everything)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestMonitoringFilesAreIncluded(t *testing.T) {
+	kinds := byKind(t, render(t, everything))
+	groups, _, _ := unstructured.NestedSlice(kinds["PrometheusRule"].Object, "spec", "groups")
+	dashboard, _, _ := unstructured.NestedString(kinds["ConfigMap"].Object, "data", "breakwater.json")
+	file, err := os.ReadFile("chart/files/dashboard.json")
+	harness.Must(t, err)
+	if len(groups) == 0 || strings.TrimSpace(dashboard) != strings.TrimSpace(string(file)) {
+		t.Errorf("%d groups of alerts, and a dashboard of %d bytes where the file has %d", len(groups), len(dashboard), len(file))
+	}
+}
+
+func TestModesGetOnlyWhatTheyNeed(t *testing.T) {
+	for _, test := range []struct {
+		set        string
+		has, lacks []string
+	}{
+		{
+			set:   "upstream.kubeconfigSecret=prod",
+			has:   []string{"--kubeconfig=", "--ca-secret-in-cluster", `secretName: "prod"`},
+			lacks: []string{"kind: ClusterRole", "kubernetes.default.svc"},
+		},
+		{
+			set:   "accountOnly=true",
+			has:   []string{"kind: ClusterRoleBinding", "service-account-token"},
+			lacks: []string{"kind: Deployment", "kind: Service\n", "resources: [secrets]"},
+		},
+		{
+			set:   "tls.existingSecret=mine,apiService.enabled=true",
+			has:   []string{"--tls-cert-file=", "--tls-ca-file=", `ca-secret: "mine"`},
+			lacks: []string{"--ca-secret", "resources: [secrets]"},
+		},
+		{
+			set:   "tls.certManager.enabled=true,tls.certManager.issuerRef.name=ca,tls.extraNames={10.96.0.1}",
+			has:   []string{"ipAddresses:\n    - 10.96.0.1", `secretName: "breakwater-tls"`},
+			lacks: []string{"resources: [secrets]"},
+		},
+	} {
+		rendered := render(t, "--set="+test.set)
+		for _, text := range slices.Concat(test.has, test.lacks) {
+			if got, want := strings.Contains(rendered, text), slices.Contains(test.has, text); got != want {
+				t.Errorf("%s: holds %q: %v, want %v", test.set, text, got, want)
+			}
+		}
+	}
+}
+
+func TestBadValuesAreNamed(t *testing.T) {
+	for set, want := range map[string]string{
+		"replicaCount=3": "replicaCount",
+		"apiService.enabled=true,upstream.kubeconfigSecret=prod": "the cluster that it fronts",
+		"tls.certManager.enabled=true":                           "issuerRef.name",
+		"shutdown.delaySeconds=90":                               "gracePeriodSeconds",
+	} {
+		if _, err := harness.RenderChart(t.Context(), "--set="+set); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", set, err, want)
+		}
+	}
+}
