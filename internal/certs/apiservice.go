@@ -2,7 +2,9 @@ package certs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -26,6 +28,8 @@ const (
 	settledInterval = 10 * time.Second
 )
 
+var errNoEndpoint = errors.New("the Service has no ready endpoint")
+
 // Registration points an APIService at Breakwater and keeps its caBundle current.
 //
 // The installer creates the APIService with no Service. In that state it is
@@ -45,6 +49,7 @@ type Registration struct {
 
 // Run keeps the APIService current until ctx ends.
 func (r Registration) Run(ctx context.Context) {
+	log := klog.FromContext(ctx).WithValues("apiService", r.Name)
 	var reported string
 	for {
 		interval := settledInterval
@@ -56,7 +61,11 @@ func (r Registration) Run(ctx context.Context) {
 			reported = ""
 		} else if ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()
-			klog.FromContext(ctx).Error(err, "Cannot keep the APIService current", "name", r.Name)
+			if errors.Is(err, errNoEndpoint) {
+				log.Info("Waiting for a ready endpoint before registering the extension API")
+			} else {
+				log.Error(err, "Cannot keep the APIService current")
+			}
 		}
 		select {
 		case <-ctx.Done():
@@ -86,7 +95,7 @@ func (r Registration) sync(ctx context.Context) (pending bool, err error) {
 	}
 	if !pointsHere {
 		if reachable, err := r.serviceIsReachable(ctx); !reachable {
-			return err == nil, err
+			return true, cmp.Or(err, errNoEndpoint)
 		}
 	}
 	registered.Spec.Service, registered.Spec.CABundle, registered.Spec.InsecureSkipTLSVerify = &r.Service, bundle, false

@@ -1,0 +1,157 @@
+package adopt_test
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"breakwater.dev/breakwater/test/harness"
+)
+
+func execArgs(cacheDir string, command ...string) []string {
+	return append([]string{"exec", "--cache-dir=" + cacheDir, "--"}, command...)
+}
+
+func TestExecRunsHelmWithAClientCertificate(t *testing.T) {
+	t.Parallel()
+	c := brokenCluster(t)
+	user, err := c.CertificateUser("laptop", "system:masters")
+	harness.Must(t, err)
+	chart := filepath.Dir(writeFile(t, "Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0}"))
+	harness.Must(t, os.Mkdir(filepath.Join(chart, "templates"), 0o700))
+	harness.Must(t, os.WriteFile(filepath.Join(chart, "templates", "app.yaml"), []byte("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: app}"), 0o600))
+	upgrade := []string{"upgrade", "--install", "app", chart, "--namespace=helm", "--create-namespace"}
+	_, err = harness.Helm(t.Context(), c.Config(user), upgrade...)
+	wantError(t, err, "unable to handle the request")
+
+	cacheDir := t.TempDir()
+	output, err := harness.RunClient(t.Context(), c.Config(user), binary(t), execArgs(cacheDir, append([]string{program(t, harness.ProgramHelm)}, upgrade...)...)...)
+	harness.Must(t, err)
+	wantText(t, output.Stdout, "STATUS: deployed")
+	_, err = c.Client.CoreV1().ConfigMaps("helm").Get(t.Context(), "app", metav1.GetOptions{})
+	harness.Must(t, err)
+
+	kept := 0
+	harness.Must(t, filepath.WalkDir(cacheDir, func(path string, file fs.DirEntry, err error) error {
+		if err != nil || file.IsDir() {
+			return err
+		}
+		kept++
+		content, err := os.ReadFile(path)
+		if strings.Contains(string(content), "PRIVATE KEY-----") {
+			t.Errorf("%s holds a key", path)
+		}
+		return err
+	}))
+	if kept == 0 {
+		t.Error("no snapshot was kept")
+	}
+}
+
+func TestExecForAUserWhoMayNotListCRDs(t *testing.T) {
+	t.Parallel()
+	c := brokenCluster(t)
+	crd := c.reports.CRD()
+	crd.Spec.Group, crd.Name = "plain.example.com", "reports.plain.example.com"
+	harness.Must(t, c.InstallCRDs(t.Context(), crd))
+	config := c.Config(harness.User{})
+	config.ExecProvider = &clientcmdapi.ExecConfig{
+		APIVersion:      "client.authentication.k8s.io/v1",
+		InteractiveMode: clientcmdapi.NeverExecInteractiveMode,
+		Command: writeFile(t, "plugin", fmt.Sprintf(`#!/bin/sh
+echo '{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": %q}}'`, c.Nobody.Token)),
+	}
+	harness.Eventually(t, "upstream's v3 to have the CRD", func() error {
+		reply, err := harness.Get(t.Context(), c.Config(c.Nobody), "/openapi/v3/apis/plain.example.com/v1")
+		return errors.Join(err, reply.Expect(http.StatusOK))
+	})
+
+	const script = `"$0" explain reports.plain.example.com --output=plaintext-openapiv2 && "$0" auth whoami && "$0" get crds`
+	output, err := harness.RunClient(t.Context(), config, binary(t), execArgs(t.TempDir(), "sh", "-c", script, program(t, harness.ProgramKubectl))...)
+	wantError(t, err, `"nobody" cannot list resource "customresourcedefinitions"`)
+	wantText(t, output.Stdout, "plain.example.com/v1", "FIELDS", "nobody")
+}
+
+func TestExecServesOnlyItsCommandAndPassesOnSignals(t *testing.T) {
+	t.Parallel()
+	c := brokenCluster(t)
+	own := harness.NewKubeconfig(t, c.Config(c.Admin))
+	kubectl := program(t, harness.ProgramKubectl)
+	_, err := harness.Run(harness.Command(t.Context(), kubectl, "--kubeconfig="+own, "config", "set-context", "--current", "--namespace=kube-public"))
+	harness.Must(t, err)
+
+	// Like Helm rolling back, it needs the front after the signal.
+	const script = `trap '"$0" get --raw /version && exit 7' TERM; echo "$KUBECONFIG" > "$1"; echo started; while :; do sleep 0.1; done`
+	pathFile := filepath.Join(t.TempDir(), "path")
+	process := &harness.Process{
+		Path: binary(t), Args: execArgs(t.TempDir(), "sh", "-c", script, kubectl, pathFile),
+		Env: []string{"KUBECONFIG=" + own}, LogPath: filepath.Join(t.TempDir(), "log"),
+	}
+	harness.Must(t, process.Launch())
+	defer process.Kill()
+	defer process.Signal(syscall.SIGHUP)
+	waitForLog(t, process, "started")
+
+	line, err := os.ReadFile(pathFile)
+	harness.Must(t, err)
+	kubeconfig := strings.TrimSpace(string(line))
+	info, err := os.Stat(kubeconfig)
+	harness.Must(t, err)
+	loaded, err := clientcmd.LoadFromFile(kubeconfig)
+	harness.Must(t, err)
+	private, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	harness.Must(t, err)
+	if info.Mode().Perm() != 0o600 || private.BearerToken == c.Admin.Token || loaded.Contexts[loaded.CurrentContext].Namespace != "kube-public" {
+		t.Errorf("the kubeconfig has mode %v, the user's token, or another namespace", info.Mode())
+	}
+	for token, status := range map[string]int{private.BearerToken: http.StatusOK, "": http.StatusUnauthorized, c.Admin.Token: http.StatusUnauthorized} {
+		config := rest.CopyConfig(private)
+		config.BearerToken = token
+		for _, path := range []string{"/api/v1/secrets", "/apis"} {
+			reply, err := harness.Get(t.Context(), config, path)
+			harness.Must(t, errors.Join(err, reply.Expect(status)))
+		}
+	}
+	reply, err := harness.Get(t.Context(), private, "/api/v1/secrets", "Impersonate-User", "nobody")
+	harness.Must(t, errors.Join(err, reply.Expect(http.StatusForbidden)))
+
+	var exit *exec.ExitError
+	if err := process.Stop(t.Context()); !errors.As(err, &exit) || exit.ExitCode() != 7 {
+		t.Errorf("it ended with %v, want status 7:\n%s", err, process.Log())
+	}
+	if _, err := os.Stat(filepath.Dir(kubeconfig)); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the kubeconfig's folder is still there: %v", err)
+	}
+}
+
+func TestExecStatuses(t *testing.T) {
+	t.Parallel()
+	c := brokenCluster(t)
+	for _, test := range []struct {
+		user    harness.User
+		command []string
+		status  int
+		stderr  string
+	}{
+		{c.Admin, []string{"sh", "-c", "kill -KILL $$"}, 137, ""},
+		{c.Admin, []string{"no-such-program"}, 127, "no-such-program"},
+		{harness.User{Token: "expired"}, []string{"true"}, 125, "credentials"},
+	} {
+		output, _ := harness.RunClient(t.Context(), c.Config(test.user), binary(t), execArgs(t.TempDir(), test.command...)...)
+		if output.ExitCode != test.status || !strings.Contains(output.Stderr, test.stderr) || (test.stderr == "") != (output.Stderr == "") {
+			t.Errorf("%q: status %d and %q, want %d and %q", test.command, output.ExitCode, output.Stderr, test.status, test.stderr)
+		}
+	}
+}
