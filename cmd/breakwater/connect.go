@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"breakwater.dev/breakwater/internal/certs"
 	"breakwater.dev/breakwater/internal/connect"
@@ -41,16 +40,11 @@ func (f *argoCDFlags) run(command *cobra.Command, action func(context.Context, *
 	if f.output != "" && f.output != "yaml" {
 		return fmt.Errorf("--output must be yaml, not %q", f.output)
 	}
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = f.kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: f.context}).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return errors.New("found no kubeconfig: give --kubeconfig, or set KUBECONFIG")
-	}
+	user, err := loadUser(f.kubeconfig, f.context)
 	if err != nil {
-		return fmt.Errorf("reading the kubeconfig: %w", err)
+		return err
 	}
-	argo, err := connect.NewArgoCD(config, f.namespace)
+	argo, err := connect.NewArgoCD(user.Config, f.namespace)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 	"k8s.io/component-base/version"
@@ -20,6 +21,7 @@ OpenAPI itself, forwards everything else untouched, and names what is broken.`,
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %q", err, command.CommandPath()+" --help")
 	})
-	root.AddCommand(newServeCommand(), newVersionCommand())
+	root.AddCommand(newServeCommand(), newExecCommand(), newConnectCommand(), newDisconnectCommand(), newVersionCommand())
+	adaptToName(root, os.Args)
 	return root
 }

@@ -1,33 +1,118 @@
 package app
 
 import (
+	"errors"
+	"fmt"
+	"net"
 	"os"
 	"path/filepath"
+	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/certs"
 )
 
-type certificateOptions struct{ files certs.Files }
+// A shorter life would leave a busy process no time to renew.
+const shortestCertificateLifetime = 30 * time.Second
+
+type certificateOptions struct {
+	files           certs.Files
+	names           []string
+	lifetime        time.Duration
+	secret          string
+	secretInCluster bool
+	apiService      string
+}
 
 func (o *certificateOptions) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&o.files.Cert, "tls-cert-file", "", "The serving certificate, reloaded when it changes. The default is a self-signed one in --cache-dir.")
+	flags.StringVar(&o.files.Cert, "tls-cert-file", "", "The serving certificate, reloaded when it changes. The default is one signed by a CA in --cache-dir or --ca-secret.")
 	flags.StringVar(&o.files.Key, "tls-private-key-file", "", "The key of --tls-cert-file.")
+	flags.StringVar(&o.files.CA, "tls-ca-file", "", "The CA of --tls-cert-file, for the APIService's caBundle.")
+	flags.StringVar(&o.secret, "ca-secret", "", "NAMESPACE/NAME of a Secret in which replicas share their CA. It is filled in if it is empty.")
+	flags.BoolVar(&o.secretInCluster, "ca-secret-in-cluster", false, "Keep --ca-secret in the pod's own cluster, not in that of --kubeconfig.")
+	flags.StringSliceVar(&o.names, "tls-san", nil, "Another name or IP address for a certificate that Breakwater signs. It always has loopback, the bind address, the host name and the proxy's targets.")
+	flags.DurationVar(&o.lifetime, "tls-cert-lifetime", certs.DefaultLifetime, "The life of a certificate that Breakwater signs. It is renewed half-way, with no restart.")
+	flags.StringVar(&o.apiService, "api-service", "", "NAMESPACE/NAME:PORT of the Service that leads to --api-port. Once it has a ready endpoint, the APIService is pointed there and its caBundle kept current.")
+}
+
+func (o *certificateOptions) validate() error {
+	ownFiles := o.files != certs.Files{}
+	switch {
+	case ownFiles && (o.secret != "" || len(o.names) > 0):
+		return errors.New("--tls-cert-file is served as it is, so it does not go with --ca-secret or --tls-san")
+	case ownFiles && o.apiService != "" && o.files.CA == "":
+		return errors.New("--api-service with --tls-cert-file needs --tls-ca-file")
+	case o.secretInCluster && o.secret == "":
+		return errors.New("--ca-secret-in-cluster needs --ca-secret")
+	case o.lifetime < shortestCertificateLifetime:
+		return fmt.Errorf("--tls-cert-lifetime must be at least %v", shortestCertificateLifetime)
+	}
+	for _, name := range o.names {
+		if net.ParseIP(name) == nil && len(validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(name, "*.")))) > 0 {
+			return fmt.Errorf("--tls-san: %q is neither a host name nor an IP address", name)
+		}
+	}
+	return nil
 }
 
 // provideCertificate returns the serving certificate, and keeps it current.
-func (s *server) provideCertificate() (provider *certs.Provider, err error) {
-	if files := s.options.certificates.files; files != (certs.Files{}) {
-		provider, err = certs.FromFiles(files)
-	} else {
-		hostname, _ := os.Hostname()
-		provider, err = certs.SelfSigned(s.ctx, filepath.Join(s.options.CacheDir, "tls"), certs.Leaf{Names: certs.LocalNames(s.options.BindAddress.String(), hostname)})
+func (s *server) provideCertificate() (*certs.Provider, error) {
+	if err := s.options.certificates.validate(); err != nil {
+		return nil, err
 	}
+	provider, err := s.newCertificate()
 	if err != nil {
 		return nil, err
 	}
 	s.registry.MustRegister(provider)
 	s.tasks.Go(func() error { provider.Run(s.ctx); return nil })
-	return provider, nil
+	return provider, s.keepAPIService(provider)
+}
+
+func (s *server) newCertificate() (*certs.Provider, error) {
+	options := s.options.certificates
+	if options.files != (certs.Files{}) {
+		return certs.FromFiles(options.files)
+	}
+	// A client that tunnels expects the API server's name in the certificate.
+	names, err := s.proxyTargets()
+	if err != nil {
+		return nil, err
+	}
+	for i, target := range names {
+		names[i], _, _ = net.SplitHostPort(target)
+	}
+	hostname, _ := os.Hostname() // Without one, the other names still serve.
+	leaf := certs.Leaf{Names: certs.LocalNames(s.options.BindAddress.String(), hostname, append(names, options.names...)...), Lifetime: options.lifetime}
+	dir := filepath.Join(s.options.CacheDir, "tls")
+	if options.secret == "" {
+		return certs.SelfSigned(s.ctx, dir, leaf)
+	}
+
+	shared := certs.SharedCA{Client: s.upstream.cluster.Client.CoreV1(), Dir: dir}
+	var valid bool
+	if shared.Secret, valid = namespacedName(options.secret); !valid {
+		return nil, fmt.Errorf("--ca-secret must be NAMESPACE/NAME, not %q", options.secret)
+	}
+	if options.secretInCluster {
+		config, err := rest.InClusterConfig()
+		if err == nil {
+			shared.Client, err = corev1client.NewForConfig(config)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--ca-secret-in-cluster needs a pod's service account: %w", err)
+		}
+	}
+	return certs.Shared(s.ctx, shared, leaf)
+}
+
+func namespacedName(text string) (name types.NamespacedName, valid bool) {
+	name.Namespace, name.Name, _ = strings.Cut(text, "/")
+	return name, len(validation.IsDNS1123Label(name.Namespace))+len(validation.IsDNS1123Subdomain(name.Name)) == 0
 }

@@ -1,10 +1,59 @@
 package app
 
-import "github.com/spf13/pflag"
+import (
+	"errors"
+	"fmt"
 
-type proxyOptions struct{}
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
 
-func (o *proxyOptions) addFlags(*pflag.FlagSet) {}
+	"breakwater.dev/breakwater/internal/front"
+)
+
+type proxyOptions struct {
+	port    uint16
+	targets []string
+}
+
+func (o *proxyOptions) addFlags(flags *pflag.FlagSet) {
+	flags.Uint16Var(&o.port, "proxy-port", 0, "The port for HTTP CONNECT, by which clients reach the front as a proxy and keep the API server's address. 0 turns it off.")
+	flags.StringSliceVar(&o.targets, "proxy-target", nil, "Another HOST or HOST:PORT by which clients know the API server. Tunnels to any address but these and the kubeconfig's are refused.")
+}
+
+// proxyTargets returns the addresses that clients may ask a tunnel to.
+func (s *server) proxyTargets() ([]string, error) {
+	options := s.options.proxy
+	if options.port == 0 {
+		if len(options.targets) > 0 {
+			return nil, errors.New("--proxy-target needs --proxy-port")
+		}
+		return nil, nil
+	}
+	var targets []string
+	for _, address := range append([]string{s.upstream.cluster.Server().Host}, options.targets...) {
+		target, err := front.TunnelTarget(address)
+		if err != nil {
+			return nil, fmt.Errorf("--proxy-target: %w", err)
+		}
+		targets = append(targets, target)
+	}
+	return targets, nil
+}
 
 // serveProxy accepts HTTP CONNECT, and hands the tunnels to s.front.
-func (s *server) serveProxy() error { return nil }
+func (s *server) serveProxy() error {
+	targets, err := s.proxyTargets()
+	if err != nil || len(targets) == 0 {
+		return err
+	}
+	listener, err := s.listen("--proxy-port", s.options.proxy.port)
+	if err != nil {
+		return err
+	}
+	// The front closes this listener with its own, when the drain begins.
+	tunnels := front.NewTunnels(listener, targets)
+	s.goUntilStopped(tunnels.Serve, func() { tunnels.Close() })
+	s.goUntilStopped(func() error { return s.front.Serve(tunnels) }, func() {})
+	klog.FromContext(s.ctx).Info("Accepting tunnels", "address", listener.Addr().String(), "targets", targets)
+	return nil
+}

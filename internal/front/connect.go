@@ -2,7 +2,7 @@ package front
 
 import (
 	"bufio"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -14,31 +14,40 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/net/netutil"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
+
+// A CONNECT request is one line and a few headers.
+const maxConnectBytes = 16 << 10
 
 // Tunnels answers HTTP CONNECT, and is the net.Listener of the connections that
 // it has accepted. A tunnel ends in whoever serves that listener: the address
 // that a caller names is only compared, never dialled.
 type Tunnels struct {
-	addr     net.Addr
+	port     net.Listener
+	server   *http.Server
 	targets  []string
 	accepted chan net.Conn
 	closed   chan struct{}
 	close    func()
 }
 
-// NewTunnels accepts tunnels to the given targets, each as TunnelTarget returns
-// it. addr is the address on which the handler is served.
-func NewTunnels(addr net.Addr, targets []string) *Tunnels {
-	closed := make(chan struct{})
-	return &Tunnels{
-		addr:     addr,
-		targets:  targets,
-		accepted: make(chan net.Conn),
-		closed:   closed,
-		close:    sync.OnceFunc(func() { close(closed) }),
+// NewTunnels accepts tunnels on port to the given targets, each as TunnelTarget returns it.
+func NewTunnels(port net.Listener, targets []string) *Tunnels {
+	t := &Tunnels{port: port, targets: targets, accepted: make(chan net.Conn), closed: make(chan struct{})}
+	t.close = sync.OnceFunc(func() { close(t.closed) })
+	t.server = &http.Server{Handler: http.HandlerFunc(t.open), MaxHeaderBytes: maxConnectBytes, ReadTimeout: headerTimeout}
+	t.server.SetKeepAlivesEnabled(false)
+	return t
+}
+
+// Serve answers requests for tunnels until Close.
+func (t *Tunnels) Serve() error {
+	if err := t.server.Serve(netutil.LimitListener(t.port, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
+		return err
 	}
+	return nil
 }
 
 // TunnelTarget returns the one spelling of HOST or HOST:PORT. The port defaults to 443.
@@ -63,7 +72,7 @@ func isHostName(host string) bool {
 	return strings.Trim(host, "abcdefghijklmnopqrstuvwxyz0123456789-_.") == ""
 }
 
-func (t *Tunnels) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (t *Tunnels) open(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodConnect {
 		w.Header().Set("Allow", http.MethodConnect)
 		refuseTunnel(w, http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
@@ -93,18 +102,8 @@ func (t *Tunnels) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func refuseTunnel(w http.ResponseWriter, code int32, reason metav1.StatusReason, message string) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.Header().Set("Connection", "close")
-	w.WriteHeader(int(code))
-	_ = json.NewEncoder(w).Encode(metav1.Status{
-		TypeMeta: metav1.TypeMeta{Kind: "Status", APIVersion: "v1"},
-		Status:   metav1.StatusFailure,
-		Code:     code,
-		Reason:   reason,
-		Message:  "breakwater: " + message,
-	})
+func refuseTunnel(w http.ResponseWriter, code int, reason metav1.StatusReason, cause string) {
+	refusal{code: code, reason: reason, cause: cause}.write(w)
 }
 
 // Accept returns the next tunnel.
@@ -117,14 +116,14 @@ func (t *Tunnels) Accept() (net.Conn, error) {
 	}
 }
 
-// Close ends Accept. Tunnels that were accepted stay open.
+// Close closes the port and ends Accept. Tunnels that were accepted stay open.
 func (t *Tunnels) Close() error {
 	t.close()
-	return nil
+	return t.server.Close()
 }
 
 // Addr returns the address on which tunnels are asked for.
-func (t *Tunnels) Addr() net.Addr { return t.addr }
+func (t *Tunnels) Addr() net.Addr { return t.port.Addr() }
 
 // withEarlyBytes puts back what a client sent without waiting for the reply to CONNECT.
 func withEarlyBytes(conn net.Conn, buffered *bufio.Reader) net.Conn {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 )
@@ -37,12 +36,18 @@ func TestTunnelTargetHasOneSpelling(t *testing.T) {
 // askForTunnel sends raw to a proxy that accepts api.example.test:443.
 func askForTunnel(t *testing.T, raw string) (tunnels *Tunnels, code int, rest io.Reader) {
 	t.Helper()
-	server := httptest.NewUnstartedServer(nil)
-	tunnels = NewTunnels(server.Listener.Addr(), []string{"api.example.test:443"})
-	server.Config.Handler = tunnels
-	server.Start()
-	t.Cleanup(server.Close)
-	t.Cleanup(func() { tunnels.Close() })
+	port, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	tunnels = NewTunnels(port, []string{"api.example.test:443"})
+	served := make(chan error)
+	go func() { served <- tunnels.Serve() }()
+	t.Cleanup(func() {
+		if err := errors.Join(tunnels.Close(), <-served); err != nil {
+			t.Error(err)
+		}
+	})
 	conn, err := net.Dial("tcp", tunnels.Addr().String())
 	if err != nil {
 		t.Fatal(err)

@@ -8,8 +8,10 @@ import (
 	"syscall"
 )
 
-// These exit statuses are the shell's.
+// These exit statuses are those of the shell and of env.
 const (
+	// StatusNoFront says that the command was not run, for want of a front.
+	StatusNoFront = 125
 	statusCannotRun = 126
 	statusNotFound  = 127
 	statusSignalled = 128

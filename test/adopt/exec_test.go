@@ -29,9 +29,11 @@ func TestExecRunsHelmWithAClientCertificate(t *testing.T) {
 	c := brokenCluster(t)
 	user, err := c.CertificateUser("laptop", "system:masters")
 	harness.Must(t, err)
+	// Helm validates a List against /openapi/v2.
+	const list = "{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: ConfigMap, metadata: {name: app}}]}"
 	chart := filepath.Dir(writeFile(t, "Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0}"))
 	harness.Must(t, os.Mkdir(filepath.Join(chart, "templates"), 0o700))
-	harness.Must(t, os.WriteFile(filepath.Join(chart, "templates", "app.yaml"), []byte("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: app}"), 0o600))
+	harness.Must(t, os.WriteFile(filepath.Join(chart, "templates", "app.yaml"), []byte(list), 0o600))
 	upgrade := []string{"upgrade", "--install", "app", chart, "--namespace=helm", "--create-namespace"}
 	_, err = harness.Helm(t.Context(), c.Config(user), upgrade...)
 	wantError(t, err, "unable to handle the request")

@@ -66,8 +66,7 @@ func (b *broken) start(ctx context.Context) (err error) {
 	if err := b.InstallCRDs(ctx, b.reports.CRD()); err != nil {
 		return err
 	}
-	reply, err := harness.Get(ctx, b.Config(b.Admin), "/openapi/v2")
-	if err := errors.Join(err, reply.Expect(http.StatusServiceUnavailable)); err != nil {
+	if err := b.reports.WaitOutage(ctx); err != nil {
 		return fmt.Errorf("the fault did not fire: %w", err)
 	}
 	if b.proxy, err = harness.ReservePort(); err != nil {

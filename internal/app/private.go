@@ -1,0 +1,175 @@
+package app
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+	"k8s.io/component-base/version"
+
+	"breakwater.dev/breakwater/internal/certs"
+	"breakwater.dev/breakwater/internal/front"
+	"breakwater.dev/breakwater/internal/private"
+)
+
+// A start that takes longer than this is announced.
+const quietStart = 2 * time.Second
+
+// User is the kubeconfig context of the person or job that runs a command.
+type User struct {
+	Config             *rest.Config
+	Context, Namespace string
+}
+
+// ExecConfig describes one run of "breakwater exec".
+type ExecConfig struct {
+	Options *Options
+	User    User
+	Command *exec.Cmd
+	// Patience bounds the wait for the first schema.
+	Patience time.Duration
+	Progress io.Writer
+}
+
+// privateFront is the front of one command.
+type privateFront struct {
+	ExecConfig
+	gate     private.Gate
+	target   private.Target
+	upstream *upstream
+	tasks    *errgroup.Group
+}
+
+// Exec runs a command through a private front, and returns the status to exit with.
+func Exec(ctx context.Context, config ExecConfig) (status int, err error) {
+	signals := make(chan os.Signal, 8)
+	private.Notify(signals)
+
+	// The front outlives every signal: a command that is told to stop may need it to roll back.
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	p := &privateFront{ExecConfig: config, gate: private.NewGate()}
+	p.tasks, ctx = errgroup.WithContext(ctx)
+	started := make(chan error, 1)
+	go func() { started <- p.start(ctx) }()
+	select {
+	case received := <-signals:
+		// A credential plugin may be waiting for a person, and cannot be cancelled.
+		return private.StatusOfSignal(received), nil
+	case err := <-started:
+		if err != nil {
+			return private.StatusNoFront, err
+		}
+	}
+	defer func() {
+		stop()
+		_ = p.tasks.Wait() // for the snapshot; the command has reported what failed for it
+	}()
+
+	dir, err := os.MkdirTemp("", "breakwater-exec-")
+	if err != nil {
+		return private.StatusNoFront, fmt.Errorf("cannot write the command's kubeconfig: %w", err)
+	}
+	defer os.RemoveAll(dir)
+	if p.Command.Env, err = p.gate.Environment(dir, p.target); err != nil {
+		return private.StatusNoFront, fmt.Errorf("cannot write the command's kubeconfig: %w", err)
+	}
+	return private.Run(p.Command, signals)
+}
+
+func (p *privateFront) start(ctx context.Context) error {
+	if err := p.Options.complete(); err != nil {
+		return err
+	}
+	account := rest.CopyConfig(p.User.Config)
+	account.UserAgent = "breakwater/" + version.Get().GitVersion
+	callers, err := userTransport(account)
+	if err != nil {
+		return fmt.Errorf("cannot use the kubeconfig: %w", err)
+	}
+	// Two contexts of one cluster may be allowed to see different things.
+	key := sha256.Sum256([]byte(account.Host + "\n" + p.User.Context))
+	p.upstream, err = newUpstream(ctx, upstreamConfig{
+		options: p.Options, account: account, callers: callers, mayBeLimited: true, metrics: prometheus.NewRegistry(),
+		snapshotPath: filepath.Join(p.Options.CacheDir, "exec", fmt.Sprintf("%.12x", key)),
+	})
+	if err != nil {
+		return err
+	}
+	// "serve" waits for an API server that is down, and a command should not. This
+	// request has no deadline, so that a credential plugin can ask a person to log in.
+	err = p.upstream.cluster.Client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error()
+	if err != nil && !apierrors.IsForbidden(err) {
+		return fmt.Errorf("cannot reach %s: %w", p.upstream.cluster.Address(), explain(err))
+	}
+	if err := p.serve(ctx); err != nil {
+		return err
+	}
+	p.tasks.Go(func() error { return p.upstream.run(ctx) })
+	return p.awaitSchema(ctx)
+}
+
+// userTransport adds the user's credentials, of whatever kind, to every request.
+func userTransport(account *rest.Config) (http.RoundTripper, error) {
+	tlsConfig, err := rest.TLSConfigFor(account)
+	if err != nil {
+		return nil, err
+	}
+	return rest.HTTPWrappersForConfig(account, front.NewTLSTransport(tlsConfig, account.Proxy))
+}
+
+func (p *privateFront) serve(ctx context.Context) error {
+	const loopback = "127.0.0.1"
+	certificate, err := certs.SelfSigned(ctx, "", certs.Leaf{Names: []string{loopback}})
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", loopback+":0")
+	if err != nil {
+		return fmt.Errorf("cannot open a port on loopback: %w", err)
+	}
+	p.target = private.Target{
+		URL: "https://" + listener.Addr().String(), CA: certificate.CABundle(), Context: p.User.Context, Namespace: p.User.Namespace,
+	}
+	server := front.NewServer(ctx, p.gate.Guard(p.upstream.handler), certificate.GetCertificate)
+	p.tasks.Go(func() error { return server.Serve(listener) })
+	p.tasks.Go(func() error {
+		certificate.Run(ctx)
+		// The command has ended, so there is nothing to drain.
+		_ = server.Shutdown(ctx, p.upstream.handler.EndWatches)
+		return nil
+	})
+	return nil
+}
+
+// awaitSchema spares the command a first build that would outlast its own
+// timeout, and makes sure that even a short command leaves a snapshot.
+func (p *privateFront) awaitSchema(ctx context.Context) error {
+	poll := time.NewTicker(10 * time.Millisecond)
+	defer poll.Stop()
+	slow, timeout := time.After(quietStart), time.After(p.Patience)
+	for !p.upstream.schema.Ready() {
+		select {
+		case <-poll.C:
+		case <-slow:
+			fmt.Fprintln(p.Progress, "breakwater: building the schema")
+		case <-timeout:
+			fmt.Fprintln(p.Progress, "breakwater: the schema is not ready within --schema-timeout, so the command runs without it; -v=1 shows why")
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
