@@ -28,7 +28,10 @@ const (
 	settledInterval = 10 * time.Second
 )
 
-var errNoEndpoint = errors.New("the Service has no ready endpoint")
+var (
+	errNoAnswer   = errors.New("the extension API does not answer yet")
+	errNoEndpoint = errors.New("the Service has no ready endpoint")
+)
 
 // Registration points an APIService at Breakwater and keeps its caBundle current.
 //
@@ -43,8 +46,8 @@ type Registration struct {
 	Service     apiregistrationv1.ServiceReference
 	// CABundle returns what the API server should trust.
 	CABundle func() []byte
-	// Answers reports whether this replica serves the API yet.
-	Answers func(context.Context) bool
+	// Probe fails unless this replica serves the API, with a certificate that ca vouches for.
+	Probe func(ctx context.Context, ca []byte) error
 }
 
 // Run keeps the APIService current until ctx ends.
@@ -61,8 +64,8 @@ func (r Registration) Run(ctx context.Context) {
 			reported = ""
 		} else if ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()
-			if errors.Is(err, errNoEndpoint) {
-				log.Info("Waiting for a ready endpoint before registering the extension API")
+			if errors.Is(err, errNoAnswer) || errors.Is(err, errNoEndpoint) {
+				log.Info("Leaving the APIService as it is for now", "cause", err)
 			} else {
 				log.Error(err, "Cannot keep the APIService current")
 			}
@@ -90,8 +93,11 @@ func (r Registration) sync(ctx context.Context) (pending bool, err error) {
 	case registered.Spec.Service != nil && (registered.Spec.Service.Namespace != r.Service.Namespace || registered.Spec.Service.Name != r.Service.Name):
 		// Two installations would otherwise take it from each other for ever.
 		return false, fmt.Errorf("it belongs to the Service %s/%s", registered.Spec.Service.Namespace, registered.Spec.Service.Name)
-	case len(bundle) == 0 || !r.Answers(ctx):
+	case len(bundle) == 0:
 		return true, nil
+	}
+	if err := r.Probe(ctx, bundle); err != nil {
+		return true, fmt.Errorf("%w: %w", errNoAnswer, err)
 	}
 	if !pointsHere {
 		if reachable, err := r.serviceIsReachable(ctx); !reachable {

@@ -148,7 +148,7 @@ func (r *release) awaitAPIService(t *testing.T, routed, available bool) {
 }
 
 func (r *release) register(t *testing.T) {
-	waitForLog(t, r.front.Process, "Waiting for a ready endpoint")
+	waitForLog(t, r.front.Process, "the Service has no ready endpoint")
 	r.awaitAPIService(t, false, true)
 	apply(t, r.Cluster, fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, endpoints: [{addresses: [%s]}],
 metadata: {name: breakwater, namespace: breakwater, labels: {kubernetes.io/service-name: breakwater}}}`, podAddress))

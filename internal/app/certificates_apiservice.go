@@ -1,0 +1,75 @@
+package app
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+	apiregistrationclient "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset/typed/apiregistration/v1"
+
+	"breakwater.dev/breakwater/internal/certs"
+)
+
+// keepAPIService points the APIService at --api-service, and keeps its caBundle current.
+func (s *server) keepAPIService(certificate *certs.Provider) error {
+	address := s.options.certificates.apiService
+	if address == "" {
+		return nil
+	}
+	if s.options.api.port == 0 {
+		return errors.New("--api-service needs --api-port")
+	}
+	service, portText, _ := net.SplitHostPort(address)
+	name, valid := namespacedName(service)
+	port, err := strconv.ParseUint(portText, 10, 16)
+	if !valid || err != nil || port == 0 {
+		return fmt.Errorf("--api-service must be NAMESPACE/NAME:PORT, not %q", address)
+	}
+	client, err := apiregistrationclient.NewForConfig(s.upstream.account)
+	if err != nil {
+		return err
+	}
+	registration := certs.Registration{
+		APIServices: client.APIServices(),
+		Cluster:     s.upstream.cluster.Client,
+		Name:        "v1alpha1.breakwater.dev",
+		Service:     apiregistrationv1.ServiceReference{Namespace: name.Namespace, Name: name.Name, Port: new(int32(port))},
+		CABundle:    certificate.CABundle,
+		Probe: func(ctx context.Context, ca []byte) error {
+			return s.probeAPI(ctx, name.Name+"."+name.Namespace+".svc", ca)
+		},
+	}
+	s.upstream.whenConnected(func(ctx context.Context) error { registration.Run(ctx); return nil })
+	return nil
+}
+
+// probeAPI calls this replica's extension API, and checks its certificate as the API server will.
+func (s *server) probeAPI(ctx context.Context, serverName string, ca []byte) error {
+	host := s.options.BindAddress
+	if host.IsUnspecified() {
+		host = net.IPv4(127, 0, 0, 1)
+	}
+	address := net.JoinHostPort(host.String(), strconv.Itoa(int(s.options.api.port)))
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+"/readyz", nil)
+	if err != nil {
+		return err
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(ca)
+	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: serverName}, DisableKeepAlives: true}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("its /readyz is %s", response.Status)
+	}
+	return nil
+}
