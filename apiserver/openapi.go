@@ -9,6 +9,7 @@ import (
 	endpointsopenapi "k8s.io/apiserver/pkg/endpoints/openapi"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/kube-openapi/pkg/common"
+	"k8s.io/kube-openapi/pkg/util"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	"breakwater.dev/breakwater/apiserver/internal/generated"
@@ -21,8 +22,22 @@ func ownPath() string { return "/apis/" + v1alpha1.GroupVersion().String() }
 // kin. Only those that a path refers to are served.
 func definitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
 	all := metadefinitions.GetOpenAPIDefinitions(ref)
-	maps.Copy(all, generated.GetOpenAPIDefinitions(ref))
+	for name, definition := range generated.GetOpenAPIDefinitions(func(name string) spec.Ref { return ref(modelName(name)) }) {
+		for i, dependency := range definition.Dependencies {
+			definition.Dependencies[i] = modelName(dependency)
+		}
+		all[name] = definition
+	}
 	return all
+}
+
+// modelName translates the Go path by which the generator names a type from
+// another package. A "/" in a reference would break every client's parser.
+func modelName(name string) string {
+	if strings.Contains(name, "/") {
+		return util.ToRESTFriendlyName(name)
+	}
+	return name
 }
 
 func configureOpenAPI(server *genericapiserver.Config, scheme *runtime.Scheme) {
