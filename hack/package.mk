@@ -7,7 +7,7 @@ IMAGE ?= breakwater:$(shell awk '$$1 == "appVersion:" { print $$2 }' manifests/c
 
 PACK = go run ./hack/pack -version '$(VERSION)' -commit $(COMMIT) -date $(BUILD_DATE) -binaries bin/release
 
-.PHONY: dist image generate always
+.PHONY: dist image update-generated always
 
 dist: $(DIST_PLATFORMS:%=bin/release/%/breakwater) ## Build archives and their checksums into dist
 	$(PACK) -out dist archives $(DIST_PLATFORMS)
@@ -19,5 +19,7 @@ image: $(IMAGE_PLATFORMS:%=bin/release/%/breakwater) ## Build dist/breakwater-im
 bin/release/%/breakwater: always
 	CGO_ENABLED=0 GOOS=$(*D) GOARCH=$(*F) go build -trimpath -ldflags '-s -w $(GO_LDFLAGS)' -o $@ ./cmd/breakwater
 
-generate: ## Rewrite manifests/plain from the chart, and docs/flags.md from the commands
+generate: update-generated
+
+update-generated: ## Rewrite manifests/plain from the chart, and docs/flags.md from the commands
 	go test ./manifests ./cmd/breakwater -run 'IsCurrent$$' -update

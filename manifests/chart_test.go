@@ -44,14 +44,14 @@ func TestPlainYAMLIsCurrent(t *testing.T) {
 	const path = "plain/breakwater.yaml"
 	// Helm's versions differ in these comments and in blank lines.
 	noise := regexp.MustCompile(`(?m)^(# Source: .*)?\n`)
-	want := "# Made from ../chart by \"make generate\". Do not edit.\n" + noise.ReplaceAllString(render(t), "")
+	want := "# Made from ../chart by \"make update-generated\". Do not edit.\n" + noise.ReplaceAllString(render(t), "")
 	if *update {
 		harness.Must(t, os.WriteFile(path, []byte(want), 0o644))
 	}
 	got, err := os.ReadFile(path)
 	harness.Must(t, err)
 	if diff := cmp.Diff(want, string(got)); diff != "" {
-		t.Errorf("%s is out of date; run \"make generate\":\n%s", path, diff)
+		t.Errorf("%s is out of date; run \"make update-generated\":\n%s", path, diff)
 	}
 }
 

@@ -17,7 +17,7 @@ var update = flag.Bool("update", false, "rewrite docs/flags.md")
 
 const flagsPreamble = `# Commands and flags
 
-<!-- Made from the commands by "make generate". Do not edit. -->
+<!-- Made from the commands by "make update-generated". Do not edit. -->
 
 Every command also takes ` + "`--help`, and `-v=N` for more logs. `breakwater completion bash|zsh|fish|powershell`" + ` prints a
 completion script, and its ` + "`--help`" + ` says where to put it.
@@ -38,7 +38,7 @@ func TestFlagsPageIsCurrent(t *testing.T) {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff(page.String(), string(got)); diff != "" {
-		t.Errorf("docs/flags.md is out of date; run \"make generate\":\n%s", diff)
+		t.Errorf("docs/flags.md is out of date; run \"make update-generated\":\n%s", diff)
 	}
 }
 

@@ -1,4 +1,4 @@
-# Made from ../chart by "make generate". Do not edit.
+# Made from ../chart by "make update-generated". Do not edit.
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass

@@ -152,8 +152,8 @@ func TestExecStatuses(t *testing.T) {
 		{harness.User{Token: "expired"}, []string{"true"}, 125, "credentials"},
 	} {
 		output, _ := harness.RunClient(t.Context(), c.Config(test.user), binary(t), execArgs(t.TempDir(), test.command...)...)
-		if output.ExitCode != test.status || !strings.Contains(output.Stderr, test.stderr) || (test.stderr == "") != (output.Stderr == "") {
-			t.Errorf("%q: status %d and %q, want %d and %q", test.command, output.ExitCode, output.Stderr, test.status, test.stderr)
+		if output.ExitCode != test.status || !strings.Contains(output.Stderr, test.stderr) || strings.Contains(output.Stderr, ".go:") {
+			t.Errorf("%q: status %d and %q, want %d, %q and no log line", test.command, output.ExitCode, output.Stderr, test.status, test.stderr)
 		}
 	}
 }
