@@ -116,7 +116,8 @@ func (b *Backend) CRD() *harness.CRD {
 	return crd
 }
 
-// SetSchemaFault changes the OpenAPI documents, and prompts the API server to fetch them again.
+// SetSchemaFault changes the OpenAPI documents, and prompts the API server to fetch v2 again. It
+// reads the v3 index only once a minute, so Options.SchemaFault is the quick way to a fault in v3.
 func (b *Backend) SetSchemaFault(ctx context.Context, fault SchemaFault) error {
 	if err := b.publish(fault); err != nil || !b.registered.Load() {
 		return err

@@ -69,7 +69,7 @@ func (b *Backend) Unregister(ctx context.Context) error {
 	return err
 }
 
-// Nudge touches the APIService, so that the API server checks the backend and fetches its OpenAPI
+// Nudge touches the APIService, so that the API server checks the backend and fetches its v2
 // now, and not at its next poll.
 func (b *Backend) Nudge(ctx context.Context) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"test.breakwater.dev/nudge":%q}}}`, rand.Text())

@@ -82,7 +82,12 @@ func StartBreakwater(ctx context.Context, cluster *Cluster, options BreakwaterOp
 		}, options.Flags...),
 		Env:     options.Env,
 		LogPath: workspace.path("breakwater.log"),
-		Ready:   func(ctx context.Context) error { return probe(ctx, &rest.Config{Host: b.MetricsURL}, health) },
+		Ready: func(ctx context.Context) error {
+			if options.Live && b.CA() == nil {
+				return errors.New("it has not written its CA")
+			}
+			return probe(ctx, &rest.Config{Host: b.MetricsURL}, health)
+		},
 	}
 	if err = errors.Join(workspace.err, WriteKubeconfig(kubeconfig, options.Upstream)); err == nil {
 		err = b.Start(ctx)
