@@ -248,5 +248,6 @@ func summarize(crd *CRD) *CRD {
 	for i := range summary.Spec.Versions {
 		summary.Spec.Versions[i].Schema, summary.Spec.Versions[i].AdditionalPrinterColumns = nil, nil
 	}
+	noteSchemaSizes(&summary, crd)
 	return &summary
 }

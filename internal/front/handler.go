@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/access"
 	"breakwater.dev/breakwater/internal/reply"
 )
@@ -105,6 +106,11 @@ func (h *Handler) serveDocument(w http.ResponseWriter, r *http.Request, kind rep
 		return resultForwarded
 	case access.Unknown:
 		return unavailable(w, "cannot ask the API server whether this caller may read the document", unreviewed)
+	case access.Graced:
+		// The review may have used up the request's patience already.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, reply.Patience/4, cache.ErrSlow)
+		defer cancel()
 	}
 
 	answer, err := lookUp(ctx)

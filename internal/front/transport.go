@@ -1,21 +1,30 @@
 package front
 
 import (
+	"crypto/sha256"
 	"crypto/tls"
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/httpstream"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/lru"
 )
+
+const maxTokens = 16384
 
 // Transport carries callers' requests upstream.
 type Transport struct {
-	// multiplexed prefers HTTP/2, and opens another connection when one has no stream to spare.
-	multiplexed *http.Transport
+	// accepted and untried prefer HTTP/2, and open another connection when one has
+	// no stream to spare. They are apart because the API server retires a connection
+	// after one anonymous or wrong token, which would let anyone slow every caller.
+	accepted, untried *http.Transport
+	// tokens holds a hash of each token that upstream has accepted. It grants nothing.
+	tokens *lru.Cache
 	// upgradable speaks HTTP/1.1, which SPDY and WebSocket need.
 	upgradable *http.Transport
 }
@@ -56,7 +65,7 @@ func NewTLSTransport(tlsConfig *tls.Config, proxy func(*http.Request) (*url.URL,
 		t.Protocols.SetHTTP2(http2)
 		return t
 	}
-	return &Transport{multiplexed: build(true), upgradable: build(false)}
+	return &Transport{accepted: build(true), untried: build(true), tokens: lru.New(maxTokens), upgradable: build(false)}
 }
 
 // RoundTrip implements [http.RoundTripper].
@@ -64,11 +73,32 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if httpstream.IsUpgradeRequest(r) {
 		return t.upgradable.RoundTrip(r)
 	}
-	return t.multiplexed.RoundTrip(r)
+	r, settle := withReplayableBody(r)
+	defer settle()
+	token, bearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	if !bearer || token == "" || strings.Contains(token, " ") {
+		return t.untried.RoundTrip(r)
+	}
+
+	pool, key := t.untried, sha256.Sum256([]byte(token))
+	_, known := t.tokens.Get(key)
+	if known {
+		pool = t.accepted
+	}
+	response, err := pool.RoundTrip(r)
+	switch {
+	case err != nil:
+	case response.StatusCode == http.StatusUnauthorized:
+		t.tokens.Remove(key)
+	case !known && response.StatusCode < http.StatusBadRequest:
+		t.tokens.Add(key, nil)
+	}
+	return response, err
 }
 
 // CloseIdleConnections closes the connections that carry no request.
 func (t *Transport) CloseIdleConnections() {
-	t.multiplexed.CloseIdleConnections()
+	t.accepted.CloseIdleConnections()
+	t.untried.CloseIdleConnections()
 	t.upgradable.CloseIdleConnections()
 }

@@ -1,17 +1,16 @@
 package schema
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	kube "k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"breakwater.dev/breakwater/internal/cluster"
@@ -20,11 +19,8 @@ import (
 	"breakwater.dev/breakwater/internal/source"
 )
 
-const (
-	corePath = "api/v1"
-	// A source that fails is tried again after a pause that doubles between these.
-	shortestRetry, longestRetry = time.Second, 20 * time.Second
-)
+// A source that fails is tried again after a pause that grows between these.
+const shortestRetry, longestRetry = time.Second, 45 * time.Second
 
 // groupSources holds the sources that come from upstream's v3 documents: all but the CRDs.
 type groupSources struct {
@@ -37,20 +33,6 @@ type groupSources struct {
 
 	mu     sync.Mutex
 	byPath map[string]*groupSource
-}
-
-// target says what upstream has for one path in the v3 index.
-type target struct {
-	path string
-	// gv is empty for a path such as "version" or "apis/apps".
-	gv     kube.GroupVersion
-	origin source.Origin
-	// hash is in upstream's index. It is empty if the index has yet to list the path.
-	hash  string
-	kinds map[string]string
-	down  bool
-	// contested says that a CRD claims gv too, so upstream answers with either's document.
-	contested bool
 }
 
 type groupSource struct {
@@ -92,58 +74,27 @@ func (g *groupSources) followIndex() bool {
 	return false
 }
 
-// targets lists the sources that the document should have.
-func (g *groupSources) targets(view *discovery.View, index *index) map[string]target {
-	core := target{path: corePath, gv: kube.GroupVersion{Version: "v1"}, origin: source.BuiltIn, hash: index.hashes[corePath]}
-	targets := map[string]target{corePath: core}
-	groupOrigins := map[string]source.Origin{}
-	for gv, version := range view.Versions {
-		t := target{gv: gv, origin: g.cluster.Origin(gv), kinds: version.Kinds, down: version.Stale}
-		if t.origin == source.CRD {
-			continue
-		}
-		t.path = "apis/" + gv.String()
-		t.hash = index.hashes[t.path]
-		if t.hash == "" && len(t.kinds) == 0 && !t.down {
-			continue
-		}
-		for plural := range t.kinds {
-			t.contested = t.contested || t.origin == source.Aggregated && g.cluster.CRDs.Get(plural+"."+gv.Group) != nil
-		}
-		targets[t.path] = t
-		if groupOrigins[gv.Group] != source.BuiltIn {
-			groupOrigins[gv.Group] = t.origin
-		}
-	}
-	for _, path := range index.others {
-		// Any backend may list these too, and the index then alternates. The server's own change only with its release.
-		t := target{path: path, origin: source.BuiltIn, hash: core.hash}
-		if group, grouped := strings.CutPrefix(path, "apis/"); grouped {
-			t.origin = groupOrigins[group]
-		}
-		if t.origin != "" {
-			targets[path] = t
-		}
-	}
-	return targets
-}
-
 // reconcile starts a fetch for each source that is out of date, and waits for
-// those that are worth it. It fails if a built-in API is left without a schema:
-// an open one would make clients compute wrong patches.
+// those that are worth it. It fails if a built-in API is left without a schema.
 func (g *groupSources) reconcile(view *discovery.View, index *index, first bool) error {
-	for _, awaited := range g.start(g.targets(view, index)) {
-		if err := g.await(awaited, first); err != nil {
-			return err
+	targets := g.targets(view, index)
+	g.dropAllBut(targets)
+	// The built-in APIs go first, since a backend that hangs stalls all of upstream's /openapi/v3.
+	for _, essential := range []bool{true, false} {
+		for _, running := range g.start(targets, essential) {
+			if err := g.await(running, essential, first); err != nil {
+				return err
+			}
 		}
 	}
+
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for path, s := range g.byPath {
 		switch {
 		case s.part.fragment != nil, s.target.gv.Empty():
-		case s.target.origin == source.BuiltIn:
-			return fmt.Errorf("no schema for %s: %w", path, s.failure)
+		case s.target.essential():
+			return fmt.Errorf("no schema for %s: %w", path, cmp.Or(s.failure, errNoSchemaYet))
 		case len(s.target.kinds) > 0:
 			g.fail(s, s.target, source.MissingSchema, errNoSchemaYet)
 		}
@@ -151,12 +102,7 @@ func (g *groupSources) reconcile(view *discovery.View, index *index, first bool)
 	return nil
 }
 
-type awaitedFetch struct {
-	*fetch
-	essential bool
-}
-
-func (g *groupSources) start(targets map[string]target) (awaited []awaitedFetch) {
+func (g *groupSources) dropAllBut(targets map[string]target) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	maps.DeleteFunc(g.byPath, func(path string, s *groupSource) bool {
@@ -167,10 +113,20 @@ func (g *groupSources) start(targets map[string]target) (awaited []awaitedFetch)
 		}
 		return gone
 	})
+}
+
+// start returns the fetches to wait for, among the targets that are essential or else among the rest.
+func (g *groupSources) start(targets map[string]target, essential bool) (awaited []*fetch) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	for path, t := range targets {
+		if t.essential() != essential {
+			continue
+		}
 		s := g.byPath[path]
 		if s == nil {
-			s = &groupSource{target: target{path: path, gv: t.gv, origin: t.origin, kinds: t.kinds, down: true}}
+			s = &groupSource{target: t}
+			s.target.down = true // So that it is fetched as soon as it is up.
 			g.byPath[path] = s
 		}
 		if t.down {
@@ -180,11 +136,8 @@ func (g *groupSources) start(targets map[string]target) (awaited []awaitedFetch)
 			s.target = t
 			go g.refresh(s, s.fetch, t, s.document, s.other)
 		}
-		if s.fetch != nil {
-			essential := t.origin == source.BuiltIn && !t.gv.Empty()
-			if essential || !s.fetch.retry {
-				awaited = append(awaited, awaitedFetch{fetch: s.fetch, essential: essential && s.part.fragment == nil})
-			}
+		if s.fetch != nil && (essential || !s.fetch.retry) {
+			awaited = append(awaited, s.fetch)
 		}
 	}
 	return awaited
@@ -197,10 +150,10 @@ func (s *groupSource) differsFrom(t target) bool {
 }
 
 // await gives a backend that hangs only a little of a request's time. The first
-// round is more patient, since its fetches compete with all the builds.
-func (g *groupSources) await(f awaitedFetch, first bool) error {
+// round lets the fetch run out, since it has no earlier schema to serve meanwhile.
+func (g *groupSources) await(f *fetch, essential, first bool) error {
 	var impatient <-chan time.Time
-	if !f.essential {
+	if !essential {
 		patience := reply.Patience
 		if first {
 			patience = 2 * reply.Patience
@@ -223,9 +176,9 @@ func (g *groupSources) await(f awaitedFetch, first bool) error {
 // fail records why a source has no current schema, and finds a stand-in. The caller holds the lock.
 func (g *groupSources) fail(s *groupSource, t target, cause source.Cause, err error) {
 	s.failure = err
-	s.backoff = min(max(2*s.backoff, shortestRetry), longestRetry)
+	s.backoff = min(max(3*s.backoff, shortestRetry), longestRetry)
 	s.retryAt = time.Now().Add(wait.Jitter(s.backoff, 0.2))
-	if t.gv.Empty() || t.origin == source.BuiltIn && s.part.fragment == nil {
+	if t.gv.Empty() || t.essential() && s.part.fragment == nil {
 		return
 	}
 	p := part{gv: t.gv, origin: t.origin, built: time.Now()}

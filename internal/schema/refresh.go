@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -16,6 +17,9 @@ const (
 	// maxDraws bounds the fetches of a path for which upstream picks one of
 	// several documents at random. A draw that repeats one costs a 304.
 	maxDraws = 64
+	// backendTimeout is short because upstream holds a lock while it waits for a
+	// backend's document, and all of its /openapi/v3 stalls meanwhile, for every client.
+	backendTimeout = 3 * time.Second
 	// builtInTitle is the title of the documents that the API server itself serves.
 	builtInTitle = "Kubernetes"
 	crdTitle     = "Kubernetes CRD Swagger"
@@ -23,6 +27,7 @@ const (
 
 var (
 	errNoSchemaYet = errors.New("the API server has not delivered its OpenAPI v3 document")
+	errBackendSlow = errors.New("its OpenAPI v3 document did not arrive within " + backendTimeout.String())
 	errNotIndexed  = errors.New("the API server has no OpenAPI v3 document for it")
 )
 
@@ -104,7 +109,7 @@ func (g *groupSources) fetchOwn(t target, held *v3Document, other string) (fetch
 		if result.other != "" {
 			request.Known = append(request.Known, result.other)
 		}
-		response, err := g.cluster.Fetch(g.ctx, request)
+		response, err := g.fetchOnce(t, request)
 		switch {
 		case err != nil && (t.origin != source.BuiltIn || cluster.StatusOf(err) < http.StatusInternalServerError):
 			return result, err
@@ -134,6 +139,19 @@ func (g *groupSources) fetchOwn(t target, held *v3Document, other string) (fetch
 		return fetched{body: fallback}, nil
 	}
 	return result, fmt.Errorf("the API server served another server's document for it %d times running", maxDraws)
+}
+
+func (g *groupSources) fetchOnce(t target, request cluster.Request) (cluster.Response, error) {
+	if t.essential() || g.cluster.Limited() {
+		return g.cluster.Fetch(g.ctx, request)
+	}
+	ctx, cancel := context.WithTimeoutCause(g.ctx, backendTimeout, errBackendSlow)
+	defer cancel()
+	response, err := g.cluster.Fetch(ctx, request)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return response, err
 }
 
 // owns reports whether a document is that of t's own server. What cannot be

@@ -111,8 +111,12 @@ type encodedIndex struct {
 
 // lookUpIndex lists upstream's paths, each with the hash of the bytes that would be served for it.
 func (s *Schema) lookUpIndex(ctx context.Context) (reply.Reply, error) {
-	upstream, indexErr := s.index.Get(ctx)
+	var upstream cache.Checked[*index]
+	var indexErr error
+	var check sync.WaitGroup
+	check.Go(func() { upstream, indexErr = s.index.Get(ctx) })
 	current, err := s.current(ctx)
+	check.Wait()
 	if err != nil || upstream.Value == nil {
 		return reply.Reply{}, cmp.Or(err, indexErr)
 	}
@@ -131,6 +135,7 @@ func (s *Schema) lookUpIndex(ctx context.Context) (reply.Reply, error) {
 	}
 	if answer.Unconfirmed == nil {
 		maps.Copy(hashes, s.recentCRDHashes(ctx, current))
+		answer.Unconfirmed = context.Cause(ctx)
 	}
 	for path, document := range s.groups.documents() {
 		hashes[path] = document.hash
@@ -144,7 +149,7 @@ func (s *Schema) lookUpIndex(ctx context.Context) (reply.Reply, error) {
 		s.lastIndex.Store(last)
 	}
 	answer.Document = last.document
-	return answer, ctx.Err()
+	return answer, nil
 }
 
 // recentCRDHashes gets ahead of upstream's index, which follows a CRD's change only at its next poll.

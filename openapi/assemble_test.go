@@ -1,0 +1,143 @@
+package openapi
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"breakwater.dev/breakwater/test/crdgen"
+)
+
+func TestAnExtensionNeverReplacesABuiltInType(t *testing.T) {
+	builtIn := must(FromV3(V3Source{Path: "z", BuiltIn: true, JSON: v3(`"Pod":{"type":"object",` + claims("Pod") + `},"Options":{` + claims("One") + `}`)}))
+	intruder := extension("apis/a/v1", `"Pod":{"type":"string",`+claims("Pod")+`},"Options":{`+claims("Two")+`},"User":{"$ref":"#/components/schemas/Pod"}`)
+	v2 := must(new(Assembler).Assemble("v1.0.0", []*Fragment{intruder, builtIn}))
+	definitions := parse(t, v2).Definitions
+
+	sameJSON(t, definitions["Pod"], `{"type":"object",`+claims("Pod")+`}`)
+	sameJSON(t, definitions["Pod_v2"], `{"type":"string"}`)
+	sameJSON(t, definitions["User"], `{"$ref":"#/definitions/Pod_v2"}`)
+	if options := definitions["Options"]; len(kindsOf(&options)) != 2 {
+		t.Errorf("equal definitions did not unite their kinds: %v", kindsOf(&options))
+	}
+	if len(v2.Conflicts) != 1 || len(v2.Conflicts[intruder]) != 1 {
+		t.Errorf("got the conflicts %q", v2.Conflicts[intruder])
+	}
+}
+
+func TestSharedTypesComeFromTheCluster(t *testing.T) {
+	const meta = "io.k8s.apimachinery.pkg.apis.meta.v1."
+	builtIn := must(FromV3(V3Source{Path: "api/v1", BuiltIn: true, JSON: v3(`"` + meta + `ObjectMeta":{"description":"the cluster's"}`)}))
+	definitions := assemble(t, builtIn, must(FromCRD(crdgen.Simple("example.com", "Widget"), "v1"))).Definitions
+	sameJSON(t, definitions[meta+"ObjectMeta"], `{"description":"the cluster's"}`)
+	if _, found := definitions[meta+"OwnerReference"]; found {
+		t.Error("a type that only the compiled-in ObjectMeta needs is in the document")
+	}
+}
+
+func TestOneChangeCompressesLittle(t *testing.T) {
+	var fragments []*Fragment
+	for i := range 60 {
+		fragments = append(fragments, extension(fmt.Sprintf("apis/g%d/v1", i), fmt.Sprintf(`"D%d":{"description":%q}`, i, strings.Repeat("text ", 20000))))
+	}
+	var assembler Assembler
+	must(assembler.Assemble("v1.0.0", fragments[1:]))
+	before := assembler.chunks
+	must(assembler.Assemble("v1.0.0", fragments))
+	fresh := 0
+	for key := range assembler.chunks {
+		if _, reused := before[key]; !reused {
+			fresh++
+		}
+	}
+	// The fragment's run, which it may cut in two, in each form.
+	if fresh == 0 || fresh > 2*formCount || len(before) < 20 {
+		t.Errorf("%d of %d chunks are new", fresh, len(assembler.chunks))
+	}
+}
+
+// Few names and kinds, so that sources collide often.
+func faultySchema(depth int) *rapid.Generator[string] {
+	return rapid.Custom(func(t *rapid.T) string {
+		members := []string{
+			`"type":` + rapid.SampledFrom([]string{`"object"`, `"array"`, `"string"`, `"null"`, `["string","array"]`}).Draw(t, "type"),
+			`"$ref":"#/components/schemas/` + rapid.SampledFrom([]string{"A", "B", "A_v2", "a~1b", "gone"}).Draw(t, "target") + `"`,
+			`"default":1`, `"nullable":true`, `"unknown":{}`, `"description":"\"$ref\":\"#/definitions/B\""`,
+		}
+		if depth > 0 {
+			child := faultySchema(depth - 1)
+			for _, format := range []string{`"items":%s`, `"properties":{"p":%s}`, `"additionalProperties":%s`, `"allOf":[%s]`, `"oneOf":[%s]`, `"not":%s`} {
+				if rapid.IntRange(0, 2).Draw(t, "nested") == 0 {
+					members = append(members, fmt.Sprintf(format, child.Draw(t, "child")))
+				}
+			}
+		}
+		members = append(members, claims(rapid.SampledFrom([]string{"A", "B", "C"}).Draw(t, "kind")))
+		return "{" + strings.Join(slices.DeleteFunc(members, func(string) bool { return rapid.Bool().Draw(t, "omit") }), ",") + "}"
+	})
+}
+
+func faultySources() *rapid.Generator[[]*Fragment] {
+	return rapid.Custom(func(t *rapid.T) (fragments []*Fragment) {
+		for i := range rapid.IntRange(1, 4).Draw(t, "sources") {
+			var definitions []string
+			for _, name := range rapid.SliceOfDistinct(rapid.SampledFrom([]string{"A", "B", "A_v2", "a/b", "a.b"}), rapid.ID).Draw(t, "names") {
+				definitions = append(definitions, fmt.Sprintf("%q:%s", name, faultySchema(2).Draw(t, "schema")))
+			}
+			source := V3Source{Path: fmt.Sprintf("apis/g%d/v1", i), BuiltIn: rapid.Bool().Draw(t, "built in"), JSON: v3(strings.Join(definitions, ","))}
+			fragment, err := FromV3(source)
+			if err != nil {
+				panic(fmt.Sprintf("the repair left %s unparseable: %v", source.JSON, err))
+			}
+			fragments = append(fragments, fragment)
+		}
+		return fragments
+	})
+}
+
+func TestPromise4FaultySourcesAssembleIntoAParseableDocument(t *testing.T) {
+	var seasoned Assembler
+	for seed := range 100 {
+		fragments := faultySources().Example(seed)
+		v2 := must(new(Assembler).Assemble("v1.0.0", fragments))
+		claimed := map[string]bool{}
+		for _, definition := range parse(t, v2).Definitions {
+			for _, kind := range kindsOf(&definition) {
+				claimed[kind.String()] = true
+			}
+		}
+
+		var restored []*Fragment
+		for _, fragment := range slices.Backward(fragments) {
+			for _, definition := range fragment.data.Sections[definitionSection].Entries {
+				for _, kind := range definition.Kinds {
+					if !claimed[kind.String()] {
+						t.Fatalf("seed %d: the kind %s is lost", seed, kind)
+					}
+				}
+			}
+			copied := &Fragment{}
+			if err := copied.UnmarshalBinary(must(fragment.MarshalBinary())); err != nil {
+				t.Fatal(err)
+			}
+			restored = append(restored, copied)
+		}
+		again := must(seasoned.Assemble("v1.0.0", restored))
+		if !bytes.Equal(content(again.JSON), content(v2.JSON)) || again.Protobuf.Tag() != v2.Protobuf.Tag() {
+			t.Fatalf("seed %d: the document depends on the order of fragments, on storing them or on earlier calls", seed)
+		}
+	}
+}
+
+func BenchmarkFromCRD(b *testing.B) {
+	crds := crdgen.Providers(1, 20)
+	for b.Loop() {
+		for _, crd := range crds {
+			must(FromCRD(crd, crd.Spec.Versions[0].Name))
+		}
+	}
+}
