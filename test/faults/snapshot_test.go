@@ -1,0 +1,137 @@
+package faults
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"breakwater.dev/breakwater/cache"
+	"breakwater.dev/breakwater/test/crdgen"
+	"breakwater.dev/breakwater/test/harness"
+)
+
+var kills = flag.Int("kills", 3, "How often to kill the front in the snapshot test.")
+
+func TestSnapshot(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	ctx := t.Context()
+	harness.Must(t, b.cluster.InstallCRDs(ctx, crdgen.Simple("example.com", "Widget"), crdgen.Simple("example.com", "Gadget"), crdgen.Simple("example.com", "Doomed")))
+	path := filepath.Join(b.front.CacheDir, "snapshot")
+	tag := func(t *testing.T) string { return get(t, b.through, "/openapi/v2").Header.Get("Etag") }
+	stopAndStart := func(t *testing.T, meanwhile func()) (newLog string) {
+		harness.Must(t, b.front.Stop(ctx))
+		meanwhile()
+		before := len(b.front.Log())
+		harness.Must(t, b.front.Start(ctx))
+		tag(t)
+		return b.front.Log()[before:]
+	}
+
+	t.Run("a restart builds nothing", func(t *testing.T) {
+		before := tag(t)
+		stopAndStart(t, func() {})
+		if builds := b.metric(t, "breakwater_fragment_build_seconds"); builds != 0 || tag(t) != before {
+			t.Errorf("it built %v fragments, and the ETag went from %s to %s", builds, before, tag(t))
+		}
+	})
+	t.Run("a restart builds what changed meanwhile", func(t *testing.T) {
+		stopAndStart(t, func() {
+			b.addField(t, "added")
+			b.deleteCRD(t, crdResource("doomeds"))
+			harness.Must(t, b.cluster.EditCRD(ctx, "gadgets.example.com", func(crd *harness.CRD) { crd.Annotations = map[string]string{"only": "metadata"} }))
+		})
+		body := string(get(t, b.through, "/openapi/v2").Body)
+		if builds := b.metric(t, "breakwater_fragment_build_seconds"); builds != 1 || !strings.Contains(body, `"field-added"`) || strings.Contains(body, "Doomed") {
+			t.Errorf("it built %v fragments; has the field: %t; has the deleted CRD: %t", builds, strings.Contains(body, `"field-added"`), strings.Contains(body, "Doomed"))
+		}
+	})
+	t.Run("it holds no credentials", func(t *testing.T) {
+		account, err := b.cluster.BreakwaterAccount(ctx)
+		harness.Must(t, err)
+		content, err := os.ReadFile(path)
+		harness.Must(t, err)
+		for _, token := range []string{b.direct.BearerToken, b.cluster.Config(account).BearerToken} {
+			if bytes.Contains(content, []byte(token)) || strings.Contains(b.front.Log(), token) {
+				t.Error("a token is in the snapshot or the log")
+			}
+		}
+	})
+
+	// Package cache tests each kind of damage. One of each path through the front is enough here.
+	for name, c := range map[string]struct {
+		spoil func() error
+		log   string
+	}{
+		"a snapshot of another cluster": {log: "another cluster", spoil: func() error {
+			saved, err := cache.LoadSnapshot(path)
+			saved.Identity = "elsewhere"
+			return errors.Join(err, saved.Save(path))
+		}},
+		"a cut snapshot": {log: "cut short", spoil: func() error { return os.Truncate(path, 4096) }},
+	} {
+		t.Run(name+" costs a log line and a rebuild", func(t *testing.T) {
+			before := tag(t)
+			log := stopAndStart(t, func() { harness.Must(t, c.spoil()) })
+			if !strings.Contains(log, c.log) || b.metric(t, "breakwater_fragment_build_seconds") == 0 || tag(t) != before {
+				t.Errorf("the ETag went from %s to %s, and the log is:\n%s", before, tag(t), log)
+			}
+		})
+	}
+
+	t.Run("kills never leave a snapshot that is served wrong", func(t *testing.T) {
+		random := rand.New(rand.NewPCG(1, 2))
+		for i := range *kills {
+			b.addField(t, fmt.Sprint(i))
+			tag(t)
+			// A shutdown saves at once, so the kill lands before, in or after a write.
+			b.front.Signal(os.Interrupt)
+			time.Sleep(time.Duration(random.Int64N(int64(60 * time.Millisecond))))
+			b.front.Kill()
+			if _, err := cache.LoadSnapshot(path); err != nil {
+				t.Fatalf("kill %d left a bad snapshot: %v", i, err)
+			}
+			harness.Must(t, b.front.Start(ctx))
+			if !strings.Contains(string(get(t, b.through, "/openapi/v2").Body), fmt.Sprintf(`"field-%d"`, i)) {
+				t.Fatalf("after kill %d the schema is old", i)
+			}
+		}
+	})
+
+	t.Run("a disk that takes no snapshot costs a log line", func(t *testing.T) {
+		before := tag(t)
+		// Even root cannot put a file in place of a folder.
+		stopAndStart(t, func() {
+			harness.Must(t, errors.Join(os.Remove(path), os.MkdirAll(filepath.Join(path, "occupied"), 0o700)))
+		})
+		harness.Eventually(t, "the log line", func() error {
+			if !strings.Contains(b.front.Log(), "Cannot save the snapshot") {
+				return errors.New("it is missing")
+			}
+			return nil
+		})
+		if after := tag(t); after != before {
+			t.Errorf("a cold build gave the ETag %s, and the snapshot gave %s", after, before)
+		}
+	})
+}
+
+func crdResource(plural string) schema.GroupVersionResource {
+	return schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: plural}
+}
+
+func (b *bed) addField(t *testing.T, suffix string) {
+	harness.Must(t, b.cluster.EditCRD(t.Context(), "widgets.example.com", func(crd *harness.CRD) {
+		crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["field-"+suffix] = apiextensionsv1.JSONSchemaProps{Type: "string"}
+	}))
+}

@@ -1,0 +1,192 @@
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"breakwater.dev/breakwater/test/backend"
+	"breakwater.dev/breakwater/test/crdgen"
+	"breakwater.dev/breakwater/test/harness"
+)
+
+func TestUnlistableKinds(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	t.Run("lists that fail", b.testFailingLists)
+	t.Run("lists that hang", b.testHangingLists)
+	t.Run("a dead conversion webhook", b.testDeadWebhook)
+	t.Run("a webhook's Service with no endpoints", b.testWebhookEndpoints)
+}
+
+func status(t *testing.T, config *rest.Config, path string) int {
+	t.Helper()
+	reply, err := harness.Get(t.Context(), config, path)
+	harness.Must(t, err)
+	return reply.Status
+}
+
+func (b *bed) testFailingLists(t *testing.T) {
+	reports := backend.New(t, b.cluster, backend.Options{Group: "failing.example.com"})
+	harness.Must(t, reports.Register(t.Context()))
+	awaitAdvertised(t, b.through, reports.GVR, "v1", true)
+	const list = "/apis/failing.example.com/v1/reports"
+	bystander := b.front.Config(b.cluster.Nobody)
+	listable := func(t *testing.T, config *rest.Config) {
+		t.Helper()
+		get(t, config, "/apis")
+		if entry, err := aggregatedEntry(t, config, reports.GVR); err != nil || !slices.Contains(entry.Verbs, "list") {
+			t.Errorf("got %+v, %v", entry, err)
+		}
+	}
+	reports.SetListFault(backend.ListsFail)
+	b.awaitArgoFailure(t, "failed to load initial state of resource")
+
+	t.Run("a caller's own mistake or refusal teaches nothing", func(t *testing.T) {
+		for range 3 {
+			if refused, mistaken := status(t, bystander, list), status(t, b.through, list+"?labelSelector=a"); refused != http.StatusForbidden || mistaken < 500 {
+				t.Fatalf("got %d and %d", refused, mistaken)
+			}
+		}
+		listable(t, bystander)
+		listable(t, b.through)
+	})
+	t.Run("the flag turns it off", func(t *testing.T) {
+		off := withFront(t, b.cluster, harness.BreakwaterOptions{Flags: []string{"--withhold-unlistable=false"}})
+		for range 3 {
+			if got := status(t, off.through, list); got != http.StatusInternalServerError {
+				t.Fatalf("got %d", got)
+			}
+		}
+		listable(t, off.through)
+	})
+
+	if result := b.syncThrough(t, 2); len(result.ClusterErrors) != 1 || slices.Contains(result.Watched, "failing.example.com/v1/Report") {
+		t.Errorf("got the errors %q, and it watches %v", result.ClusterErrors, result.Watched)
+	}
+	awaitAdvertised(t, b.through, reports.GVR, "v1", false)
+	awaitAdvertised(t, bystander, reports.GVR, "v1", false)
+	b.awaitSaid(t, "/apis", reports.GVK.GroupVersion(), "withheld")
+
+	reports.SetListFault(backend.ListsWork)
+	b.awaitUpstreamsDiscovery(t)
+	listable(t, bystander)
+}
+
+func (b *bed) testHangingLists(t *testing.T) {
+	reports := backend.New(t, b.cluster, backend.Options{Group: "hanging.example.com"})
+	harness.Must(t, reports.Register(t.Context()))
+	awaitAdvertised(t, b.through, reports.GVR, "v1", true)
+	reports.SetListFault(backend.ListsHang)
+
+	ctx, giveUp := context.WithTimeout(t.Context(), harness.Patience)
+	defer giveUp()
+	ended := make(chan error, 1)
+	go func() {
+		_, err := harness.Get(ctx, b.through, "/apis/hanging.example.com/v1/reports?limit=500")
+		ended <- err
+	}()
+	awaitAdvertised(t, b.through, reports.GVR, "v1", false)
+	giveUp()
+	if err := <-ended; !errors.Is(err, context.Canceled) {
+		t.Errorf("the list did not hang: %v", err)
+	}
+	b.syncThrough(t, 1)
+
+	reports.SetListFault(backend.ListsWork)
+	b.awaitUpstreamsDiscovery(t)
+}
+
+// installConverted installs a CRD that stores v1beta1 and prefers v1, with one object.
+func (b *bed) installConverted(t *testing.T, crd *harness.CRD) schema.GroupVersionResource {
+	harness.Must(t, b.cluster.InstallCRDs(t.Context(), crd))
+	stored := schema.GroupVersionResource{Group: crd.Spec.Group, Version: "v1beta1", Resource: crd.Spec.Names.Plural}
+	object := &unstructured.Unstructured{}
+	object.SetGroupVersionKind(stored.GroupVersion().WithKind(crd.Spec.Names.Kind))
+	object.SetName("stored")
+	harness.Eventually(t, "an object to be stored", func() error {
+		_, err := b.cluster.Dynamic.Resource(stored).Namespace("default").Create(t.Context(), object, metav1.CreateOptions{})
+		return err
+	})
+	return stored.GroupResource().WithVersion("v1")
+}
+
+func (b *bed) testDeadWebhook(t *testing.T) {
+	webhook := backend.NewWebhook(t, backend.Conversion())
+	install := func(kind string) schema.GroupVersionResource {
+		crd := crdgen.Simple("converted.example.com", kind, "v1beta1", "v1")
+		crd.Spec.Conversion = backend.ConvertWith(webhook.ClientConfig())
+		return b.installConverted(t, crd)
+	}
+	widgets, gadgets := install("Widget"), install("Gadget")
+	// Gadgets may now be stored in either version, so neither is safe to list.
+	harness.Must(t, b.cluster.EditCRD(t.Context(), gadgets.GroupResource().String(), func(crd *harness.CRD) {
+		crd.Spec.Versions[0].Storage, crd.Spec.Versions[1].Storage = false, true
+	}))
+	awaitAdvertised(t, b.through, widgets, "v1", true)
+
+	webhook.Stop()
+	b.awaitArgoFailure(t, "conversion webhook for")
+	watched := b.syncThrough(t, 2).Watched
+	if !slices.Contains(watched, "converted.example.com/v1beta1/Widget") || slices.ContainsFunc(watched, func(kind string) bool { return strings.HasSuffix(kind, "/Gadget") }) {
+		t.Errorf("it watches %v", watched)
+	}
+	awaitAdvertised(t, b.through, widgets, "v1beta1", true)
+	awaitAdvertised(t, b.through, gadgets, "v1beta1", false)
+	b.awaitSaid(t, "/apis", widgets.GroupVersion(), "withheld")
+
+	harness.Must(t, webhook.Start())
+	b.awaitUpstreamsDiscovery(t)
+	for _, resource := range []schema.GroupVersionResource{widgets, gadgets} {
+		b.deleteCRD(t, resource)
+	}
+}
+
+func (b *bed) deleteCRD(t *testing.T, resource schema.GroupVersionResource) {
+	crds, name := b.cluster.Extensions.ApiextensionsV1().CustomResourceDefinitions(), resource.GroupResource().String()
+	harness.Must(t, crds.Delete(t.Context(), name, metav1.DeleteOptions{}))
+	harness.Eventually(t, name+" to go", func() error {
+		if _, err := crds.Get(t.Context(), name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+			return fmt.Errorf("got: %w", err)
+		}
+		return nil
+	})
+}
+
+func (b *bed) testWebhookEndpoints(t *testing.T) {
+	ctx := t.Context()
+	webhook := backend.NewWebhook(t, backend.Conversion())
+	config, err := webhook.Expose(ctx, b.cluster, "default", "converter", corev1.ServiceTypeClusterIP)
+	harness.Must(t, err)
+	crd := crdgen.Simple("endpoints.example.com", "Widget", "v1beta1", "v1")
+	crd.Spec.Conversion = backend.ConvertWith(config)
+	widgets := b.installConverted(t, crd)
+	webhook.Stop()
+	b.awaitArgoFailure(t, "conversion webhook for")
+
+	// No list has gone through the front, so the Service alone has taught it.
+	awaitAdvertised(t, b.through, widgets, "v1beta1", true)
+	b.syncThrough(t, 1)
+
+	harness.Must(t, webhook.Start())
+	_, err = b.cluster.Client.DiscoveryV1().EndpointSlices("default").Create(ctx, &discoveryv1.EndpointSlice{
+		ObjectMeta:  metav1.ObjectMeta{Name: "converter", Labels: map[string]string{discoveryv1.LabelServiceName: "converter"}},
+		AddressType: discoveryv1.AddressTypeFQDN,
+		// The API server refuses a loopback address here, and dials the Service's own address.
+		Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"converter.invalid"}}},
+	}, metav1.CreateOptions{})
+	harness.Must(t, err)
+	b.awaitUpstreamsDiscovery(t)
+}
