@@ -51,7 +51,7 @@ type round struct {
 
 // NewRevalidator returns a Revalidator that runs check, one call at a time, and
 // passes it the last good value. check must bound its own time. Once there is a
-// value to fall back on, callers wait no longer than patience; zero means no limit.
+// value to fall back on, callers give up on a check that has run for patience; zero means never.
 func NewRevalidator[T any](patience time.Duration, check func(previous T) (T, error)) *Revalidator[T] {
 	return &Revalidator[T]{check: check, patience: patience}
 }
@@ -65,49 +65,52 @@ func (r *Revalidator[T]) Last() Checked[T] {
 
 // Get returns a confirmed value, or else the last good one and the reason why it is not confirmed.
 func (r *Revalidator[T]) Get(ctx context.Context) (Checked[T], error) {
-	round, patience, err := r.join()
-	if err != nil {
-		return r.Last(), err
-	}
-	var impatient <-chan time.Time
-	if patience > 0 {
-		timer := time.NewTimer(patience)
-		defer timer.Stop()
-		impatient = timer.C
-	}
-	select {
-	case <-round.done:
-		err = round.err
-	case <-impatient:
-		err = ErrSlow
-	case <-ctx.Done():
-		err = context.Cause(ctx)
+	rounds, patient, err := r.join()
+	for i := 0; i < len(rounds) && err == nil; i++ {
+		err = r.await(ctx, rounds[i], patient)
 	}
 	return r.Last(), err
 }
 
-// join returns a round that has not begun its check, and how long to wait for it.
-func (r *Revalidator[T]) join() (*round, time.Duration, error) {
+// join returns the rounds to wait for. The last has not begun its check.
+func (r *Revalidator[T]) join() (rounds []*round, patient bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	patience := r.patience
-	if r.last.At.IsZero() {
-		patience = 0
-	}
-	now := time.Now()
-	switch {
+	patient = r.patience == 0 || r.last.At.IsZero()
+	switch now := time.Now(); {
 	case now.Before(r.retryAt):
-		return nil, 0, r.failure
+		return nil, patient, r.failure
 	case r.running == nil:
 		r.running = &round{started: now, done: make(chan struct{})}
 		go r.run(r.running, r.last.Value)
-		return r.running, patience, nil
-	case patience > 0 && now.Sub(r.running.started) >= patience:
-		return nil, 0, ErrSlow
+		return []*round{r.running}, patient, nil
 	case r.next == nil:
 		r.next = &round{done: make(chan struct{})}
 	}
-	return r.next, patience, nil
+	return []*round{r.running, r.next}, patient, nil
+}
+
+// await waits for a round that has started. Patience counts from that start, so an overdue check costs no wait.
+func (r *Revalidator[T]) await(ctx context.Context, current *round, patient bool) error {
+	select {
+	case <-current.done:
+		return current.err
+	default:
+	}
+	var impatient <-chan time.Time
+	if !patient {
+		timer := time.NewTimer(r.patience - time.Since(current.started))
+		defer timer.Stop()
+		impatient = timer.C
+	}
+	select {
+	case <-current.done:
+		return current.err
+	case <-impatient:
+		return ErrSlow
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 func (r *Revalidator[T]) run(current *round, value T) {
@@ -140,10 +143,6 @@ func (r *Revalidator[T]) finish(current *round, value T, err error) *round {
 		pause += min(asked.RetryAfter(), longestRetryAfter)
 	}
 	r.failure, r.retryAt = err, time.Now().Add(pause)
-	if r.running != nil {
-		r.running.err = err
-		close(r.running.done)
-		r.running = nil
-	}
+	r.running = nil // Those who waited for the next round stop at this one's failure.
 	return nil
 }

@@ -12,12 +12,17 @@ import (
 func TestCallersGetACheckThatStartedAfterThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var origin, checks atomic.Int64
-		r := NewRevalidator(0, func(int64) (int64, error) {
+		r := NewRevalidator(1500*time.Millisecond, func(int64) (int64, error) {
 			checks.Add(1)
 			seen := origin.Load()
 			time.Sleep(time.Second)
 			return seen, nil
 		})
+		if _, err := r.Get(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		checks.Store(0)
+		// Two checks together outlast the patience, and neither does alone.
 		var callers sync.WaitGroup
 		ask := func(want int64) {
 			callers.Go(func() {
@@ -63,6 +68,7 @@ func TestASlowCheckGivesTheLastGoodValue(t *testing.T) {
 		if got := r.Last().Value; got != 2 {
 			t.Errorf("the slow check's result is lost: got %d", got)
 		}
+		time.Sleep(time.Minute) // The check that the last caller asked for still runs.
 	})
 }
 

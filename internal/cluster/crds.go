@@ -14,6 +14,7 @@ import (
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
@@ -80,6 +81,18 @@ func (c *CRDs) Get(name string) *CRD {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return c.summaries[name]
+}
+
+// Claim reports whether any CRD has the group/version, served or not.
+func (c *CRDs) Claim(gv schema.GroupVersion) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, crd := range c.summaries {
+		if crd.Spec.Group == gv.Group && slices.ContainsFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == gv.Version }) {
+			return true
+		}
+	}
+	return false
 }
 
 // Relist returns once the handlers have seen every change made before the call.

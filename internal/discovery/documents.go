@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// A root document is large and has few real forms. The others are small and many.
-	maxRootDocuments  = 32
-	maxOtherDocuments = 8192
+	maxUsualDocuments = 16384
+	// maxUnusualDocuments bounds the forms that a caller can make up, so that they push out no usual one.
+	maxUnusualDocuments = 64
 	// maxPatched is the number of patched copies kept of one document.
 	maxPatched = 4
 )
@@ -101,20 +101,20 @@ func (d *document) lacksPartOf(earlier *document) bool {
 type documents struct {
 	check func(documentKey, *document) (*document, error)
 
-	mu            sync.Mutex
-	roots, others *lru.Cache // documentKey to *cache.Revalidator[*document]
+	mu             sync.Mutex
+	usual, unusual *lru.Cache // documentKey to *cache.Revalidator[*document]
 	// unproven holds keys that have yet to yield a document, so that made-up ones push out no real one.
 	unproven *lru.Cache
 }
 
 func newDocuments(check func(documentKey, *document) (*document, error)) *documents {
-	return &documents{check: check, roots: lru.New(maxRootDocuments), others: lru.New(maxOtherDocuments), unproven: lru.New(1024)}
+	return &documents{check: check, usual: lru.New(maxUsualDocuments), unusual: lru.New(maxUnusualDocuments), unproven: lru.New(1024)}
 }
 
 func (d *documents) get(ctx context.Context, key documentKey) (cache.Checked[*document], error) {
-	proven := d.others
-	if key.level == rootLevel {
-		proven = d.roots
+	proven := d.unusual
+	if key.isUsual() {
+		proven = d.usual
 	}
 	d.mu.Lock()
 	value, wasProven := proven.Get(key)

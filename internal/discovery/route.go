@@ -67,6 +67,22 @@ func keyOf(r *http.Request) (documentKey, bool) {
 	return key, ok
 }
 
+// isUsual reports whether the key is one of the few that real clients use for a path: a
+// plain media type, or the aggregated forms of a root in JSON, newest first.
+func (k documentKey) isUsual() bool {
+	if k.clientAddress != "" {
+		return false
+	}
+	rest := k.accept
+	if k.path == "/api" || k.path == "/apis" {
+		const form = runtime.ContentTypeJSON + ";g=" + aggregatedGroup + ";v="
+		for _, clause := range []string{"v2;as=" + aggregatedKind + ";profile=nopeer", "v2;as=" + aggregatedKind, "v2beta1;as=" + aggregatedKind} {
+			rest = strings.TrimPrefix(rest, form+clause+",")
+		}
+	}
+	return !strings.Contains(rest, ";")
+}
+
 const (
 	aggregatedGroup = "apidiscovery.k8s.io"
 	aggregatedKind  = "APIGroupDiscoveryList"

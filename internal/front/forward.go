@@ -27,6 +27,8 @@ const (
 	watchBufferSize = 4 << 10
 )
 
+const deleteBodyTimeout = 2 * time.Minute
+
 // forwarder sends a request upstream and relays the reply.
 type forwarder struct {
 	server                     *url.URL
@@ -68,6 +70,10 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !e.isRead() {
 		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { e.connected.Store(true) }})
 	}
+	if r.Method == http.MethodDelete && r.ContentLength != 0 {
+		// A guard reads this body before upstream, whose own limit covers all others.
+		_ = http.NewResponseController(w).SetReadDeadline(e.started.Add(deleteBodyTimeout))
+	}
 	proxy := f.replies
 	switch e.verb {
 	case verbWatch:
@@ -95,7 +101,7 @@ func verbs() []string {
 
 func verbOf(r *http.Request) string {
 	switch {
-	case httpstream.IsUpgradeRequest(r):
+	case isUpgrade(r):
 		return verbUpgrade
 	case r.Method == http.MethodGet && isWatch(r.URL):
 		return verbWatch
@@ -105,6 +111,11 @@ func verbOf(r *http.Request) string {
 		return strings.ToLower(r.Method)
 	}
 	return verbOther
+}
+
+// isUpgrade needs both headers, since some proxies put "Connection: upgrade" on every request.
+func isUpgrade(r *http.Request) bool {
+	return (r.Method == http.MethodGet || r.Method == http.MethodPost) && r.Header.Get("Upgrade") != "" && httpstream.IsUpgradeRequest(r)
 }
 
 func isWatch(u *url.URL) bool {
@@ -165,7 +176,8 @@ func (b *drainedBody) Close() error {
 
 func (f *forwarder) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if r.Context().Err() != nil {
-		return // The caller has gone.
+		// The caller has gone, or only closed its half. Returning would send it an empty 200.
+		panic(http.ErrAbortHandler)
 	}
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err

@@ -11,7 +11,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/cache"
@@ -24,6 +23,8 @@ const (
 	defaultClientTimeout = 32 * time.Second
 	// documentWriteTimeout bounds how long a slow reader keeps an old document alive.
 	documentWriteTimeout = 5 * time.Minute
+	// maxDocumentPath is above the longest group and version, and bounds the size of a remembered decision.
+	maxDocumentPath = 400
 )
 
 // Config is what a Handler needs for one upstream.
@@ -67,7 +68,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refusal{code: http.StatusMethodNotAllowed, reason: metav1.StatusReasonMethodNotAllowed, cause: "CONNECT belongs on the port given by --proxy-port"}.write(w)
 		return
 	}
-	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && !httpstream.IsUpgradeRequest(r) {
+	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && !isUpgrade(r) && len(r.URL.Path) <= maxDocumentPath {
 		for _, store := range h.config.Stores {
 			if lookUp := store.Route(r); lookUp != nil {
 				h.metrics.documents.WithLabelValues(string(store.Kind()), h.serveDocument(w, r, store.Kind(), lookUp)).Inc()

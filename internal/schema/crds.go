@@ -31,6 +31,7 @@ type crdSources struct {
 	mu       sync.Mutex
 	byName   map[string]*crdSource
 	building map[*crdBuild]bool
+	builds   int
 	// changed says when the CRDs of a group/version last changed, for upstream's v3 lags behind that.
 	changed map[kube.GroupVersion]time.Time
 }
@@ -39,10 +40,17 @@ type crdSource struct {
 	summary *cluster.CRD
 	// latest is the build of summary's spec, or nil if the source was restored.
 	latest *crdBuild
-	parts  []part
+	// parts come from the build numbered installed.
+	parts     []part
+	installed int
 }
 
-type crdBuild struct{ done chan struct{} }
+// crdBuild is one build of a source. Builds are numbered, since they may end out of order.
+type crdBuild struct {
+	source *crdSource
+	number int
+	done   chan struct{}
+}
 
 type crdVersion struct{ name, version string }
 
@@ -61,7 +69,7 @@ func (c *crdSources) handle(event cluster.CRDEvent) {
 	c.builders <- struct{}{}
 	go func() {
 		defer func() { <-c.builders }()
-		c.install(event.Summary.Name, build, c.build(event.Whole))
+		c.install(build, c.build(event.Whole))
 	}()
 }
 
@@ -94,7 +102,8 @@ func (c *crdSources) admit(event cluster.CRDEvent) *crdBuild {
 		known = &crdSource{}
 		c.byName[crd.Name] = known
 	}
-	known.summary, known.latest = crd, &crdBuild{done: make(chan struct{})}
+	c.builds++
+	known.summary, known.latest = crd, &crdBuild{source: known, number: c.builds, done: make(chan struct{})}
 	c.building[known.latest] = true
 	return known.latest
 }
@@ -116,14 +125,14 @@ func (c *crdSources) build(crd *cluster.CRD) (parts []part) {
 	return parts
 }
 
-func (c *crdSources) install(name string, build *crdBuild, parts []part) {
+func (c *crdSources) install(build *crdBuild, parts []part) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	defer close(build.done)
 	delete(c.building, build)
-	known := c.byName[name]
-	if known == nil || known.latest != build && known.parts != nil {
-		return // A later build has begun, and there is something to serve until it ends.
+	known := build.source
+	if known.installed > build.number {
+		return
 	}
 	var usable []part
 	for _, p := range parts {
@@ -138,7 +147,7 @@ func (c *crdSources) install(name string, build *crdBuild, parts []part) {
 			usable = append(usable, p)
 		}
 	}
-	known.parts = usable
+	known.parts, known.installed = usable, build.number
 	c.generation.Add(1)
 }
 

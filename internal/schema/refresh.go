@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,9 @@ func (g *groupSources) refresh(s *groupSource, running *fetch, t target, held *v
 	if held != nil && held.fragment == nil && held.refusal == nil {
 		held = nil // Another release built its fragment.
 	}
+	if held != nil && held.title == crdTitle && t.contested {
+		held = nil // It may be the CRD's, fetched before the watch had delivered that.
+	}
 	fetched, err := g.fetchOwn(t, held, other)
 	running.arrived.Store(true)
 	cause, document := source.MissingSchema, held
@@ -59,7 +63,7 @@ func (g *groupSources) refresh(s *groupSource, running *fetch, t target, held *v
 	}
 	s.failure, s.backoff = nil, 0
 	if s.part.fragment != document.fragment || s.part.problem != nil {
-		s.part = part{gv: t.gv, origin: document.origin(t.origin), fragment: document.fragment, built: time.Now()}
+		s.part = part{gv: t.gv, origin: g.originOf(document, t.origin), fragment: document.fragment, built: time.Now()}
 		g.generation.Add(1)
 	}
 }
@@ -81,9 +85,9 @@ func (g *groupSources) build(t target, body []byte) (*v3Document, error) {
 	return document, nil
 }
 
-// origin corrects the guess that a limited account makes, which reads CRDs from v3 too.
-func (d *v3Document) origin(guessed source.Origin) source.Origin {
-	if d.title == crdTitle {
+// originOf corrects the guess that a limited account makes, which reads CRDs from v3 too.
+func (g *groupSources) originOf(document *v3Document, guessed source.Origin) source.Origin {
+	if g.cluster.Limited() && document.title == crdTitle {
 		return source.CRD
 	}
 	return guessed
@@ -127,7 +131,7 @@ func (g *groupSources) fetchOwn(t target, held *v3Document, other string) (fetch
 			if held != nil && (result.other == "" || response.Tag == held.hash) {
 				return result, nil
 			}
-		case t.owns(response.Body, g.cluster.Limited()):
+		case g.owns(t, response.Body):
 			result.body = response.Body
 			return result, nil
 		default:
@@ -154,12 +158,14 @@ func (g *groupSources) fetchOnce(t target, request cluster.Request) (cluster.Res
 	return response, err
 }
 
-// owns reports whether a document is that of t's own server. What cannot be
-// read counts as its own, so that the build reports the fault.
-func (t target) owns(body []byte, limited bool) bool {
-	title, readable := titleOf(body)
+// owns reports whether a document is that of the server that answers t's requests. What
+// cannot be read counts as a backend's own, so that the build reports the fault.
+func (g *groupSources) owns(t target, body []byte) bool {
+	title, _ := titleOf(body)
 	if t.origin == source.BuiltIn {
 		return title == builtInTitle
 	}
-	return !readable || limited || title != crdTitle
+	// A backend may be built on CRDs too, but the API server's own have no path for the group/version itself.
+	// The claim is looked up anew, since the CRD may have come during the fetch.
+	return title != crdTitle || !g.cluster.CRDs.Claim(t.gv) || bytes.Contains(body, []byte(`"/`+t.path+`/"`))
 }

@@ -161,7 +161,7 @@ func (g *groupSources) restore(stored StoredGroup, sameBuilder bool) {
 		target:   target{path: stored.Path, gv: stored.GroupVersion, origin: stored.Origin, hash: stored.IndexHash, kinds: stored.Kinds, contested: stored.Contested},
 		document: restoreV3Document(stored.Hash, stored.Title, stored.Document),
 	}
-	s.part = part{gv: stored.GroupVersion, origin: s.document.origin(stored.Origin), fragment: stored.Fragment, built: stored.Built}
+	s.part = part{gv: stored.GroupVersion, origin: g.originOf(s.document, stored.Origin), fragment: stored.Fragment, built: stored.Built}
 	// A source that is marked down is fetched as soon as it is up. Until then its fragment stands.
 	if sameBuilder && stored.Refusal == "" {
 		s.document.fragment = stored.Fragment

@@ -44,9 +44,7 @@ func (g *groupSources) targets(view *discovery.View, index *index) map[string]ta
 		if t.hash == "" && len(t.kinds) == 0 && !t.down {
 			continue
 		}
-		for plural := range t.kinds {
-			t.contested = t.contested || t.origin == source.Aggregated && g.cluster.CRDs.Get(plural+"."+gv.Group) != nil
-		}
+		t.contested = t.origin == source.Aggregated && g.cluster.CRDs.Claim(gv)
 		targets[t.path] = t
 		if groupOrigins[gv.Group] != source.BuiltIn {
 			groupOrigins[gv.Group] = t.origin

@@ -1,0 +1,34 @@
+package schema
+
+import (
+	"path"
+	"testing"
+)
+
+func TestTitleOf(t *testing.T) {
+	for body, want := range map[string]string{
+		`{"openapi":"3.0.0","x":{"title":"no"},"info":{"version":"1","title":"yes"},"cut short`: "yes",
+		`{"info":{"title":1}}`: "", `{"info":[]}`: "", `[]`: "", ``: "",
+	} {
+		if got, found := titleOf([]byte(body)); got != want || found != (want != "") {
+			t.Errorf("%s: got %q, %t", body, got, found)
+		}
+	}
+}
+
+// A backend writes its own entries in the index, and Breakwater's account fetches them.
+func FuzzParseIndex(f *testing.F) {
+	f.Add([]byte(`{"paths":{"api/v1":{"serverRelativeURL":"/openapi/v3/api/v1?hash=A"},"version":{},"../../api/v1/secrets":{},"a?b":{},"/a":{}}}`))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		titleOf(body)
+		parsed, err := parseIndex(body)
+		if err != nil {
+			return
+		}
+		for key := range parsed.hashes {
+			if full := v3Root + "/" + key; path.Clean(full) != full {
+				t.Errorf("the path %q leaves %s", key, v3Root)
+			}
+		}
+	})
+}
