@@ -22,12 +22,12 @@ import (
 const shortestCertificateLifetime = 30 * time.Second
 
 type certificateOptions struct {
-	files           certs.Files
-	names           []string
-	lifetime        time.Duration
-	secret          string
-	secretInCluster bool
-	apiService      string
+	files                       certs.Files
+	names                       []string
+	lifetime                    time.Duration
+	secret                      string
+	secretInCluster             bool
+	apiService, apiServiceOwner string
 }
 
 func (o *certificateOptions) addFlags(flags *pflag.FlagSet) {
@@ -38,7 +38,8 @@ func (o *certificateOptions) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.secretInCluster, "ca-secret-in-cluster", false, "Keep --ca-secret in the pod's own cluster, not in that of --kubeconfig.")
 	flags.StringSliceVar(&o.names, "tls-san", nil, "Another name or IP address for a certificate that Breakwater signs. It always has loopback, the bind address, the host name and the proxy's targets.")
 	flags.DurationVar(&o.lifetime, "tls-cert-lifetime", certs.DefaultLifetime, "The life of a certificate that Breakwater signs. It is renewed half-way, with no restart.")
-	flags.StringVar(&o.apiService, "api-service", "", "NAMESPACE/NAME:PORT of the Service that leads to --api-port. Once it has a ready endpoint, the APIService is pointed there and its caBundle kept current.")
+	flags.StringVar(&o.apiService, "api-service", "", "NAMESPACE/NAME:PORT of the Service that leads to --api-port. Once it has a ready endpoint, the APIService is created, and its caBundle is kept current.")
+	flags.StringVar(&o.apiServiceOwner, "api-service-owner", "", "A ClusterRole to make that APIService's owner, so that the two are deleted together.")
 }
 
 func (o *certificateOptions) validate() error {
@@ -48,6 +49,8 @@ func (o *certificateOptions) validate() error {
 		return errors.New("--tls-cert-file is served as it is, so it does not go with --ca-secret or --tls-san")
 	case ownFiles && o.apiService != "" && o.files.CA == "":
 		return errors.New("--api-service with --tls-cert-file needs --tls-ca-file")
+	case o.apiServiceOwner != "" && o.apiService == "":
+		return errors.New("--api-service-owner needs --api-service")
 	case o.secretInCluster && o.secret == "":
 		return errors.New("--ca-secret-in-cluster needs --ca-secret")
 	case o.lifetime < shortestCertificateLifetime:

@@ -13,10 +13,11 @@ import (
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	apiregistrationclient "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset/typed/apiregistration/v1"
 
+	"breakwater.dev/breakwater/apiserver/v1alpha1"
 	"breakwater.dev/breakwater/internal/certs"
 )
 
-// keepAPIService points the APIService at --api-service, and keeps its caBundle current.
+// keepAPIService registers the extension API behind --api-service, and keeps its caBundle current.
 func (s *server) keepAPIService(certificate *certs.Provider) error {
 	address := s.options.certificates.apiService
 	if address == "" {
@@ -38,7 +39,8 @@ func (s *server) keepAPIService(certificate *certs.Provider) error {
 	registration := certs.Registration{
 		APIServices: client.APIServices(),
 		Cluster:     s.upstream.cluster.Client,
-		Name:        "v1alpha1.breakwater.dev",
+		API:         v1alpha1.GroupVersion(),
+		Owner:       s.options.certificates.apiServiceOwner,
 		Service:     apiregistrationv1.ServiceReference{Namespace: name.Namespace, Name: name.Name, Port: new(int32(port))},
 		CABundle:    certificate.CABundle,
 		Probe: func(ctx context.Context, ca []byte) error {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -13,6 +14,8 @@ import (
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
@@ -22,53 +25,63 @@ import (
 
 const (
 	fieldManager = "breakwater"
+	// Other groups' kinds of the same name should win over these.
+	priority = 100
 
 	// An APIService is looked at often until it is right, and seldom after that.
 	pendingInterval = time.Second
 	settledInterval = 10 * time.Second
 )
 
-var (
-	errNoAnswer   = errors.New("the extension API does not answer yet")
-	errNoEndpoint = errors.New("the Service has no ready endpoint")
-)
+// errNotYet marks a reason to wait that needs nobody's help.
+var errNotYet = errors.New("not yet")
 
-// Registration points an APIService at Breakwater and keeps its caBundle current.
+// Registration creates Breakwater's APIService once the API server could get an
+// answer from it, and keeps its caBundle current.
 //
-// The installer creates the APIService with no Service. In that state it is
-// available and holds up nothing, however long the pods take to start. Since
-// Registration never creates it, deleting it is final, and an uninstall needs
-// neither a hook nor a running Breakwater.
+// While an APIService is unavailable no namespace can finish deleting, so it
+// must not come before the pods, nor outlast them. A process that has seen it
+// therefore never creates it again, which makes an uninstall's first step final.
+// An installer cannot hold its place with an APIService that has no Service: the
+// API server would fetch no OpenAPI for that name until its next restart.
 type Registration struct {
 	APIServices apiregistrationclient.APIServiceInterface
 	Cluster     kubernetes.Interface
-	Name        string
+	API         schema.GroupVersion
 	Service     apiregistrationv1.ServiceReference
+	// Owner, if set, names a ClusterRole whose deletion takes the APIService with it.
+	Owner string
 	// CABundle returns what the API server should trust.
 	CABundle func() []byte
 	// Probe fails unless this replica serves the API, with a certificate that ca vouches for.
 	Probe func(ctx context.Context, ca []byte) error
+
+	seen bool
 }
 
+func (r *Registration) name() string { return r.API.Version + "." + r.API.Group }
+
 // Run keeps the APIService current until ctx ends.
-func (r Registration) Run(ctx context.Context) {
-	log := klog.FromContext(ctx).WithValues("apiService", r.Name)
+func (r *Registration) Run(ctx context.Context) {
+	log := klog.FromContext(ctx).WithValues("apiService", r.name())
 	var reported string
 	for {
-		interval := settledInterval
-		pending, err := r.sync(ctx)
-		if pending {
-			interval = pendingInterval
-		}
-		if err == nil {
+		err := r.sync(klog.NewContext(ctx, log))
+		waiting := errors.Is(err, errNotYet) || apierrors.IsConflict(err)
+		switch {
+		case err == nil:
 			reported = ""
-		} else if ctx.Err() == nil && err.Error() != reported {
+		case ctx.Err() != nil || err.Error() == reported:
+		case waiting:
 			reported = err.Error()
-			if errors.Is(err, errNoAnswer) || errors.Is(err, errNoEndpoint) {
-				log.Info("Leaving the APIService as it is for now", "cause", err)
-			} else {
-				log.Error(err, "Cannot keep the APIService current")
-			}
+			log.Info("Leaving the APIService as it is for now", "cause", err)
+		default:
+			reported = err.Error()
+			log.Error(err, "Cannot keep the APIService current")
+		}
+		interval := settledInterval
+		if waiting {
+			interval = pendingInterval
 		}
 		select {
 		case <-ctx.Done():
@@ -78,45 +91,85 @@ func (r Registration) Run(ctx context.Context) {
 	}
 }
 
-func (r Registration) sync(ctx context.Context) (pending bool, err error) {
+func (r *Registration) sync(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, settledInterval)
 	defer cancel()
-	registered, err := r.APIServices.Get(ctx, r.Name, metav1.GetOptions{})
-	if err != nil {
-		return false, err
-	}
-	bundle := r.CABundle()
-	pointsHere := apiequality.Semantic.DeepEqual(registered.Spec.Service, &r.Service)
+	registered, err := r.APIServices.Get(ctx, r.name(), metav1.GetOptions{})
 	switch {
-	case pointsHere && bytes.Equal(registered.Spec.CABundle, bundle):
-		return false, nil
-	case registered.Spec.Service != nil && (registered.Spec.Service.Namespace != r.Service.Namespace || registered.Spec.Service.Name != r.Service.Name):
-		// Two installations would otherwise take it from each other for ever.
-		return false, fmt.Errorf("it belongs to the Service %s/%s", registered.Spec.Service.Namespace, registered.Spec.Service.Name)
-	case len(bundle) == 0:
-		return true, nil
+	case apierrors.IsNotFound(err) && r.seen:
+		return errors.New("it was deleted; a replica registers it again when it starts")
+	case apierrors.IsNotFound(err):
+		return r.create(ctx)
+	case err != nil:
+		return err
 	}
-	if err := r.Probe(ctx, bundle); err != nil {
-		return true, fmt.Errorf("%w: %w", errNoAnswer, err)
+	r.seen = true
+
+	// Two installations would otherwise take it from each other for ever.
+	if service := registered.Spec.Service; service == nil || service.Namespace != r.Service.Namespace || service.Name != r.Service.Name {
+		return errors.New("it leads to another Service, or to none; if it is left over, delete it and restart a replica")
 	}
-	if !pointsHere {
-		if reachable, err := r.serviceIsReachable(ctx); !reachable {
-			return true, cmp.Or(err, errNoEndpoint)
-		}
+	if apiequality.Semantic.DeepEqual(registered.Spec.Service, &r.Service) && bytes.Equal(registered.Spec.CABundle, r.CABundle()) {
+		return nil
+	}
+	bundle, err := r.provenBundle(ctx)
+	if err != nil {
+		return err
 	}
 	registered.Spec.Service, registered.Spec.CABundle, registered.Spec.InsecureSkipTLSVerify = &r.Service, bundle, false
-	_, err = r.APIServices.Update(ctx, registered, metav1.UpdateOptions{FieldManager: fieldManager})
-	if apierrors.IsConflict(err) {
-		return true, nil
+	if _, err := r.APIServices.Update(ctx, registered, metav1.UpdateOptions{FieldManager: fieldManager}); err != nil {
+		return err
 	}
-	if err == nil {
-		klog.FromContext(ctx).Info("Updated the APIService", "name", r.Name)
+	klog.FromContext(ctx).Info("Updated the APIService")
+	return nil
+}
+
+func (r *Registration) provenBundle(ctx context.Context) ([]byte, error) {
+	bundle := r.CABundle()
+	if err := r.Probe(ctx, bundle); err != nil {
+		return nil, fmt.Errorf("the extension API does %w answer: %w", errNotYet, err)
 	}
-	return false, err
+	return bundle, nil
+}
+
+func (r *Registration) create(ctx context.Context) error {
+	bundle, err := r.provenBundle(ctx)
+	if err != nil {
+		return err
+	}
+	if reachable, err := r.serviceIsReachable(ctx); !reachable {
+		return cmp.Or(err, fmt.Errorf("the Service does %w have a ready endpoint", errNotYet))
+	}
+	wanted := apiregistrationv1.APIService{
+		TypeMeta:   metav1.TypeMeta{APIVersion: apiregistrationv1.SchemeGroupVersion.String(), Kind: "APIService"},
+		ObjectMeta: metav1.ObjectMeta{Name: r.name()},
+		Spec: apiregistrationv1.APIServiceSpec{
+			Group: r.API.Group, Version: r.API.Version, Service: &r.Service, CABundle: bundle,
+			GroupPriorityMinimum: priority, VersionPriority: priority,
+		},
+	}
+	if r.Owner != "" {
+		owner, err := r.Cluster.RbacV1().ClusterRoles().Get(ctx, r.Owner, metav1.GetOptions{})
+		if err != nil {
+			return fmt.Errorf("reading its owner: %w", err)
+		}
+		wanted.OwnerReferences = []metav1.OwnerReference{{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "ClusterRole", Name: owner.Name, UID: owner.UID}}
+	}
+	body, err := json.Marshal(wanted)
+	if err != nil {
+		return err
+	}
+	// Unlike a POST, an apply names its object, so RBAC can allow this one APIService and no other.
+	if _, err := r.APIServices.Patch(ctx, r.name(), types.ApplyYAMLPatchType, body, metav1.PatchOptions{FieldManager: fieldManager}); err != nil {
+		return err
+	}
+	r.seen = true
+	klog.FromContext(ctx).Info("Registered the APIService")
+	return nil
 }
 
 // serviceIsReachable reports whether the API server would find a replica behind the Service.
-func (r Registration) serviceIsReachable(ctx context.Context) (bool, error) {
+func (r *Registration) serviceIsReachable(ctx context.Context) (bool, error) {
 	service, err := r.Cluster.CoreV1().Services(r.Service.Namespace).Get(ctx, r.Service.Name, metav1.GetOptions{})
 	if err != nil {
 		return false, err

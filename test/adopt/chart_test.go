@@ -1,6 +1,7 @@
 package adopt_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	apiregistrationhelper "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1/helper"
+	apiregistrationclient "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset/typed/apiregistration/v1"
 
 	"breakwater.dev/breakwater/test/harness"
 )
@@ -42,7 +44,6 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 	r.install(t)
 	r.checkAccount(t)
 	r.register(t)
-	r.checkNoDrift(t)
 	r.leave(t)
 }
 
@@ -113,6 +114,7 @@ func (r *release) checkAccount(t *testing.T) {
 		{http.MethodPost, secrets, nil, http.StatusForbidden},
 		{http.MethodGet, "/api/v1/configmaps", nil, http.StatusForbidden},
 		{http.MethodPut, "/apis/apiregistration.k8s.io/v1/apiservices/v1.apps", nil, http.StatusForbidden},
+		{http.MethodPost, "/apis/apiregistration.k8s.io/v1/apiservices", nil, http.StatusForbidden},
 		{http.MethodGet, "/version", []string{"Impersonate-User", "admin"}, http.StatusForbidden},
 		{http.MethodGet, "/version", []string{"Impersonate-User", "system:serviceaccount:breakwater:other"}, http.StatusForbidden},
 	} {
@@ -129,18 +131,28 @@ func (r *release) ca(t *testing.T) []byte {
 	return secret.Data["ca.crt"]
 }
 
-// awaitAPIService waits until it leads to Breakwater or not, and is available or not.
-func (r *release) awaitAPIService(t *testing.T, routed, available bool) {
+func (r *release) apiServices() apiregistrationclient.APIServiceInterface {
+	return r.Aggregator.ApiregistrationV1().APIServices()
+}
+
+func (r *release) checkUnregistered(ctx context.Context) error {
+	if _, err := r.apiServices().Get(ctx, apiServiceName, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		return errors.Join(err, errors.New("the APIService exists"))
+	}
+	return nil
+}
+
+// awaitAPIService waits until it has Breakwater's CA, and is available or not.
+func (r *release) awaitAPIService(t *testing.T, available bool) {
 	t.Helper()
-	harness.Eventually(t, fmt.Sprintf("the APIService to be routed: %v, available: %v", routed, available), func() error {
+	harness.Eventually(t, fmt.Sprint("the APIService to be available: ", available), func() error {
 		// A change makes the API server look again now, and not in 30 s.
-		service, err := r.Aggregator.ApiregistrationV1().APIServices().Patch(t.Context(), apiServiceName, types.MergePatchType,
+		service, err := r.apiServices().Patch(t.Context(), apiServiceName, types.MergePatchType,
 			fmt.Appendf(nil, `{"metadata": {"annotations": {"nudge": "%d"}}}`, time.Now().Unix()), metav1.PatchOptions{})
 		if err != nil {
 			return err
 		}
-		if (service.Spec.Service != nil) != routed || routed && !slices.Equal(service.Spec.CABundle, r.ca(t)) ||
-			apiregistrationhelper.IsAPIServiceConditionTrue(service, apiregistrationv1.Available) != available {
+		if !slices.Equal(service.Spec.CABundle, r.ca(t)) || apiregistrationhelper.IsAPIServiceConditionTrue(service, apiregistrationv1.Available) != available {
 			return fmt.Errorf("it is %v", service)
 		}
 		return nil
@@ -148,32 +160,44 @@ func (r *release) awaitAPIService(t *testing.T, routed, available bool) {
 }
 
 func (r *release) register(t *testing.T) {
-	waitForLog(t, r.front.Process, "the Service has no ready endpoint")
-	r.awaitAPIService(t, false, true)
+	waitForLog(t, r.front.Process, "does not yet have a ready endpoint")
+	harness.Must(t, r.checkUnregistered(t.Context()))
 	apply(t, r.Cluster, fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, endpoints: [{addresses: [%s]}],
 metadata: {name: breakwater, namespace: breakwater, labels: {kubernetes.io/service-name: breakwater}}}`, podAddress))
-	r.awaitAPIService(t, true, false)
+	r.awaitAPIService(t, false)
 
 	// With no kube-proxy, this is how the API server reaches the process.
 	_, err := r.Client.CoreV1().Services("breakwater").Patch(t.Context(), "breakwater", types.MergePatchType,
 		[]byte(`{"spec": {"type": "ExternalName", "externalName": "localhost"}}`), metav1.PatchOptions{})
 	harness.Must(t, err)
-	r.awaitAPIService(t, true, true)
 
 	t.Log("A damaged caBundle is mended.")
-	_, err = r.Aggregator.ApiregistrationV1().APIServices().Patch(t.Context(), apiServiceName, types.MergePatchType,
-		[]byte(`{"spec": {"caBundle": null}}`), metav1.PatchOptions{})
+	service, err := r.apiServices().Patch(t.Context(), apiServiceName, types.MergePatchType, []byte(`{"spec": {"caBundle": null}}`), metav1.PatchOptions{})
 	harness.Must(t, err)
-	r.awaitAPIService(t, true, true)
-	harness.Eventually(t, "the extension API to answer", func() error {
-		reply, err := harness.Get(t.Context(), r.Config(r.Admin), "/apis/breakwater.dev/v1alpha1/apisources")
-		return errors.Join(err, reply.Expect(http.StatusOK))
-	})
+	if owners := service.OwnerReferences; len(owners) != 1 || owners[0].Name != "breakwater-reader" {
+		t.Errorf("its owners are %v", owners)
+	}
+	r.awaitAPIService(t, true)
+	for _, path := range []string{"/apis/breakwater.dev/v1alpha1/apisources", "/openapi/v3/apis/breakwater.dev/v1alpha1"} {
+		harness.Eventually(t, path, func() error {
+			reply, err := harness.Get(t.Context(), r.Config(r.Admin), path)
+			return errors.Join(err, reply.Expect(http.StatusOK))
+		})
+	}
+	r.checkNoDrift(t)
+
+	t.Log("A running replica does not undo an uninstall's first step.")
+	harness.Must(t, r.apiServices().Delete(t.Context(), apiServiceName, metav1.DeleteOptions{}))
+	waitForLog(t, r.front.Process, "it was deleted")
+	harness.Must(t, r.checkUnregistered(t.Context()))
+	r.front.Kill()
+	harness.Must(t, r.front.Start(t.Context()))
+	r.awaitAPIService(t, true)
 }
 
 // checkNoDrift shows that applying the chart again would change nothing that Breakwater wrote.
 func (r *release) checkNoDrift(t *testing.T) {
-	rendered, err := harness.RenderChart(t.Context(), chartOptions, "--show-only=templates/certificate.yaml", "--show-only=templates/apiservice.yaml")
+	rendered, err := harness.RenderChart(t.Context(), chartOptions, "--show-only=templates/certificate.yaml")
 	harness.Must(t, err)
 	path, ca := writeFile(t, "written.yaml", rendered), r.ca(t)
 	for _, flag := range []string{"--server-side=false", "--server-side=true"} {
@@ -197,21 +221,37 @@ func (r *release) leave(t *testing.T) {
 	harness.Must(t, errors.Join(err, reply.Expect(http.StatusOK)))
 
 	r.front.Kill()
-	r.awaitAPIService(t, true, false)
+	r.awaitAPIService(t, false)
 	namespaces := r.Client.CoreV1().Namespaces()
+	harness.Must(t, r.EnsureNamespace(t.Context(), "held-up"))
+	harness.Eventually(t, "discovery to fail", func() error {
+		if _, _, err := r.Client.Discovery().ServerGroupsAndResources(); err == nil {
+			return errors.New("it works")
+		}
+		return nil
+	})
+	harness.Must(t, namespaces.Delete(t.Context(), "held-up", metav1.DeleteOptions{}))
+	harness.Eventually(t, "the dead APIService to hold a namespace up", func() error {
+		namespace, err := namespaces.Get(t.Context(), "held-up", metav1.GetOptions{})
+		if err == nil && !strings.Contains(fmt.Sprint(namespace.Status.Conditions), "breakwater.dev") {
+			return fmt.Errorf("it has %v", namespace.Status.Conditions)
+		}
+		return err
+	})
+
 	succeeds(t, r.Cluster, "disconnect", "argocd")
 	reply, err = harness.Get(t.Context(), argo.restConfig("prod"), "/api/v1/namespaces")
 	harness.Must(t, errors.Join(err, reply.Expect(http.StatusOK)))
 
 	r.helm(t, "uninstall", "breakwater")
-	if _, err := r.Aggregator.ApiregistrationV1().APIServices().Get(t.Context(), apiServiceName, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-		t.Fatalf("the APIService is still there: %v", err)
-	}
+	harness.Must(t, r.checkUnregistered(t.Context()))
 	harness.Must(t, namespaces.Delete(t.Context(), "breakwater", metav1.DeleteOptions{}))
-	harness.Eventually(t, "the namespace to go", func() error {
-		if namespace, err := namespaces.Get(t.Context(), "breakwater", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-			return errors.Join(err, fmt.Errorf("it has %v", namespace.Status.Conditions))
-		}
-		return nil
-	})
+	for _, name := range []string{"held-up", "breakwater"} {
+		harness.Eventually(t, "the namespace to go", func() error {
+			if namespace, err := namespaces.Get(t.Context(), name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+				return errors.Join(err, fmt.Errorf("%s has %v", name, namespace.Status.Conditions))
+			}
+			return nil
+		})
+	}
 }

@@ -41,7 +41,11 @@ rules:
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
     resourceNames: [v1alpha1.breakwater.dev]
-    verbs: [update]
+    verbs: [create, patch, update]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [breakwater-reader]
+    verbs: [get]
   # The extension API asks who its callers are, and what they may read.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

@@ -1,7 +1,7 @@
 {{- if .Values.apiService.enabled }}
-# With no Service this is available and holds up nothing. Breakwater adds its
-# Service and caBundle once it can answer. Helm deletes APIServices before
-# workloads, and the wave makes Argo CD do so too.
+# Breakwater creates the APIService itself, once it can answer. To run this hook
+# Helm must first delete that one, and it deletes the hook straight after. So an
+# uninstall begins with the APIService, and needs no pod to do it.
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata:
@@ -9,7 +9,8 @@ metadata:
   labels:
     {{- include "breakwater.labels" . | nindent 4 }}
   annotations:
-    argocd.argoproj.io/sync-wave: "1"
+    helm.sh/hook: pre-delete
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
   group: breakwater.dev
   version: v1alpha1
@@ -27,11 +28,14 @@ roleRef:
   name: extension-apiserver-authentication-reader
 {{ include "breakwater.subjects" . }}
 ---
-# Bind this to whoever should see findings.
+# Bind this to whoever should see findings. It also owns the APIService, for
+# installers that run no hook; the wave has Argo CD delete it before the pods.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: breakwater-reader
+  annotations:
+    argocd.argoproj.io/sync-wave: "1"
   labels:
     {{- include "breakwater.labels" . | nindent 4 }}
 rules:

@@ -99,6 +99,7 @@ spec:
             {{- if .Values.apiService.enabled }}
             - --api-port=8444
             - --api-service={{ .Release.Namespace }}/{{ $name }}:8444
+            - --api-service-owner=breakwater-reader
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
