@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/access"
 	"breakwater.dev/breakwater/internal/reply"
 )
@@ -110,7 +109,7 @@ func (h *Handler) serveDocument(w http.ResponseWriter, r *http.Request, kind rep
 	case access.Graced:
 		// The review may have used up the request's patience already.
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, reply.Patience/4, cache.ErrSlow)
+		ctx, cancel = context.WithTimeoutCause(ctx, reply.Patience/4, reply.ErrSlow)
 		defer cancel()
 	}
 

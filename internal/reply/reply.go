@@ -17,6 +17,9 @@ const Patience = 2 * time.Second
 // ErrNoDocument says that upstream has no such document, and should say so itself.
 var ErrNoDocument = errors.New("upstream has no such document")
 
+// ErrSlow, as the cause of a lookup's context, asks for the last good document.
+var ErrSlow = cache.ErrSlow
+
 // Kind names a class of documents in metrics.
 type Kind string
 

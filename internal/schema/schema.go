@@ -148,7 +148,7 @@ func (s *Schema) current(ctx context.Context) (*published, error) {
 	switch {
 	case err == nil:
 		return checked.Value, nil
-	case checked.Value == nil, ctx.Err() != nil && !errors.Is(err, cache.ErrSlow):
+	case checked.Value == nil, ctx.Err() != nil && !errors.Is(err, reply.ErrSlow):
 		return nil, err
 	}
 	stale := *checked.Value

@@ -75,15 +75,15 @@ func (s *Schema) Restore(state State) error {
 	if err != nil {
 		return err
 	}
-	if err := s.assembler.UnmarshalBinary(state.Chunks); err != nil {
-		return err
-	}
 	sameBuilder := state.Builder == builder
 	for _, stored := range state.Groups {
 		s.groups.restore(stored, sameBuilder)
 	}
-	if !sameBuilder || s.cluster.Limited() {
+	if !sameBuilder {
 		return nil
+	}
+	if err := s.assembler.UnmarshalBinary(state.Chunks); err != nil || s.cluster.Limited() {
+		return err
 	}
 	for _, stored := range state.CRDs {
 		summary := &cluster.CRD{}
