@@ -20,7 +20,7 @@ func Features() []*apiextensionsv1.CustomResourceDefinition {
 	openRoot := object(properties{"spec": object(properties{"known": {Type: "string"}})})
 	openRoot.XPreserveUnknownFields = ptr.To(true)
 	namedRoot := object(properties{"metadata": object(properties{"name": {Type: "string", MaxLength: ptr.To[int64](20)}}), "data": {Type: "string"}})
-	namedRoot.Required, namedRoot.Description = []string{"data"}, "Text with \"quotes\", <tags> & a\nsecond line: naïve, 日本語, \\ and \u2028."
+	namedRoot.Required, namedRoot.Description = []string{"data"}, "Text with \"quotes\", <tags> & a\nsecond line: naïve, 日本語, \\ and\u2028more."
 
 	return []*crd{
 		withSpec("Scalar", scalars()),
