@@ -62,9 +62,10 @@ func New(config Config) (*Server, error) {
 	}
 	codecs := serializer.NewCodecFactory(scheme)
 
+	listener := &patientListener{Listener: config.Listener, closed: make(chan struct{})}
 	generic := genericapiserver.NewConfig(codecs)
 	generic.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()
-	generic.SecureServing = &genericapiserver.SecureServingInfo{Listener: config.Listener, Cert: config.Certificate}
+	generic.SecureServing = &genericapiserver.SecureServingInfo{Listener: listener, Cert: config.Certificate}
 	generic.ExternalAddress = config.Listener.Addr().String()
 	// The library insists on a loopback client. With no token it has no privilege.
 	generic.LoopbackClientConfig = &clientrest.Config{}
@@ -92,7 +93,7 @@ func New(config Config) (*Server, error) {
 	if err := server.InstallAPIGroup(&group); err != nil {
 		return nil, err
 	}
-	return &Server{generic: server, trust: trust, listener: config.Listener}, nil
+	return &Server{generic: server, trust: trust, listener: listener}, nil
 }
 
 // Run serves until ctx ends, and then drains. It first waits, logging why, until

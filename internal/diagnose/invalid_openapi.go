@@ -32,6 +32,11 @@ func (p *pass) defectFinding(defect SchemaDefect) Finding {
 		Evidence: defect.Problems,
 		Impact:   invalidOpenAPIImpact,
 	}
+	if defect.Ambiguous {
+		finding.Severity = Warning
+		finding.Summary = fmt.Sprintf("%s publishes several schemas for one kind", gv)
+		finding.Impact = "Argo CD picks one of them, and may diff that kind wrongly. Stricter clients refuse the whole of /openapi/v2."
+	}
 	if defect.Repaired {
 		finding.Severity = Warning
 		finding.Summary = fmt.Sprintf("Breakwater repairs the schema of %s", gv)

@@ -142,6 +142,8 @@ type SchemaDefect struct {
 	// GroupVersion is empty if no single API could be blamed.
 	GroupVersion schema.GroupVersion
 	Problems     []string
+	// Ambiguous is true if the only defect is a kind with several definitions.
+	Ambiguous bool
 	// Repaired is true if Breakwater serves a mended copy.
 	Repaired bool
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/url"
 	"regexp"
@@ -15,8 +14,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/managedfields"
-	openapiproto "k8s.io/kube-openapi/pkg/util/proto"
 
 	"breakwater.dev/breakwater/internal/diagnose"
 )
@@ -33,11 +30,13 @@ func (s *survey) readOpenAPI(ctx context.Context, apiServicesRead <-chan struct{
 	s.state.OpenAPI = outcome
 	s.miss(diagnose.InputDefinitions, "", err)
 	s.record(func(state *diagnose.State) { state.Coverage.Read(diagnose.InputDefinitions) })
+	<-apiServicesRead
 
 	symptom := "/openapi/v2 fails as protobuf, the form that clients ask for: " + outcome.Failure
 	switch {
 	case err == nil:
-		parseErr := parseAsClients(&openapiv2.Document{Definitions: definitions})
+		kinds, parseErr := parseAsClients(&openapiv2.Document{Definitions: definitions})
+		defer s.blameAmbiguous(kinds)
 		if parseErr == nil {
 			return nil
 		}
@@ -51,7 +50,6 @@ func (s *survey) readOpenAPI(ctx context.Context, apiServicesRead <-chan struct{
 		// Neither form can be built, so there is no schema to look at.
 		return err
 	}
-	<-apiServicesRead
 	for _, api := range s.state.APIServices {
 		if err := document.parsePartOf(api.GroupVersion); err != nil {
 			s.state.SchemaDefects = append(s.state.SchemaDefects, diagnose.SchemaDefect{
@@ -65,19 +63,13 @@ func (s *survey) readOpenAPI(ctx context.Context, apiServicesRead <-chan struct{
 	return err
 }
 
-func parseAsClients(document *openapiv2.Document) (err error) {
-	// The parsers trust their input, and this input is under suspicion.
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the parser panics: %v", cause)
+// blameAmbiguous runs last, so that an API's graver defect is the one reported.
+func (s *survey) blameAmbiguous(kinds claims) {
+	for _, api := range s.state.APIServices {
+		if problems := kinds.ambiguousIn(api.GroupVersion); len(problems) > 0 {
+			s.state.SchemaDefects = append(s.state.SchemaDefects, diagnose.SchemaDefect{GroupVersion: api.GroupVersion, Problems: problems, Ambiguous: true})
 		}
-	}()
-	models, err := openapiproto.NewOpenAPIData(document)
-	if err != nil {
-		return err
 	}
-	_, err = managedfields.NewGVKParser(models, false)
-	return err
 }
 
 // jsonDocument is a v2 document with its parts left encoded.
@@ -135,5 +127,6 @@ func (d jsonDocument) parsePartOf(gv schema.GroupVersion) error {
 	if err != nil {
 		return errors.New(strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
-	return parseAsClients(document)
+	_, err = parseAsClients(document)
+	return err
 }
