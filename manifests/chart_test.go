@@ -104,7 +104,7 @@ func TestModesGetOnlyWhatTheyNeed(t *testing.T) {
 		{
 			set:   "tls.existingSecret=mine,apiService.enabled=true",
 			has:   []string{"--tls-cert-file=", "--tls-ca-file=", `ca-secret: "mine"`},
-			lacks: []string{"--ca-secret", "resources: [secrets]"},
+			lacks: []string{"kind: APIService", "--ca-secret", "resources: [secrets]"},
 		},
 		{
 			set:   "tls.certManager.enabled=true,tls.certManager.issuerRef.name=ca,tls.extraNames={10.96.0.1}",

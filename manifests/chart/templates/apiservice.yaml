@@ -1,4 +1,6 @@
 {{- if .Values.apiService.enabled }}
+{{- /* Only a real Helm install can look things up. Argo CD, which renders with no cluster, would match the hook to the live APIService and report it OutOfSync. */}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}
 # Breakwater creates the APIService itself, once it can answer. To run this hook
 # Helm must first delete that one, and it deletes the hook straight after. So an
 # uninstall begins with the APIService, and needs no pod to do it.
@@ -16,6 +18,7 @@ spec:
   version: v1alpha1
   groupPriorityMinimum: 100
   versionPriority: 100
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
