@@ -6,6 +6,7 @@ import (
 	"encoding/gob"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -23,17 +24,25 @@ const (
 
 // V2 is an assembled OpenAPI v2 document.
 type V2 struct {
-	JSON, Protobuf *cache.Document
 	// Conflicts describes what a fragment lost to another, beyond its own [Fragment.Repairs].
 	Conflicts map[*Fragment][]string
+
+	forms [formCount]func() (*cache.Document, error)
 }
+
+// JSON returns the JSON form. Each form is compressed on its first use, as most clusters' clients ask for only one.
+func (v *V2) JSON() (*cache.Document, error) { return v.forms[jsonForm]() }
+
+// Protobuf returns the protobuf form.
+func (v *V2) Protobuf() (*cache.Document, error) { return v.forms[protobufForm]() }
 
 // Assembler joins fragments into documents, and reuses the work of its last
 // call. The zero value is ready, and it is safe for concurrent use.
 type Assembler struct {
 	mu     sync.Mutex
 	edited map[digest]*Fragment
-	chunks map[digest]cache.Chunk
+	// chunks holds those of the last document of each form. The maps are replaced, never changed.
+	chunks [formCount]map[digest]cache.Chunk
 }
 
 // Assemble returns the document for an API server of the given version. The
@@ -82,12 +91,9 @@ func (a *Assembler) Assemble(serverVersion string, fragments []*Fragment) (*V2, 
 	if err != nil {
 		return nil, err
 	}
-	chunks, err := compressPacks(slices.Concat(layouts[:]...), a.chunks)
-	if err != nil {
-		return nil, err
+	for form, contentType := range [formCount]string{jsonForm: jsonType, protobufForm: protobufType} {
+		v2.forms[form] = sync.OnceValues(func() (*cache.Document, error) { return a.join(form, contentType, layouts[form]) })
 	}
-	a.chunks = chunks
-	v2.JSON, v2.Protobuf = join(jsonType, layouts[jsonForm], chunks), join(protobufType, layouts[protobufForm], chunks)
 	return v2, nil
 }
 
@@ -120,19 +126,32 @@ func layOut(serverVersion string, fragments []*Fragment) (layouts [formCount][]p
 	return layouts, nil
 }
 
-func join(contentType string, layout []pack, chunks map[digest]cache.Chunk) *cache.Document {
-	ordered := make([]cache.Chunk, len(layout))
-	for i, p := range layout {
-		ordered[i] = chunks[p.key]
+func (a *Assembler) join(form int, contentType string, layout []pack) (*cache.Document, error) {
+	a.mu.Lock()
+	known := a.chunks[form]
+	a.mu.Unlock()
+	ordered, err := compressPacks(layout, known)
+	if err != nil {
+		return nil, err
 	}
-	return cache.NewDocument(contentType, ordered...)
+	chunks := make(map[digest]cache.Chunk, len(layout))
+	for i, p := range layout {
+		chunks[p.key] = ordered[i]
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.chunks[form] = chunks
+	return cache.NewDocument(contentType, ordered...), nil
 }
 
 // MarshalBinary returns the compressed chunks of the last document, so that
 // another process can assemble the same fragments without compressing them.
 func (a *Assembler) MarshalBinary() ([]byte, error) {
+	chunks := map[digest]cache.Chunk{}
 	a.mu.Lock()
-	chunks := a.chunks // Replaced, never changed.
+	for _, ofForm := range a.chunks {
+		maps.Copy(chunks, ofForm)
+	}
 	a.mu.Unlock()
 	var out bytes.Buffer
 	err := gob.NewEncoder(&out).Encode(chunks)
@@ -147,6 +166,8 @@ func (a *Assembler) UnmarshalBinary(data []byte) error {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.chunks = chunks
+	for form := range a.chunks {
+		a.chunks[form] = chunks
+	}
 	return nil
 }

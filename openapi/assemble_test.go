@@ -45,18 +45,18 @@ func TestOneChangeCompressesLittle(t *testing.T) {
 		fragments = append(fragments, extension(fmt.Sprintf("apis/g%d/v1", i), fmt.Sprintf(`"D%d":{"description":%q}`, i, strings.Repeat("text ", 20000))))
 	}
 	var assembler Assembler
-	must(assembler.Assemble("v1.0.0", fragments[1:]))
-	before := assembler.chunks
-	must(assembler.Assemble("v1.0.0", fragments))
+	must(must(assembler.Assemble("v1.0.0", fragments[1:])).Protobuf())
+	before := assembler.chunks[protobufForm]
+	must(must(assembler.Assemble("v1.0.0", fragments)).Protobuf())
 	fresh := 0
-	for key := range assembler.chunks {
+	for key := range assembler.chunks[protobufForm] {
 		if _, reused := before[key]; !reused {
 			fresh++
 		}
 	}
-	// The fragment's run, which it may cut in two, in each form.
-	if fresh == 0 || fresh > 2*formCount || len(before) < 20 {
-		t.Errorf("%d of %d chunks are new", fresh, len(assembler.chunks))
+	// The fragment's run, which it may cut in two.
+	if fresh == 0 || fresh > 2 || len(before) < 10 {
+		t.Errorf("%d of %d chunks are new", fresh, len(assembler.chunks[protobufForm]))
 	}
 }
 
@@ -127,7 +127,7 @@ func TestPromise4FaultySourcesAssembleIntoAParseableDocument(t *testing.T) {
 			restored = append(restored, copied)
 		}
 		again := must(seasoned.Assemble("v1.0.0", restored))
-		if !bytes.Equal(content(again.JSON), content(v2.JSON)) || again.Protobuf.Tag() != v2.Protobuf.Tag() {
+		if !bytes.Equal(content(must(again.JSON())), content(must(v2.JSON()))) || must(again.Protobuf()).Tag() != must(v2.Protobuf()).Tag() {
 			t.Fatalf("seed %d: the document depends on the order of fragments, on storing them or on earlier calls", seed)
 		}
 	}

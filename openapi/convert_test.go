@@ -103,11 +103,11 @@ func TestProtobufFormIsWhatTheLibraryMakesOfTheJSON(t *testing.T) {
 	}
 	v2 := must(new(Assembler).Assemble("v1.0.0", fragments))
 	got := &gnostic.Document{}
-	if err := proto.Unmarshal(content(v2.Protobuf), got); err != nil {
+	if err := proto.Unmarshal(content(must(v2.Protobuf())), got); err != nil {
 		t.Fatal(err)
 	}
 	// The library reads JSON as YAML, to which a bare U+2028 is a line break.
-	escaped := strings.ReplaceAll(string(content(v2.JSON)), "\u2028", `\u2028`)
+	escaped := strings.ReplaceAll(string(content(must(v2.JSON()))), "\u2028", `\u2028`)
 	if diff := cmp.Diff(must(gnostic.ParseDocument([]byte(escaped))), got, protocmp.Transform()); diff != "" {
 		t.Errorf("(-the library's +ours):\n%s", diff)
 	}

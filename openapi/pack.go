@@ -74,7 +74,7 @@ func splitIntoRuns(fragments []*Fragment, index int) (runs [][]*section) {
 }
 
 // compressPacks returns a chunk for each pack, compressing on all cores those that known lacks.
-func compressPacks(packs []pack, known map[digest]cache.Chunk) (map[digest]cache.Chunk, error) {
+func compressPacks(packs []pack, known map[digest]cache.Chunk) ([]cache.Chunk, error) {
 	made := make([]cache.Chunk, len(packs))
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
@@ -92,9 +92,5 @@ func compressPacks(packs []pack, known map[digest]cache.Chunk) (map[digest]cache
 	if err := group.Wait(); err != nil {
 		return nil, fmt.Errorf("reading a fragment: %w", err)
 	}
-	chunks := make(map[digest]cache.Chunk, len(packs))
-	for i, p := range packs {
-		chunks[p.key] = made[i]
-	}
-	return chunks, nil
+	return made, nil
 }

@@ -41,7 +41,7 @@ func content(document *cache.Document) []byte { return must(io.ReadAll(document.
 func parse(t testing.TB, v2 *V2) *spec.Swagger {
 	t.Helper()
 	document := &gnostic.Document{}
-	if err := proto.Unmarshal(content(v2.Protobuf), document); err != nil {
+	if err := proto.Unmarshal(content(must(v2.Protobuf())), document); err != nil {
 		t.Fatal(err)
 	}
 	parsed, err := models.NewOpenAPIData(document)
@@ -49,16 +49,16 @@ func parse(t testing.TB, v2 *V2) *spec.Swagger {
 		_, err = managedfields.NewGVKParser(parsed, false)
 	}
 	if err != nil {
-		t.Fatalf("clients refuse the document: %v\n%s", err, content(v2.JSON))
+		t.Fatalf("clients refuse the document: %v\n%s", err, content(must(v2.JSON())))
 	}
 	swagger := &spec.Swagger{}
-	if err := json.Unmarshal(content(v2.JSON), swagger); err != nil {
-		t.Fatalf("%v\n%s", err, content(v2.JSON))
+	if err := json.Unmarshal(content(must(v2.JSON())), swagger); err != nil {
+		t.Fatalf("%v\n%s", err, content(must(v2.JSON())))
 	}
 	if inJSON, inProtobuf := len(swagger.Definitions), len(document.GetDefinitions().GetAdditionalProperties()); inJSON != inProtobuf {
 		t.Fatalf("the JSON form has %d definitions and the protobuf form %d", inJSON, inProtobuf)
 	}
-	for _, name := range referencesIn(content(v2.JSON)) {
+	for _, name := range referencesIn(content(must(v2.JSON()))) {
 		if _, defined := swagger.Definitions[name]; !defined {
 			t.Fatalf("a reference to %s dangles", name)
 		}

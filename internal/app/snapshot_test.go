@@ -53,12 +53,16 @@ func TestSnapshotVersion1OpensWhole(t *testing.T) {
 	}
 	v2, err := new(openapi.Assembler).Assemble("v1.34.3", []*openapi.Fragment{state.Groups[0].Fragment, saved.Schema.CRDs[0].Fragments["v1"]})
 	must(err)
-	for _, document := range []*cache.Document{v2.JSON, v2.Protobuf, cache.NewDocument("", state.Groups[0].Document)} {
+	asJSON, err := v2.JSON()
+	must(err)
+	asProtobuf, err := v2.Protobuf()
+	must(err)
+	for _, document := range []*cache.Document{asJSON, asProtobuf, cache.NewDocument("", state.Groups[0].Document)} {
 		if !strings.Contains(text(document), "A remembered kind.") {
 			t.Error("the aggregated API's schema is lost")
 		}
 	}
-	if !strings.Contains(text(v2.JSON), `"com.example.v1.Widget":`) {
+	if !strings.Contains(text(asJSON), `"com.example.v1.Widget":`) {
 		t.Error("the CRD's schema is lost")
 	}
 }

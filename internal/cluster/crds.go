@@ -46,6 +46,8 @@ type CRDs struct {
 	listed   chan struct{}
 	// relists carries the channels of those who wait for a new list.
 	relists chan chan error
+	// position is the resource version of the last list or event. Only run uses it.
+	position string
 
 	mu        sync.RWMutex
 	summaries map[string]*CRD
@@ -95,7 +97,7 @@ func (c *CRDs) Claim(gv schema.GroupVersion) bool {
 	return false
 }
 
-// Relist returns once the handlers have seen every change made before the call.
+// Relist returns once the handlers have seen every change that discovery showed before the call.
 func (c *CRDs) Relist(ctx context.Context) error {
 	done := make(chan error, 1)
 	select {
@@ -149,9 +151,7 @@ func (c *CRDs) run(ctx context.Context) {
 
 // list brings the summaries up to date and returns the resource version to watch from.
 func (c *CRDs) list(ctx context.Context) (string, error) {
-	listCtx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	list, err := c.metadata.List(listCtx, metav1.ListOptions{})
+	list, err := c.listMetadata(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -166,7 +166,7 @@ func (c *CRDs) list(ctx context.Context) (string, error) {
 		item := &list.Items[i]
 		delete(gone, item.Name)
 		if known := c.Get(item.Name); known == nil || known.UID != item.UID || known.ResourceVersion != item.ResourceVersion {
-			group.Go(func() error { return c.fetch(ctx, item.Name) })
+			group.Go(func() error { return c.fetch(ctx, item.Name, item.ResourceVersion) })
 		}
 	}
 	for name := range gone {
@@ -175,10 +175,32 @@ func (c *CRDs) list(ctx context.Context) (string, error) {
 	return list.ResourceVersion, group.Wait()
 }
 
-func (c *CRDs) fetch(ctx context.Context, name string) error {
+// listMetadata asks the API server's watch cache, which feeds its discovery too. Going
+// to etcd makes it decode every schema, which takes many seconds on a large cluster.
+func (c *CRDs) listMetadata(ctx context.Context) (*metav1.PartialObjectMetadataList, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	crd, err := c.client.Get(ctx, name, metav1.GetOptions{})
+	list, err := c.metadata.List(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	if err == nil && isOlder(list.ResourceVersion, c.position) {
+		// Another API server's cache has answered, and it lags.
+		list, err = c.metadata.List(ctx, metav1.ListOptions{})
+	}
+	if err == nil {
+		c.position = list.ResourceVersion
+	}
+	return list, err
+}
+
+func isOlder(version, than string) bool {
+	order, err := resourceversion.CompareResourceVersion(version, than)
+	return err == nil && order < 0
+}
+
+// fetch gets a CRD from the watch cache, at the given version or later.
+func (c *CRDs) fetch(ctx context.Context, name, version string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	crd, err := c.client.Get(ctx, name, metav1.GetOptions{ResourceVersion: version})
 	switch {
 	case apierrors.IsNotFound(err):
 		c.remove(name)
@@ -207,9 +229,10 @@ func (c *CRDs) watch(ctx context.Context, version string) (asker chan error, err
 				return nil, nil
 			}
 			crd, ok := event.Object.(*CRD)
-			switch {
-			case !ok:
+			if !ok {
 				return nil, apierrors.FromObject(event.Object)
+			}
+			switch c.position = crd.ResourceVersion; {
 			case c.alreadySeen(crd):
 			case event.Type == watch.Deleted:
 				c.remove(crd.Name)
@@ -223,11 +246,7 @@ func (c *CRDs) watch(ctx context.Context, version string) (asker chan error, err
 // alreadySeen spots an event that a fetch during the list has overtaken.
 func (c *CRDs) alreadySeen(crd *CRD) bool {
 	known := c.Get(crd.Name)
-	if known == nil {
-		return false
-	}
-	order, err := resourceversion.CompareResourceVersion(crd.ResourceVersion, known.ResourceVersion)
-	return err == nil && order <= 0
+	return known != nil && (crd.ResourceVersion == known.ResourceVersion || isOlder(crd.ResourceVersion, known.ResourceVersion))
 }
 
 func (c *CRDs) put(crd *CRD) {

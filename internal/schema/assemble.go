@@ -38,6 +38,10 @@ func (s *Schema) assemble() (*assembled, error) {
 	if a.v2, err = s.assembler.Assemble(a.inputs.serverVersion, fragments); err != nil {
 		return nil, err
 	}
+	// client-go asks for this form, so it is made before anyone waits for it.
+	if _, err := a.v2.Protobuf(); err != nil {
+		return nil, err
+	}
 	a.sources, a.notes = describe(parts, shadowed, a.v2)
 	return a, nil
 }

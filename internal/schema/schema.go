@@ -102,7 +102,7 @@ func (s *Schema) Run(ctx context.Context) {
 		}
 		checked, err := s.rounds.Get(ctx)
 		if err == nil && !wasReady {
-			log.Info("Built the OpenAPI v2 document", "sources", len(checked.Value.sources), "bytes", checked.Value.v2.JSON.Size(), "took", time.Since(started).Round(time.Millisecond))
+			log.Info("Built the OpenAPI v2 document", "sources", len(checked.Value.sources), "took", time.Since(started).Round(time.Millisecond))
 		}
 		if err == nil {
 			err = checked.Value.unconfirmed

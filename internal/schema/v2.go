@@ -29,11 +29,12 @@ func (s v2Store) Route(r *http.Request) reply.Lookup {
 		if err != nil {
 			return reply.Reply{}, err
 		}
-		document := current.v2.JSON
+		form := current.v2.JSON
 		if protobuf {
-			document = current.v2.Protobuf
+			form = current.v2.Protobuf
 		}
-		return reply.Reply{Document: document, Unconfirmed: current.unconfirmed, Confirmed: current.confirmed, Notes: current.notes}, nil
+		document, err := form()
+		return reply.Reply{Document: document, Unconfirmed: current.unconfirmed, Confirmed: current.confirmed, Notes: current.notes}, err
 	}
 }
 
