@@ -103,8 +103,8 @@ func (b bed) aFightIsNamedAndDamped(t *testing.T) {
 	began, before := time.Now(), owner.landed.Load()
 	for i := 0; owner.landed.Load() < before+writes; i++ {
 		for other, body := range map[string]string{
-			"/api/v1/namespaces/" + namespace + "/configmaps/progress":                fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, data: {step: '%d'}}", i),
-			"/apis/coordination.k8s.io/v1/namespaces/" + namespace + "/leases/leader": fmt.Sprintf("{apiVersion: coordination.k8s.io/v1, kind: Lease, spec: {holderIdentity: '%d'}}", i%2),
+			"/api/v1/namespaces/" + namespace + "/configmaps/progress":                fmt.Sprintf("{apiVersion: v1, kind: ConfigMap, metadata: {name: progress}, data: {step: '%d'}}", i),
+			"/apis/coordination.k8s.io/v1/namespaces/" + namespace + "/leases/leader": fmt.Sprintf("{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: leader}, spec: {holderIdentity: '%d'}}", i%2),
 		} {
 			if reply := do(t, through, "PATCH", other+"?fieldManager=owner", body, "Content-Type", string(types.ApplyPatchType)); reply.Status/100 != 2 || warningsOf(reply) != "" {
 				t.Fatalf("the owner's write to %s got %d %s %s", other, reply.Status, reply.Body, warningsOf(reply))
