@@ -115,6 +115,8 @@ func withBody(req *http.Request, body []byte) *http.Request {
 	out.Header.Del("Content-Length")
 	if len(body) > 0 {
 		out.Body = io.NopCloser(bytes.NewReader(body))
+		// With this the transport resends a request that a closing connection did not process.
+		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 	}
 	return out
 }

@@ -104,20 +104,7 @@ func (g *WebhookRetry) Wrap(next http.RoundTripper) http.RoundTripper {
 			resp, _, err := g.try(next, req, t)
 			return resp, err
 		}
-		size := req.ContentLength
-		if size < 0 {
-			size = maxObjectBytes
-		}
-		if size > maxObjectBytes || !g.held.TryAcquire(size) {
-			return g.sendOnce(next, req, t)
-		}
-		defer g.held.Release(size)
-		body, req, whole := peekRequest(req, maxObjectBytes)
-		if !whole {
-			return g.sendOnce(next, req, t)
-		}
-		closeBody(req)
-		return g.sendUntilAnswered(next, req, t, body)
+		return g.sendUntilAnswered(next, req, t)
 	})
 }
 
@@ -158,25 +145,14 @@ func (g *WebhookRetry) try(next http.RoundTripper, req *http.Request, t target) 
 	return resp, failure, nil
 }
 
-func (g *WebhookRetry) sendOnce(next http.RoundTripper, req *http.Request, t target) (*http.Response, error) {
-	resp, failure, err := g.try(next, req, t)
-	if failure != nil && failure.transient {
-		g.abandon(resp, t, *failure, 1, tooLarge())
-	}
-	return resp, err
-}
-
-func (g *WebhookRetry) sendUntilAnswered(next http.RoundTripper, req *http.Request, t target, body []byte) (*http.Response, error) {
+func (g *WebhookRetry) sendUntilAnswered(next http.RoundTripper, req *http.Request, t target) (*http.Response, error) {
 	deadline, stated := deadlineOf(req)
+	attempt, recorded := record(req, g.held)
+	defer recorded.discard()
 	// charged holds the webhook that each repeat was made for.
 	var charged []string
 	for {
-		attempt, began := withBody(req, body), time.Now()
-		if stated && len(charged) > 0 {
-			query := attempt.URL.Query()
-			query.Set("timeout", max(time.Until(deadline).Truncate(time.Millisecond), time.Millisecond).String())
-			attempt.URL.RawQuery = query.Encode()
-		}
+		began := time.Now()
 		resp, failure, err := g.try(next, attempt, t)
 		if failure == nil || !failure.transient {
 			g.settle(resp, t, charged)
@@ -189,8 +165,11 @@ func (g *WebhookRetry) sendUntilAnswered(next http.RoundTripper, req *http.Reque
 		}
 
 		pause := wait.Jitter(firstPause<<len(charged), 1)
+		body, whole := recorded.body()
 		var reason obstacle
 		switch {
+		case !whole:
+			reason = tooLarge()
 		case len(charged) == maxRepeats:
 			reason = outOfTries()
 		case time.Until(deadline) < pause+time.Since(began):
@@ -204,6 +183,9 @@ func (g *WebhookRetry) sendUntilAnswered(next http.RoundTripper, req *http.Reque
 				return nil, err
 			}
 			charged = append(charged, failure.webhook)
+			if attempt = withBody(req, body); stated {
+				setTimeout(attempt, time.Until(deadline))
+			}
 			continue
 		}
 		g.abandon(resp, t, *failure, len(charged)+1, reason)
@@ -248,6 +230,12 @@ func deadlineOf(req *http.Request) (deadline time.Time, stated bool) {
 		deadline = limit
 	}
 	return deadline, stated
+}
+
+func setTimeout(req *http.Request, timeout time.Duration) {
+	query := req.URL.Query()
+	query.Set("timeout", max(timeout.Truncate(time.Millisecond), time.Millisecond).String())
+	req.URL.RawQuery = query.Encode()
 }
 
 func sleep(ctx context.Context, pause time.Duration) error {

@@ -107,6 +107,7 @@ func TestFailuresAreReadInEveryEncoding(t *testing.T) {
 			}
 			upstream := roundTripFunc(func(req *http.Request) (*http.Response, error) {
 				calls++
+				readAll(t, req.Body)
 				resp := newReply(req, http.StatusInternalServerError, mediaType, body)
 				if compress {
 					resp.Header.Set("Content-Encoding", "gzip")
@@ -127,6 +128,7 @@ func TestAnUnknownOutcomeIsNeitherRepeatedNorHidden(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		calls := 0
 		upstream := roundTripFunc(func(req *http.Request) (*http.Response, error) {
+			readAll(t, req.Body)
 			if calls++; calls == 1 {
 				return statusReply(req, hangUp("w"))
 			}
@@ -169,6 +171,22 @@ func TestHeldBodiesAreBoundedAndReleased(t *testing.T) {
 	})
 }
 
+func TestABodyThatNeverComesHoldsNothingUp(t *testing.T) {
+	g := NewWebhookRetry(testConfig(), RetryDryRuns)
+	req := newRequest(t, "PATCH", dryRun, "")
+	req.Body, _ = io.Pipe()
+	req.ContentLength = maxObjectBytes
+	upstream := roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		if !g.held.TryAcquire(maxHeldBytes) {
+			t.Error("room was taken for bytes that have not come")
+		}
+		return statusReply(req, apierrors.NewUnauthorized("").Status())
+	})
+	if got := send(t, g.Wrap(upstream), req); got.code != http.StatusUnauthorized {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestRepeatsStayInsideTheCallersDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var timeouts []time.Duration
@@ -176,6 +194,7 @@ func TestRepeatsStayInsideTheCallersDeadline(t *testing.T) {
 			timeout, err := time.ParseDuration(req.URL.Query().Get("timeout"))
 			must(t, err)
 			timeouts = append(timeouts, timeout)
+			readAll(t, req.Body)
 			time.Sleep(10 * time.Second)
 			return statusReply(req, hangUp("w"))
 		})
