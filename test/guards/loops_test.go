@@ -83,7 +83,7 @@ func (b bed) aFightIsNamedAndDamped(t *testing.T) {
 	platform := startController(t, applier(t, b.Config(b.Admin), "platform", path, manifest("platform")))
 	owner := startController(t, applier(t, through, "owner", path, manifest("owner")))
 
-	// Neither writes through this front, so it has only its watch to go by.
+	// Neither writes through this other front, so it has only its watch to go by.
 	b.defaults.awaitFinding(t, "hot-loop", namespace, "owner, platform", "namespaceSelector")
 	t.Logf("named after %v and %d writes", time.Since(began), platform.landed.Load()+owner.landed.Load())
 
@@ -131,7 +131,9 @@ func (b bed) aFightIsNamedAndDamped(t *testing.T) {
 
 func (b bed) aFightOverAnUnwatchedKindIsNamed(t *testing.T) {
 	namespace := newNamespace(t, b.Cluster)
-	_, err := b.Client.CoreV1().ConfigMaps(namespace).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "fought"}}, metav1.CreateOptions{})
+	// Upstream tracks no managers for an object that was created with no fields.
+	fought := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "fought"}, Data: map[string]string{"side": "neither"}}
+	_, err := b.Client.CoreV1().ConfigMaps(namespace).Create(t.Context(), fought, metav1.CreateOptions{})
 	harness.Must(t, err)
 	// These read, change and update, in protobuf, as controllers do.
 	updater := func(config *rest.Config, manager string) func(context.Context) error {
