@@ -39,6 +39,8 @@ type Store struct {
 	ctx     context.Context
 	cluster *cluster.Cluster
 	options Options
+	// running is closed by Run. Before that, what a snapshot remembers may be missing.
+	running chan struct{}
 
 	documents *documents
 	view      *cache.Revalidator[*View]
@@ -51,7 +53,7 @@ type Store struct {
 // New returns a Store whose fetches end with ctx. callers is the transport for
 // repeating a caller's failed list; it must add no credentials of Breakwater's.
 func New(ctx context.Context, c *cluster.Cluster, callers http.RoundTripper, options Options) *Store {
-	s := &Store{ctx: ctx, cluster: c, options: options, memory: newMemory(), webhooks: &webhooks{cluster: c}, advice: lru.New(16)}
+	s := &Store{ctx: ctx, cluster: c, options: options, running: make(chan struct{}), memory: newMemory(), webhooks: &webhooks{cluster: c}, advice: lru.New(16)}
 	s.documents = newDocuments(s.check)
 	s.view = cache.NewRevalidator(reply.Patience, s.checkView)
 	s.lists = newLists(ctx, c, callers, s.memory)
@@ -60,6 +62,7 @@ func New(ctx context.Context, c *cluster.Cluster, callers http.RoundTripper, opt
 
 // Run keeps the memory of aggregated APIs and the state of conversion webhooks current until ctx ends.
 func (s *Store) Run(ctx context.Context) {
+	close(s.running)
 	var polls sync.WaitGroup
 	defer polls.Wait()
 	poll := func(do func(context.Context)) {
@@ -95,6 +98,11 @@ func (s *Store) Route(r *http.Request) reply.Lookup {
 }
 
 func (s *Store) lookUp(ctx context.Context, key documentKey, header http.Header) (reply.Reply, error) {
+	select {
+	case <-s.running:
+	case <-ctx.Done():
+		return reply.Reply{}, context.Cause(ctx)
+	}
 	suspected := s.lists.recheck(key, header)
 	checked, err := s.documents.get(ctx, key)
 	held := checked.Value
@@ -159,7 +167,7 @@ func (s *Store) ObserveLists(next http.RoundTripper) http.RoundTripper {
 // Memory returns the last known kinds of the aggregated APIs, each as a protobuf APIVersionDiscovery.
 func (s *Store) Memory() (map[schema.GroupVersion][]byte, error) { return s.memory.export() }
 
-// Restore takes up the result of an earlier Memory.
+// Restore takes up the result of an earlier Memory, before Run.
 func (s *Store) Restore(remembered map[schema.GroupVersion][]byte) error {
 	return s.memory.restore(remembered)
 }

@@ -124,9 +124,7 @@ func (m *memory) restore(encoded map[schema.GroupVersion][]byte) error {
 		if err := version.Unmarshal(content); err != nil {
 			return fmt.Errorf("decoding the resources of %s: %w", gv, err)
 		}
-		if _, newer := m.lastGood[gv]; !newer {
-			m.lastGood[gv] = version
-		}
+		m.lastGood[gv] = version
 	}
 	m.generation++
 	return nil
