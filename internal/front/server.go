@@ -57,6 +57,7 @@ func NewServer(ctx context.Context, handler http.Handler, certificate func(*tls.
 			SendPingTimeout: time.Minute, PingTimeout: 30 * time.Second,
 		},
 		BaseContext: func(net.Listener) context.Context { return klog.NewContext(context.Background(), log) },
+		ConnContext: withBatchConn,
 		ErrorLog:    slog.NewLogLogger(logr.ToSlogHandler(log), slog.LevelInfo),
 	}
 	return s
@@ -64,7 +65,7 @@ func NewServer(ctx context.Context, handler http.Handler, certificate func(*tls.
 
 // Serve accepts connections until Shutdown.
 func (s *Server) Serve(listener net.Listener) error {
-	err := s.http.ServeTLS(netutil.LimitListener(listener, maxConnections), "", "")
+	err := s.http.ServeTLS(batchListener{netutil.LimitListener(listener, maxConnections)}, "", "")
 	if errors.Is(err, http.ErrServerClosed) {
 		return nil
 	}

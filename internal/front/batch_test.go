@@ -1,0 +1,53 @@
+package front
+
+import (
+	"bytes"
+	"context"
+	"net"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+type recordingConn struct {
+	net.Conn
+	mu     sync.Mutex
+	writes [][]byte
+}
+
+func (c *recordingConn) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.writes = append(c.writes, bytes.Clone(p))
+	return len(p), nil
+}
+
+func TestBatchedWritesArriveWholeAndInOrder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		under := &recordingConn{}
+		conn := &batchConn{Conn: under}
+		var want []byte
+		step := func(what string, records, wantWrites int, then func()) {
+			for range records {
+				record := bytes.Repeat([]byte{byte(len(want) >> 14)}, 16<<10)
+				want = append(want, record...)
+				if _, err := conn.Write(record); err != nil {
+					t.Fatal(err)
+				}
+			}
+			then()
+			under.mu.Lock()
+			defer under.mu.Unlock()
+			if len(under.writes) != wantWrites || !bytes.Equal(bytes.Join(under.writes, nil), want) {
+				t.Fatalf("%s: got %d writes, want %d, or bytes are missing", what, len(under.writes), wantWrites)
+			}
+		}
+		step("with no document", 2, 2, func() {})
+		end := batchWrites(context.WithValue(t.Context(), batchConnKey{}, conn))
+		step("full batches", 32, 4, func() {})
+		step("a stalled sender", 3, 5, func() { time.Sleep(2 * batchDelay) })
+		step("the end of the document", 3, 6, end)
+		step("afterwards", 2, 8, func() {})
+	})
+}
