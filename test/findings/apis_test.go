@@ -1,0 +1,105 @@
+package findings
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/test/backend"
+	"breakwater.dev/breakwater/test/crdgen"
+	"breakwater.dev/breakwater/test/harness"
+)
+
+// setReady gives a Service one endpoint, as the control plane has no controller
+// to do so. Nothing dials the address, which is one reserved for documentation.
+func (b *bed) setReady(t *testing.T, namespace, service string, ready bool) {
+	t.Helper()
+	slices := b.Client.DiscoveryV1().EndpointSlices(namespace)
+	slice := parse[discoveryv1.EndpointSlice](t, `
+metadata: {name: %[1]s, labels: {kubernetes.io/service-name: %[1]s}}
+addressType: IPv4
+endpoints: [{addresses: [192.0.2.1], conditions: {ready: %[2]t}}]`, service, ready)
+	if created(slices.Update(t.Context(), slice, metav1.UpdateOptions{})) != nil {
+		harness.Must(t, created(slices.Create(t.Context(), slice, metav1.CreateOptions{})))
+	}
+}
+
+func (b *bed) testUnavailableAPIService(t *testing.T) {
+	ctx := t.Context()
+	server := b.register(t, backend.Options{Group: "mortal.example.com"})
+	name := "unavailable-apiservice." + server.APIServiceName()
+	b.quiet(t, name)
+	b.kubectlShows(t, "get apisources", server.APIServiceName())
+
+	server.Stop()
+	harness.Must(t, server.WaitAvailable(ctx, false))
+	failsWith(t, "503", func() error { return b.get(ctx, "/apis/mortal.example.com/v1") })
+	finding := b.doctorFinds(t, name, diagnose.Error, "FailedDiscoveryCheck")
+	b.serverFinds(t, name, "last known kinds")
+	b.kubectlShows(t, "get apisources -l breakwater.dev/state=remembered", server.APIServiceName())
+
+	b.paste(t, ".", finding)
+	b.quiet(t, name)
+}
+
+func (b *bed) testUnlistableResource(t *testing.T) {
+	ctx := t.Context()
+	failing := b.register(t, backend.Options{Group: "failing.example.com"})
+	hanging := b.register(t, backend.Options{Group: "hanging.example.com"})
+	failingName, hangingName := "unlistable-resource."+failing.APIServiceName(), "unlistable-resource."+hanging.APIServiceName()
+	b.quiet(t, failingName, hangingName)
+
+	failing.SetListFault(backend.ListsFail)
+	hanging.SetListFault(backend.ListsHang)
+	failsWith(t, "500", func() error { return b.get(ctx, "/apis/failing.example.com/v1/reports") })
+	failsWith(t, "deadline", func() error {
+		brief, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		return b.get(brief, "/apis/hanging.example.com/v1/reports")
+	})
+	b.doctorFinds(t, hangingName, diagnose.Error, "no answer in")
+	hanging.SetListFault(backend.ListsWork)
+	finding := b.doctorFinds(t, failingName, diagnose.Error, "Listing reports.failing.example.com")
+
+	// The server lists nothing itself: it learns from its callers' lists.
+	harness.Eventually(t, "the server to withhold the resource", func() error {
+		_, err := harness.Get(ctx, b.front.Config(b.Admin), "/apis/failing.example.com/v1/reports")
+		findings, _ := b.served(ctx)
+		return errors.Join(err, holds(findings[failingName].Summary, "cannot be listed"))
+	})
+	b.kubectlShows(t, "get apisources -l breakwater.dev/state=withheld", failing.APIServiceName())
+
+	b.paste(t, ".", finding)
+	b.quiet(t, failingName, hangingName)
+}
+
+func (b *bed) testConversionWebhookDown(t *testing.T) {
+	ctx := t.Context()
+	webhook := backend.NewWebhook(t, backend.Conversion())
+	config, err := webhook.Expose(ctx, b.Cluster, "default", "converter", corev1.ServiceTypeClusterIP)
+	harness.Must(t, err)
+	b.setReady(t, "default", "converter", true)
+	crd := crdgen.Simple("converted.example.com", "Widget", "v1beta1", "v1")
+	// The near miss has the same dead webhook, and no second version to convert to.
+	single := crdgen.Simple("converted.example.com", "Single")
+	crd.Spec.Conversion, single.Spec.Conversion = backend.ConvertWith(config), backend.ConvertWith(config)
+	harness.Must(t, b.InstallCRDs(ctx, crd, single))
+	b.create(t, crd, "stored-as-beta")
+	name := "conversion-webhook-down." + crd.Name
+	b.quiet(t, name)
+
+	webhook.Stop()
+	b.setReady(t, "default", "converter", false)
+	failsWith(t, "conversion webhook for", func() error { return b.get(ctx, "/apis/converted.example.com/v1/widgets?limit=1") })
+	finding := b.finds(t, name, diagnose.Error, "conversion webhook for", "no ready endpoints")
+
+	b.paste(t, ".", finding)
+	b.quiet(t, name, "conversion-webhook-down."+single.Name, "unlistable-resource.v1.converted.example.com")
+	harness.Must(t, b.get(ctx, "/apis/converted.example.com/v1beta1/namespaces/default/widgets/stored-as-beta"))
+}
