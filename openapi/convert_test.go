@@ -51,6 +51,7 @@ func TestRefusals(t *testing.T) {
 		"cut short":         v3(`"A":{}`)[:40],
 		"not OpenAPI v3":    []byte(`{"swagger":"2.0"}`),
 		"nested deeper":     v3(`"A":` + strings.Repeat(`{"items":`, maxDepth) + `{}` + strings.Repeat(`}`, maxDepth)),
+		"more objects":      v3(`"A":{"allOf":[{}` + strings.Repeat(`,{}`, maxObjects) + `]}`),
 		"the limit is":      make([]byte, MaxSourceSize+1),
 		"unknown list type": v3(`"A":{"type":"array","items":{},"x-kubernetes-list-type":"bag"}`),
 	} {

@@ -9,11 +9,13 @@ import (
 	yaml "go.yaml.in/yaml/v3"
 )
 
-// Limits on one source. The largest real v3 documents have about 10 MB and 60 levels.
+// Limits on one source.
 const (
 	// MaxSourceSize is the most bytes that [FromV3] accepts.
 	MaxSourceSize = 64 << 20
 	maxDepth      = 256
+	// maxObjects bounds memory, since even an empty schema takes a kilobyte once parsed.
+	maxObjects = 400_000
 )
 
 func newDecoder(data []byte) *jsontext.Decoder {
@@ -27,13 +29,19 @@ func checkLimits(data []byte) error {
 		return fmt.Errorf("the document has %d bytes; the limit is %d", len(data), MaxSourceSize)
 	}
 	decoder := newDecoder(data)
-	for {
-		if _, err := decoder.ReadToken(); err != nil {
+	for objects := 0; ; {
+		token, err := decoder.ReadToken()
+		if err != nil {
 			return fmt.Errorf("the document is empty, cut short or not JSON: %w", err)
+		}
+		if token.Kind() == '{' || token.Kind() == 'n' {
+			objects++ // A null becomes an empty schema.
 		}
 		switch depth := decoder.StackDepth(); {
 		case depth == 0:
 			return nil
+		case objects > maxObjects:
+			return fmt.Errorf("the document has more objects than the limit of %d", maxObjects)
 		case depth > maxDepth:
 			return fmt.Errorf("the document is nested deeper than the limit of %d levels", maxDepth)
 		}

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -70,7 +71,13 @@ type Checker struct {
 
 type question struct {
 	caller Caller
-	path   string
+	// verb is "get" or "head", which RBAC tells apart.
+	verb, path string
+}
+
+func questionOf(r *http.Request) question {
+	// The clone lets go of the request line that the path is cut from.
+	return question{caller: Identify(r.Header), verb: strings.ToLower(r.Method), path: strings.Clone(r.URL.Path)}
 }
 
 // standing is shared by a caller's decisions. Dropping it voids them all.
@@ -109,7 +116,7 @@ func NewChecker(ctx context.Context, server *url.URL, transport http.RoundTrippe
 
 // Check decides whether r's caller may get r's path. For Unknown and Graced, the error says why upstream did not.
 func (c *Checker) Check(r *http.Request) (Verdict, error) {
-	q := question{caller: Identify(r.Header), path: r.URL.Path}
+	q := questionOf(r)
 	review, err := c.begin(q, r.Header)
 	if review == nil && err == nil {
 		return Allowed, nil
@@ -146,7 +153,7 @@ func verdictOf(a answer) Verdict {
 
 // Forget drops the decision for a path that turned out to name no document, so that made-up paths take no room.
 func (c *Checker) Forget(r *http.Request) {
-	c.decisions.Remove(question{caller: Identify(r.Header), path: r.URL.Path})
+	c.decisions.Remove(questionOf(r))
 }
 
 // begin returns the review to wait for, or why there is none, or neither if a fresh yes stands.
@@ -175,7 +182,7 @@ func (c *Checker) run(q question, review *pendingReview, credentials http.Header
 	ctx, cancel := context.WithTimeout(c.ctx, reviewTimeout)
 	defer cancel()
 	expiry := tokenExpiry(credentials.Get("Authorization"))
-	review.answer, review.err = c.review(ctx, credentials, q.path)
+	review.answer, review.err = c.review(ctx, credentials, q)
 	c.reviews.WithLabelValues(string(review.answer)).Inc()
 
 	c.mu.Lock()

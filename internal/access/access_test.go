@@ -98,6 +98,11 @@ func TestPromise2AYesCoversOneCallerAndOnePath(t *testing.T) {
 		f.expect(Refused, "a", "/api", "Impersonate-Group", "x")
 		f.expect(Refused, "b", "/apis", "Impersonate-Group", "x")
 		f.expect(Refused, "a", "/apis")
+		head := httptest.NewRequest(http.MethodHead, "/apis", nil)
+		head.Header = Credentials(f.seen[0])
+		if got, _ := f.Check(head); got != Refused {
+			f.t.Errorf("HEAD got the verdict %d", got)
+		}
 		f.expect(Refused, "a", "/apis", "Impersonate-Group", "x", "Impersonate-Group", "y")
 	})
 }

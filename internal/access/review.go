@@ -36,11 +36,11 @@ func (throttled) Error() string { return "the API server is throttling this call
 // RetryAfter returns the pause that upstream asked for.
 func (t throttled) RetryAfter() time.Duration { return t.pause }
 
-// review asks upstream, as the caller, whether the caller may get path.
-func (c *Checker) review(ctx context.Context, credentials http.Header, path string) (answer, error) {
+// review asks upstream, as the caller, whether the caller may read the path.
+func (c *Checker) review(ctx context.Context, credentials http.Header, q question) (answer, error) {
 	review := authorizationv1.SelfSubjectAccessReview{
 		TypeMeta: metav1.TypeMeta{APIVersion: authorizationv1.SchemeGroupVersion.String(), Kind: "SelfSubjectAccessReview"},
-		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{NonResourceAttributes: &authorizationv1.NonResourceAttributes{Verb: "get", Path: path}},
+		Spec:     authorizationv1.SelfSubjectAccessReviewSpec{NonResourceAttributes: &authorizationv1.NonResourceAttributes{Verb: q.verb, Path: q.path}},
 	}
 	body, err := json.Marshal(review)
 	if err != nil {

@@ -22,6 +22,9 @@ import (
 // A source that fails is tried again after a pause that grows between these.
 const shortestRetry, longestRetry = time.Second, 45 * time.Second
 
+// firstPatience outlasts backendTimeout, and lets a limited account fetch hundreds of CRD groups.
+const firstPatience = 15 * time.Second
+
 // groupSources holds the sources that come from upstream's v3 documents: all but the CRDs.
 type groupSources struct {
 	ctx      context.Context
@@ -156,7 +159,7 @@ func (g *groupSources) await(f *fetch, essential, first bool) error {
 	if !essential {
 		patience := reply.Patience
 		if first {
-			patience = 2 * reply.Patience
+			patience = firstPatience
 		}
 		impatient = time.After(patience - time.Since(f.started))
 	}
