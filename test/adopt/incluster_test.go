@@ -34,7 +34,8 @@ func TestConnectArgoCDsOwnCluster(t *testing.T) {
 	wantError(t, err, "argo-local/addons")
 	apply(t, c.Cluster, fmt.Sprintf(applicationSet, argo.namespace, "tier: edge"))
 
-	forGit, err := breakwater(t, c.Cluster, append(connect, "-o", "yaml")...)
+	// Under exec, the check's port-forward also shows that a private front carries upgrades.
+	forGit, err := breakwater(t, c.Cluster, execArgs(t.TempDir(), slices.Concat([]string{binary(t)}, connect, []string{"-o", "yaml"})...)...)
 	harness.Must(t, err)
 	wantText(t, forGit.Stderr, `"system:serviceaccount:argo-local:argocd-application-controller" can read the schema`)
 	wantText(t, kustomizeWith(t, argo, forGit.Stdout), "name: breakwater-ca-bundle", "mountPath: /home/argocd")

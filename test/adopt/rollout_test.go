@@ -73,7 +73,7 @@ func TestRolloutAndRenewalLoseNothing(t *testing.T) {
 	for i := range replicas {
 		proxy := harness.NewPort(t)
 		replicas[i] = &replica{proxy: proxy, Breakwater: harness.NewBreakwater(t, c.Cluster, harness.BreakwaterOptions{Flags: []string{
-			"--ca-secret=breakwater/breakwater-ca", "--tls-cert-lifetime=1m", "--shutdown-delay-duration=2s", "--proxy-port=" + proxy.String(),
+			"--ca-secret=breakwater/breakwater-ca", "--tls-cert-lifetime=40s", "--shutdown-delay-duration=2s", "--proxy-port=" + proxy.String(),
 		}})}
 	}
 	secret, err := c.Client.CoreV1().Secrets("breakwater").Get(t.Context(), "breakwater-ca", metav1.GetOptions{})
