@@ -37,8 +37,9 @@ const (
 )
 
 var (
-	errSlow = errors.New("the API server has not answered an access review within " + reply.Patience.String())
-	errBusy = errors.New("too many access reviews are waiting for the API server")
+	errSlow       = errors.New("the API server has not answered an access review within " + reply.Patience.String())
+	errRestarting = errors.New("the API server is still starting")
+	errBusy       = errors.New("too many access reviews are waiting for the API server")
 )
 
 // Verdict is the outcome of a check.
@@ -55,13 +56,21 @@ const (
 	Graced
 )
 
+// Upstream is the API server that decides.
+type Upstream struct {
+	Server *url.URL
+	// Transport must add no credentials of Breakwater's.
+	Transport http.RoundTripper
+	// Restarting reports whether it has yet to load its roles, so that its no means nothing.
+	Restarting func(context.Context) bool
+}
+
 // Checker checks callers against one upstream.
 type Checker struct {
-	ctx       context.Context
-	transport http.RoundTripper
-	reviewURL string
-	grace     time.Duration
-	reviews   *prometheus.CounterVec
+	ctx      context.Context
+	upstream Upstream
+	grace    time.Duration
+	reviews  *prometheus.CounterVec
 
 	mu        sync.Mutex
 	callers   *lru.Cache // Caller to *standing
@@ -98,10 +107,10 @@ type pendingReview struct {
 	err     error
 }
 
-// NewChecker returns a Checker whose reviews end with ctx. transport must add no credentials of Breakwater's.
-func NewChecker(ctx context.Context, server *url.URL, transport http.RoundTripper, grace time.Duration, metrics prometheus.Registerer) *Checker {
+// NewChecker returns a Checker whose reviews end with ctx.
+func NewChecker(ctx context.Context, upstream Upstream, grace time.Duration, metrics prometheus.Registerer) *Checker {
 	c := &Checker{
-		ctx: ctx, transport: transport, reviewURL: server.JoinPath(reviewPath).String(), grace: grace,
+		ctx: ctx, upstream: upstream, grace: grace,
 		callers: lru.New(maxCallers), decisions: lru.New(maxDecisions), pending: map[question]*pendingReview{},
 		reviews: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "breakwater_access_reviews_total",
@@ -182,7 +191,11 @@ func (c *Checker) run(q question, review *pendingReview, credentials http.Header
 	ctx, cancel := context.WithTimeout(c.ctx, reviewTimeout)
 	defer cancel()
 	expiry := tokenExpiry(credentials.Get("Authorization"))
+	restarting := c.upstream.Restarting(ctx) // Asked first, as it may finish starting during the review.
 	review.answer, review.err = c.review(ctx, credentials, q)
+	if restarting && (review.answer == denied || review.answer == rejected) {
+		review.answer, review.err = failed, errRestarting
+	}
 	c.reviews.WithLabelValues(string(review.answer)).Inc()
 
 	c.mu.Lock()

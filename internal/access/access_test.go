@@ -1,6 +1,7 @@
 package access
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,6 +28,8 @@ type upstream struct {
 	allowed bool
 	delay   time.Duration
 	seen    []http.Header
+
+	restarting atomic.Bool
 }
 
 func (u *upstream) set(status int, allowed bool, delay time.Duration) {
@@ -56,7 +60,9 @@ type fixture struct {
 func run(t *testing.T, test func(fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		u := &upstream{status: http.StatusCreated, allowed: true}
-		test(fixture{u, NewChecker(t.Context(), &url.URL{Scheme: "https", Host: "upstream"}, u, grace, prometheus.NewRegistry()), t})
+		test(fixture{u, NewChecker(t.Context(), Upstream{
+			Server: &url.URL{Scheme: "https", Host: "upstream"}, Transport: u, Restarting: func(context.Context) bool { return u.restarting.Load() },
+		}, grace, prometheus.NewRegistry()), t})
 		time.Sleep(time.Minute) // Reviews outlive their requests.
 	})
 }
@@ -112,6 +118,7 @@ func TestGrace(t *testing.T) {
 		"dead":      func(f fixture) { f.set(0, false, 0) },
 		"failing":   func(f fixture) { f.set(http.StatusInternalServerError, true, 0) },
 		"throttled": func(f fixture) { f.set(http.StatusTooManyRequests, true, 0) },
+		"starting":  func(f fixture) { f.set(http.StatusForbidden, false, 0); f.restarting.Store(true) },
 		"slow":      func(f fixture) { f.set(0, false, 9*time.Second) },
 	} {
 		t.Run(name, func(t *testing.T) {

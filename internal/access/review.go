@@ -46,7 +46,7 @@ func (c *Checker) review(ctx context.Context, credentials http.Header, q questio
 	if err != nil {
 		return failed, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.reviewURL, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.upstream.Server.JoinPath(reviewPath).String(), bytes.NewReader(body))
 	if err != nil {
 		return failed, err
 	}
@@ -55,7 +55,7 @@ func (c *Checker) review(ctx context.Context, credentials http.Header, q questio
 	request.Header.Set("Accept", "application/json")
 	request.Header.Set("User-Agent", "breakwater (access review)")
 
-	response, err := c.transport.RoundTrip(request)
+	response, err := c.upstream.Transport.RoundTrip(request)
 	if err != nil {
 		return failed, err
 	}

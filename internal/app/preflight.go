@@ -61,7 +61,7 @@ func (u *upstream) preflight(ctx context.Context) (identity string, patience tim
 	patience = refusalPatience
 	if err := u.cluster.CheckStarted(ctx); cluster.StatusOf(err) == http.StatusForbidden {
 		patience = startingPatience
-	} else if err != nil {
+	} else if err != nil && cluster.StatusOf(err) == 0 {
 		return "", 0, explain(err)
 	}
 

@@ -69,7 +69,8 @@ func newUpstream(ctx context.Context, config upstreamConfig) (*upstream, error) 
 	}
 	u.handler = front.NewHandler(front.Config{
 		Server: u.cluster.Server(), Transport: config.callers, Guarded: guarded,
-		Access: access.NewChecker(ctx, u.cluster.Server(), config.callers, config.options.AccessGrace, config.metrics),
+		Access: access.NewChecker(ctx, access.Upstream{Server: u.cluster.Server(), Transport: config.callers, Restarting: u.cluster.Restarting},
+			config.options.AccessGrace, config.metrics),
 		Stores: []reply.Store{u.discovery, u.schema.V2(), u.schema.V3()},
 		Grace:  config.options.AccessGrace, Metrics: config.metrics,
 	})

@@ -1,6 +1,9 @@
 package cluster
 
 import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -31,6 +34,14 @@ func (c *Cluster) ListAPIServices() []*apiregistrationv1.APIService {
 		services = append(services, object.(*apiregistrationv1.APIService))
 	}
 	return services
+}
+
+// HasBackend asks the API server whether an APIService with a backend exists for gv.
+func (c *Cluster) HasBackend(ctx context.Context, gv schema.GroupVersion) bool {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	service, err := c.registration.Get(ctx, gv.Version+"."+gv.Group, metav1.GetOptions{})
+	return err == nil && service.Spec.Service != nil
 }
 
 // Origin says who answers requests for a group/version. An APIService with a

@@ -31,11 +31,13 @@ type Cluster struct {
 	APIServices toolscache.SharedIndexInformer
 	Client      kubernetes.Interface
 
-	server   *url.URL
-	http     *http.Client
-	failures *prometheus.CounterVec
-	limited  atomic.Bool
-	synced   chan struct{}
+	server       *url.URL
+	http         *http.Client
+	outages      *outageClock
+	registration apiregistration.APIServiceInterface
+	failures     *prometheus.CounterVec
+	limited      atomic.Bool
+	synced       chan struct{}
 }
 
 // New prepares the clients. It makes no request.
@@ -56,10 +58,12 @@ func New(config *rest.Config, metrics prometheus.Registerer) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	outages := &outageClock{next: transport}
 	c := &Cluster{
-		server: server,
+		server:  server,
+		outages: outages,
 		// An aggregated API can answer with a redirect, which would carry the account's token elsewhere.
-		http:   &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
+		http:   &http.Client{Transport: outages, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
 		synced: make(chan struct{}),
 		failures: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "breakwater_upstream_errors_total",
@@ -86,6 +90,7 @@ func New(config *rest.Config, metrics prometheus.Registerer) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.registration = registration.APIServices()
 	c.APIServices = newAPIServiceInformer(registration.RESTClient())
 	return c, nil
 }

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -130,32 +129,4 @@ func readBounded(body io.Reader) ([]byte, error) {
 		return nil, errors.New("the document is empty")
 	}
 	return content, nil
-}
-
-// ErrStarting reports an API server that answers before it has loaded its APIs and roles.
-var ErrStarting = errors.New("the API server is still starting")
-
-// CheckStarted returns nil unless the API server is starting, forbids the question or does not answer.
-// A server that is unready for another reason, such as its etcd, still knows its APIs.
-func (c *Cluster) CheckStarted(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
-	defer cancel()
-	reply, err := c.get(ctx, Request{Path: "/readyz"})
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	report, err := io.ReadAll(io.LimitReader(reply.Body, 1<<20))
-	if err != nil {
-		return err
-	}
-	if reply.StatusCode == http.StatusForbidden {
-		return &StatusError{Path: "/readyz", Status: reply.StatusCode}
-	}
-	for _, check := range []string{"poststarthook/", "autoregister-completion", "informer-sync"} {
-		if bytes.Contains(report, []byte("[-]"+check)) {
-			return ErrStarting
-		}
-	}
-	return nil
 }

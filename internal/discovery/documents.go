@@ -12,11 +12,13 @@ import (
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/lru"
 
 	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/cluster"
 	"breakwater.dev/breakwater/internal/reply"
+	"breakwater.dev/breakwater/internal/source"
 )
 
 const (
@@ -86,15 +88,21 @@ func offersOf(object runtime.Object) (offers []string) {
 	return offers
 }
 
-// lacksPartOf reports whether d, which may be nil, has lost something that earlier offered.
-func (d *document) lacksPartOf(earlier *document) bool {
-	if earlier == nil || d == nil {
-		return earlier != nil
+// lostSince returns what earlier offered and d does not. Either may be nil.
+func (d *document) lostSince(earlier *document) []string {
+	if earlier == nil || d == earlier {
+		return nil
 	}
-	return slices.ContainsFunc(earlier.offers, func(offer string) bool {
-		_, found := slices.BinarySearch(d.offers, offer)
-		return !found
-	})
+	if d == nil {
+		return earlier.offers
+	}
+	var lost []string
+	for _, offer := range earlier.offers {
+		if _, found := slices.BinarySearch(d.offers, offer); !found {
+			lost = append(lost, offer)
+		}
+	}
+	return lost
 }
 
 // documents keeps a revalidator for each key in use.
@@ -156,20 +164,26 @@ func (s *Store) check(key documentKey, previous *document) (*document, error) {
 func (s *Store) fetchComplete(key documentKey, previous *document) (*document, error) {
 	current, err := s.fetch(key, previous)
 	status := cluster.StatusOf(err)
-	doubtful := err == nil && current != previous && current.lacksPartOf(previous) ||
+	doubtful := err == nil && current.lostSince(previous) != nil ||
 		previous != nil && (status == http.StatusForbidden || status == http.StatusUnauthorized || status == http.StatusServiceUnavailable)
 	if !doubtful {
 		return current, err
 	}
-	switch startErr := s.cluster.CheckStarted(s.ctx); {
-	case cluster.StatusOf(startErr) != http.StatusForbidden && startErr != nil:
-		return nil, startErr
-	case startErr != nil && status == http.StatusForbidden:
-		// Every user may read both paths, once the roles that say so have loaded.
-		return nil, cluster.ErrStarting
+	// A server that keeps /readyz to itself is taken at its word.
+	if err := s.cluster.CheckStarted(s.ctx); err != nil && cluster.StatusOf(err) == 0 {
+		return nil, err
 	}
 	// It may have finished starting since the first fetch.
-	return s.fetch(key, previous)
+	if current, err = s.fetch(key, previous); err != nil || key.level != rootLevel {
+		return current, err
+	}
+	// An aggregated API leaves the list only with its APIService.
+	for _, offer := range current.lostSince(previous) {
+		if gv, err := schema.ParseGroupVersion(offer); err == nil && s.cluster.Origin(gv) == source.Aggregated && s.cluster.HasBackend(s.ctx, gv) {
+			return nil, cluster.ErrStarting
+		}
+	}
+	return current, nil
 }
 
 func (s *Store) fetch(key documentKey, previous *document) (*document, error) {

@@ -1,0 +1,71 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"time"
+)
+
+// restartWindow is how long after an outage a refusal may be put down to a restart.
+const restartWindow = time.Minute
+
+// ErrStarting reports an API server that answers before it has loaded its APIs and roles.
+var ErrStarting = errors.New("the API server is still starting")
+
+// outageClock is a transport that notes when the API server last could not be reached.
+type outageClock struct {
+	next http.RoundTripper
+	last atomic.Pointer[time.Time]
+}
+
+func (o *outageClock) RoundTrip(r *http.Request) (*http.Response, error) {
+	response, err := o.next.RoundTrip(r)
+	if err != nil && r.Context().Err() == nil {
+		o.last.Store(new(time.Now()))
+	}
+	return response, err
+}
+
+func (o *outageClock) recent() bool {
+	last := o.last.Load()
+	return last != nil && time.Since(*last) < restartWindow
+}
+
+// Restarting reports whether the API server is starting after an outage. Until it
+// has loaded its roles it refuses everyone. With no recent outage this costs no request.
+func (c *Cluster) Restarting(ctx context.Context) bool {
+	return c.outages.recent() && errors.Is(c.CheckStarted(ctx), ErrStarting)
+}
+
+// CheckStarted returns nil unless the API server is starting, refuses the question or does not answer.
+// A server that is unready for another reason, such as its etcd, still knows its APIs.
+func (c *Cluster) CheckStarted(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	reply, err := c.get(ctx, Request{Path: "/readyz"})
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	report, err := io.ReadAll(io.LimitReader(reply.Body, 1<<20))
+	if err != nil {
+		return err
+	}
+	// Every user may read /readyz, once the roles that say so have loaded.
+	if reply.StatusCode != http.StatusOK && reply.StatusCode != http.StatusInternalServerError {
+		if c.outages.recent() {
+			return ErrStarting
+		}
+		return &StatusError{Path: "/readyz", Status: reply.StatusCode}
+	}
+	for _, check := range []string{"poststarthook/", "autoregister-completion", "informer-sync"} {
+		if bytes.Contains(report, []byte("[-]"+check)) {
+			return ErrStarting
+		}
+	}
+	return nil
+}
