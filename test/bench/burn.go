@@ -23,7 +23,7 @@ func burn(job load.Job) func(*bench, context.Context) error {
 		if err != nil {
 			return err
 		}
-		if _, err := fetchOnce(ctx, b.direct, measure.V2()); err != nil {
+		if _, err := b.fetchDirectV2(ctx); err != nil {
 			return err
 		}
 		direct, err := b.burnThrough(ctx, job, directName, b.cluster.Config(b.agent))

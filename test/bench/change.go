@@ -65,14 +65,14 @@ func (b *bench) changeThroughFront(ctx context.Context) (measure.Series, error) 
 // changeDirect first lets the API server finish its background work, since its schema may trail
 // its discovery. That wait is not charged to it.
 func (b *bench) changeDirect(ctx context.Context) (series measure.Series, lastGroup string, err error) {
-	for range 3 {
+	for range b.rounds {
 		if lastGroup, err = b.addCRD(ctx); err != nil {
 			return series, "", err
 		}
 		if err := b.idle(ctx); err != nil {
 			return series, "", err
 		}
-		reply, err := fetchOnce(ctx, b.direct, measure.V2())
+		reply, err := b.fetchDirectV2(ctx)
 		if err != nil {
 			return series, "", err
 		}
@@ -82,6 +82,20 @@ func (b *bench) changeDirect(ctx context.Context) (series measure.Series, lastGr
 		series.Add(reply.Took, nil)
 	}
 	return series, lastGroup, nil
+}
+
+// fetchDirectV2 asks again if the API server gives up, as it does after a minute while the build goes on.
+func (b *bench) fetchDirectV2(ctx context.Context) (reply measure.Reply, err error) {
+	var failed time.Duration
+	err = harness.Until(ctx, func(ctx context.Context) (err error) {
+		started := time.Now()
+		if reply, err = fetchOnce(ctx, b.direct, measure.V2()); err != nil {
+			failed += time.Since(started)
+		}
+		return err
+	})
+	reply.Took += failed
+	return reply, err
 }
 
 func (b *bench) oneChange(ctx context.Context) error {
@@ -98,6 +112,7 @@ func (b *bench) oneChange(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	progress("  Breakwater took %s; now directly", duration(ours.Median()))
 	direct, group, err := b.changeDirect(ctx)
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,7 +42,7 @@ func (b *bench) forwardedGet(ctx context.Context) error {
 		clients = append(clients, client)
 	}
 	var s sides[measure.Series]
-	defer b.profile(ctx, "get", b.window/4)()
+	defer b.profile(ctx, "get", 3*time.Second)()
 	// The servers take turns request by request, so that each meets the same API server.
 	for range forwardedGets {
 		for i, side := range s.each() {

@@ -25,6 +25,7 @@ type options struct {
 	sizes     []int
 	burner    load.Burner
 	window    time.Duration
+	rounds    int
 	out       string
 	profiles  bool
 }
@@ -82,7 +83,8 @@ func parseOptions(args []string) (options, error) {
 		flags.PrintDefaults()
 	}
 	flags.IntVar(&opts.generated, "generate", 200, "how many CRDs to generate if no folder is given")
-	flags.DurationVar(&opts.window, "window", 12*time.Second, "how long each server is read for one throughput figure")
+	flags.DurationVar(&opts.window, "window", 4*time.Second, "how long each server is read in one round of a throughput figure")
+	flags.IntVar(&opts.rounds, "rounds", 3, "how often the slow measurements are repeated")
 	flags.StringVar(&opts.out, "out", "dist/bench", "the folder for the results")
 	flags.BoolVar(&opts.profiles, "profiles", false, "also save Breakwater's CPU and heap profiles, which slows it a little")
 	names := flags.String("scenarios", "", "comma-separated scenarios (default "+defaultScenarios+", and churn if kube-burner is found)")
@@ -92,8 +94,8 @@ func parseOptions(args []string) (options, error) {
 		return opts, err
 	}
 	opts.folders = flags.Args()
-	if opts.generated < 1 || opts.window <= 0 {
-		return opts, errors.New("-generate and -window must be positive")
+	if opts.generated < 1 || opts.rounds < 1 || opts.window <= 0 {
+		return opts, errors.New("-generate, -rounds and -window must be positive")
 	}
 	for field := range strings.SplitSeq(*sizes, ",") {
 		n, err := strconv.Atoi(strings.TrimSpace(field))

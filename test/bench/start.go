@@ -92,7 +92,7 @@ func (b *bench) requireWhole(v2 []byte) error {
 }
 
 func (b *bench) coldStart(ctx context.Context) error {
-	direct, err := fetchOnce(ctx, b.direct, measure.V2())
+	direct, err := b.fetchDirectV2(ctx)
 	if err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (b *bench) warmRestart(ctx context.Context) error {
 		return err
 	}
 	var warm measure.Series
-	for range 3 {
+	for range b.rounds {
 		if err := b.idle(ctx); err != nil {
 			return err
 		}

@@ -50,7 +50,6 @@ func (b *bench) compressedSize(ctx context.Context) error {
 // throughput has eight clients read from each server. The servers take turns, so that a drift in
 // the machine's speed falls on all of them.
 func (b *bench) throughput(ctx context.Context, name string, request measure.Request) (series sides[measure.Series], err error) {
-	const turns = 3
 	if _, err := b.fetchFromAll(ctx, request); err != nil {
 		return series, err
 	}
@@ -58,16 +57,16 @@ func (b *bench) throughput(ctx context.Context, name string, request measure.Req
 	if err != nil {
 		return series, err
 	}
-	for range turns {
+	for range b.rounds {
 		for i, side := range series.each() {
 			if err := b.idle(ctx); err != nil {
 				return series, err
 			}
 			profiled := func() {}
 			if side == &series.breakwater {
-				profiled = b.profile(ctx, name, b.window/turns)
+				profiled = b.profile(ctx, name, b.window)
 			}
-			side.Merge(measure.Readers{Target: targets[i], Request: request, Clients: 8}.For(ctx, b.window/turns))
+			side.Merge(measure.Readers{Target: targets[i], Request: request, Clients: 8}.For(ctx, b.window))
 			profiled()
 			if side.Failed > 0 {
 				return series, fmt.Errorf("%d requests failed, first: %w", side.Failed, side.FirstError)
@@ -103,7 +102,7 @@ func (b *bench) aggregatedDiscovery(ctx context.Context) error {
 }
 
 func (b *bench) doctor(ctx context.Context) error {
-	if _, err := fetchOnce(ctx, b.direct, measure.V2()); err != nil {
+	if _, err := b.fetchDirectV2(ctx); err != nil {
 		return err
 	}
 	var took time.Duration
