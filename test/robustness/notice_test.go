@@ -1,0 +1,51 @@
+package robustness
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"breakwater.dev/breakwater/test/harness"
+	"breakwater.dev/breakwater/test/robustness/history"
+)
+
+// awaitNotice waits until a replica has made a fault known in every way, and records how far it got.
+// logged is the length of its log before the fault.
+func (r *run) awaitNotice(ctx context.Context, index int, fault apiFault, logged int) {
+	replica, notice := r.replicas[index], history.Notice{Fault: fault.name, Replica: index}
+	get := func(path, accept string) harness.Reply {
+		_, reply := r.send(ctx, request{index, replica.Config(r.agent), http.MethodGet, path, nil, []string{"Accept", accept}})
+		return reply
+	}
+	names := func(text string) bool { return strings.Contains(text, fault.group) }
+	for deadline := r.now() + harness.Patience/2; !notice.Complete() && r.now() < deadline; sleep(ctx, time.Second) {
+		if fault.listPath != "" && !notice.Warning {
+			get(fault.listPath, "application/json")
+		}
+		notice.Warning = notice.Warning || slices.ContainsFunc(get(fault.shownIn.path, fault.shownIn.accept).Header.Values("Warning"), names)
+		notice.Log = names(replica.Log()[logged:])
+		metrics, err := replica.Metrics(ctx)
+		if err != nil {
+			r.t.Errorf("scraping replica %d: %v", index, err)
+		}
+		notice.Metric = metrics.Sum("breakwater_sources", fault.labels...) > 0
+		notice.Finding = metrics.Sum("breakwater_findings", "rule="+fault.rule) > 0
+	}
+	record(r, &r.history.Notices, notice)
+	r.logf("%+v", notice)
+}
+
+// syncArgo allows a second try, since a replica may learn of a fault from the first.
+func (r *run) syncArgo(ctx context.Context, replica int) {
+	r.deleting.Lock()
+	defer r.deleting.Unlock()
+	sync := history.Sync{Replica: replica, Span: history.Span{Start: r.now()}}
+	if _, err := harness.ArgoSyncCluster(ctx, r.replicas[replica].Config(r.agent), 2); err != nil {
+		sync.Error = err.Error()
+	}
+	sync.End = r.now()
+	record(r, &r.history.Syncs, sync)
+	r.logf("Argo CD's engine: %+v", sync)
+}
