@@ -61,6 +61,7 @@ type Detector struct {
 	mu        sync.Mutex
 	counters  *lru.Cache
 	histories map[Ref]*history
+	swept     time.Time
 }
 
 // counter is all that is kept of an object that seldom changes.
@@ -241,7 +242,10 @@ func (d *Detector) counter(ref Ref) *counter {
 
 // follow starts a history, or returns nil if there is no room.
 func (d *Detector) follow(now time.Time, ref Ref, c *counter, room int) *history {
-	d.forget(now)
+	// While there is no room, every write to a busy object comes here.
+	if now.Sub(d.swept) >= time.Second {
+		d.forget(now)
+	}
 	if len(d.histories) >= room {
 		return nil
 	}
@@ -252,5 +256,6 @@ func (d *Detector) follow(now time.Time, ref Ref, c *counter, room int) *history
 }
 
 func (d *Detector) forget(now time.Time) {
+	d.swept = now
 	maps.DeleteFunc(d.histories, func(_ Ref, h *history) bool { return h.expired(now) })
 }

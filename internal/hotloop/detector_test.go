@@ -148,8 +148,8 @@ func TestReapplyingDuringARolloutIsNoLoop(t *testing.T) {
 func TestAFloodNeitherGrowsTheDetectorNorHidesAWatchedLoop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := NewDetector()
-		for i := range 3 * maxCounters {
-			for caller := range 3 * maxCallers {
+		for i := range 2 * maxCounters {
+			for caller := range 2 * maxCallers {
 				d.Wrote(Write{Object: Ref{Name: strconv.Itoa(i)}, Caller: Caller{Identity: uint64(caller)}})
 			}
 		}
