@@ -11,7 +11,7 @@ import (
 // These exit statuses are those of the shell and of env.
 const (
 	// StatusNoFront says that the command was not run, for want of a front.
-	StatusNoFront = 125
+	StatusNoFront   = 125
 	statusCannotRun = 126
 	statusNotFound  = 127
 	statusSignalled = 128
