@@ -59,7 +59,7 @@ func checkHeavyCRDs(p *pass) {
 	finding.Remedy = []Step{{Text: "Install only the CRDs that you use, starting with the heaviest groups, or put Breakwater in front of your agents."}}
 	if crd := groups[0].heaviest; !crd.Object.planned() {
 		finding.Remedy = append(finding.Remedy, Step{
-			Text: fmt.Sprintf("If no controller needs %s (%s), this deletes it, but only if it has no objects:", crd.Object.Name, Size(crd.servedBytes())),
+			Text: fmt.Sprintf("The heaviest CRD of the heaviest group is %s (%s). A controller that watches it will fail without it. If you are sure that none does, this deletes it, unless it has objects:", crd.Object.Name, Size(crd.servedBytes())),
 			Command: fmt.Sprintf(`objects=$(%s) && test -z "$objects" && %s`,
 				p.kubectl("get", crd.Plural+"."+crd.Group, "--all-namespaces", "--output=name"), p.kubectlOn("delete", crd.Object)),
 		})
