@@ -14,11 +14,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/client-go/util/exec"
+	"k8s.io/streaming/pkg/httpstream"
 
 	"breakwater.dev/breakwater/test/harness"
 )
@@ -61,10 +61,10 @@ func testPodStreams(t *testing.T, b bed) {
 	t.Run("port-forward over SPDY", func(t *testing.T) {
 		transport, upgrader, err := spdy.RoundTripperFor(b.through)
 		harness.Must(t, err)
-		expectEchoingPort(t, spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, podURL("portforward")))
+		expectEchoingPort(t, spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, podURL("portforward")))
 	})
 	t.Run("port-forward over WebSocket", func(t *testing.T) {
-		dialer, err := portforward.NewSPDYOverWebsocketDialer(podURL("portforward"), b.through)
+		dialer, err := portforward.NewSPDYOverWebsocketDialerForStreaming(podURL("portforward"), b.through)
 		harness.Must(t, err)
 		expectEchoingPort(t, dialer)
 	})
@@ -101,7 +101,7 @@ func expectEchoingCommand(t *testing.T, executor remotecommand.Executor) {
 func expectEchoingPort(t *testing.T, dialer httpstream.Dialer) {
 	t.Helper()
 	ready, failed := make(chan struct{}), make(chan error, 1)
-	forwarder, err := portforward.NewOnAddresses(dialer, []string{"127.0.0.1"}, []string{"0:80"}, t.Context().Done(), ready, io.Discard, io.Discard)
+	forwarder, err := portforward.NewOnAddressesForStreaming(dialer, []string{"127.0.0.1"}, []string{"0:80"}, t.Context().Done(), ready, io.Discard, io.Discard)
 	harness.Must(t, err)
 	go func() { failed <- forwarder.ForwardPorts() }()
 	select {
