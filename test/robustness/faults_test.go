@@ -164,7 +164,8 @@ func (r *run) failingLists(ctx context.Context) apiFault {
 func (r *run) shadowedCRD(ctx context.Context) apiFault {
 	fault, server := r.backendFault(ctx, "shadowed CRD", "shadow", "shadowed-crd")
 	fault.labels, fault.shownIn = []string{"origin=aggregated", "state=repaired"}, v2Form()
-	canary := crdgen.Simple(churnGroup, "Canary")
+	var canary *harness.CRD
+	var serial int
 	awaitCanary := func(ctx context.Context, want bool) error {
 		return harness.Until(ctx, func(ctx context.Context) error {
 			reply, err := r.getDirectly(ctx, clientTimeout, "/openapi/v2")
@@ -175,6 +176,9 @@ func (r *run) shadowedCRD(ctx context.Context) apiFault {
 		})
 	}
 	fault.inject = func(ctx context.Context, _ *rand.Rand) (string, error) {
+		// An earlier canary may be in the first document of an API server that restarted.
+		serial++
+		canary = crdgen.Simple(churnGroup, fmt.Sprintf("Canary%dThing", serial))
 		if err := awaitCanary(ctx, false); err != nil {
 			return "", err
 		}
