@@ -1,13 +1,13 @@
 package apiserver
 
 import (
-	"maps"
 	"strings"
 
 	metadefinitions "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
 	"k8s.io/apimachinery/pkg/runtime"
 	endpointsopenapi "k8s.io/apiserver/pkg/endpoints/openapi"
 	genericapiserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/kube-openapi/pkg/aggregator"
 	"k8s.io/kube-openapi/pkg/common"
 	"k8s.io/kube-openapi/pkg/util"
 	"k8s.io/kube-openapi/pkg/validation/spec"
@@ -47,7 +47,14 @@ func configureOpenAPI(server *genericapiserver.Config, scheme *runtime.Scheme) {
 	server.OpenAPIConfig = genericapiserver.DefaultOpenAPIConfig(definitions, namer)
 	server.OpenAPIConfig.Info.InfoProps = info
 	server.OpenAPIConfig.PostProcessSpec = func(document *spec.Swagger) (*spec.Swagger, error) {
-		maps.DeleteFunc(document.Paths.Paths, func(path string, _ spec.PathItem) bool { return !strings.HasPrefix(path, ownPath()) })
+		document = aggregator.FilterSpecByPathsWithoutSideEffects(document, []string{ownPath()})
+		// A cluster of another release keeps our copy of a shared type beside its own,
+		// and strict parsers refuse two definitions that claim one kind.
+		for name, definition := range document.Definitions {
+			if strings.HasPrefix(name, "io.k8s.") {
+				delete(definition.Extensions, "x-kubernetes-group-version-kind")
+			}
+		}
 		return document, nil
 	}
 	server.OpenAPIV3Config = genericapiserver.DefaultOpenAPIV3Config(definitions, namer)

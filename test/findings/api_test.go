@@ -90,6 +90,13 @@ func (b *bed) testExtensionAPI(t *testing.T) {
 		t.Errorf("the v3 index must list only our own group/version, and has %v", paths)
 	}
 
+	// On an older release, each of these would be a kind with two definitions.
+	reply, err = harness.Get(ctx, b.direct(b.Admin), "/openapi/v2")
+	harness.Must(t, errors.Join(err, reply.Expect(http.StatusOK)))
+	if own := string(reply.Body); strings.Contains(own, `"group":""`) || strings.Contains(own, "APIGroupList") {
+		t.Error("our v2 claims a kind of the core group, or has a definition that it does not use")
+	}
+
 	const base = "/apis/breakwater.dev/v1alpha1/"
 	var apps v1alpha1.APISource
 	reply, err = harness.Get(ctx, b.admin, base+"apisources/v1.apps", "Accept", "application/vnd.kubernetes.protobuf,application/json")
