@@ -40,7 +40,7 @@ func (b *bench) watches(ctx context.Context) error {
 	var deliveries atomic.Int64
 	seen := make([][]string, watchCount)
 	for i := range seen {
-		stream, err := client.Open(ctx, request) //nolint:bodyclose // It stays open until its memory has been read.
+		stream, err := client.Open(ctx, request)
 		if err != nil {
 			return fmt.Errorf("watch %d: %w", i, err)
 		}
