@@ -111,7 +111,7 @@ func (r *run) churn(ctx context.Context) {
 			record(r, &r.history.Kinds, live[0].kind)
 			r.deleting.Lock()
 			r.insist(ctx, "deleting a CRD", func(ctx context.Context) error { return r.deleteCRD(ctx, live[0].crd) })
-			r.awaitDiscovery(ctx, live[0].kind, false)
+			r.awaitDiscovery(ctx, live[0].crd, live[0].kind, false)
 			r.deleting.Unlock()
 			live = live[1:]
 		}
@@ -124,7 +124,7 @@ func (r *run) churn(ctx context.Context) {
 			}
 			return nil
 		})
-		r.awaitDiscovery(ctx, kind, true)
+		r.awaitDiscovery(ctx, crd.Name, kind, true)
 		kind.Span = history.Span{Start: r.now(), End: forever}
 		live = append(live, addition{crd.Name, kind})
 		readAtOnce(ctx, readers)
@@ -134,8 +134,16 @@ func (r *run) churn(ctx context.Context) {
 	}
 }
 
-func (r *run) awaitDiscovery(ctx context.Context, kind history.Kind, present bool) {
+func (r *run) awaitDiscovery(ctx context.Context, crd string, kind history.Kind, present bool) {
+	touched := r.now()
 	r.insist(ctx, "waiting for direct discovery", func(ctx context.Context) error {
+		// An API server that is killed while it establishes a CRD goes on only at the CRD's next update.
+		if present && r.now()-touched > 5*time.Second {
+			touched = r.now()
+			if err := r.cluster.EditCRD(ctx, crd, func(c *harness.CRD) { c.Annotations = map[string]string{"touched": touched.String()} }); err != nil {
+				return err
+			}
+		}
 		reply, err := r.getDirectly(ctx, clientTimeout, "/apis", "Accept", harness.AcceptAggregatedDiscovery)
 		if err == nil && r.parsed.document(reply.Body, parseAggregated).Has(kind.Name) != present {
 			return fmt.Errorf("the presence of %s is not %v", kind.Name, present)
