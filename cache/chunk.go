@@ -14,6 +14,9 @@ import (
 // A chunk is compressed once and sent many times, so size counts for more than speed.
 const compressionLevel = 7
 
+// smallContent is not worth a compressor, whose tables take a megabyte to clear.
+const smallContent = 4 << 10
+
 // Chunk is an immutable, compressed part of a document. Its deflate blocks end
 // in a sync flush and refer to nothing before them, so chunks join in any order.
 type Chunk struct {
@@ -31,13 +34,16 @@ var compressors = sync.Pool{New: func() any {
 // Compress makes a chunk of content.
 func Compress(content []byte) Chunk {
 	var out bytes.Buffer
-	w := compressors.Get().(*flate.Writer)
-	w.Reset(&out)
 	// Writes to a bytes.Buffer cannot fail.
-	_, _ = w.Write(content)
-	_ = w.Flush()
-	w.Reset(nil)
-	compressors.Put(w)
+	if len(content) < smallContent {
+		_ = flate.StatelessDeflate(&out, content, false, nil)
+	} else {
+		w := compressors.Get().(*flate.Writer)
+		defer compressors.Put(w)
+		w.Reset(&out)
+		_, _ = w.Write(content)
+		_ = w.Flush()
+	}
 	return newChunk(out.Bytes(), uint64(len(content)), crc32.ChecksumIEEE(content))
 }
 

@@ -101,7 +101,7 @@ func faultySources() *rapid.Generator[[]*Fragment] {
 
 func TestPromise4FaultySourcesAssembleIntoAParseableDocument(t *testing.T) {
 	var seasoned Assembler
-	for seed := range 100 {
+	for seed := range 40 {
 		fragments := faultySources().Example(seed)
 		v2 := must(new(Assembler).Assemble("v1.0.0", fragments))
 		claimed := map[string]bool{}

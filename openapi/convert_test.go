@@ -72,6 +72,7 @@ func TestASourceCannotClaimAnotherPath(t *testing.T) {
 
 // An account that may not list CRDs reads them from v3, and must get the same schema.
 func TestACRDReadFromV3EqualsItsOwnV2(t *testing.T) {
+	var fromV3, fromCRD []*Fragment
 	for _, crd := range crdgen.Features() {
 		version := crd.Spec.Versions[0].Name
 		published := must(builder.BuildOpenAPIV3(crd, version, builder.Options{IncludeSelectableFields: true}))
@@ -79,20 +80,21 @@ func TestACRDReadFromV3EqualsItsOwnV2(t *testing.T) {
 		if repairs := converted.Repairs(); repairs != nil {
 			t.Errorf("%s needed repairs: %q", crd.Name, repairs)
 		}
-		got, want := assemble(t, converted), assemble(t, must(FromCRD(crd, version)))
-		for name, definition := range want.Definitions {
-			if strings.HasPrefix(name, "com.example.") {
-				walk(new(got.Definitions[name]), func(s *spec.Schema) { s.Example, s.ExternalDocs = nil, nil }) // A server that has them in v3 has them in v2.
-				indented := func(s json.Marshaler) string { return string(must(json.MarshalIndent(s, "", " "))) }
-				if diff := cmp.Diff(indented(definition), indented(got.Definitions[name])); diff != "" {
-					t.Errorf("%s (-from the CRD +from v3):\n%s", name, diff)
-				}
+		fromV3, fromCRD = append(fromV3, converted), append(fromCRD, must(FromCRD(crd, version)))
+	}
+	got, want := assemble(t, fromV3...), assemble(t, fromCRD...)
+	for name, definition := range want.Definitions {
+		if strings.HasPrefix(name, "com.example.") {
+			walk(new(got.Definitions[name]), func(s *spec.Schema) { s.Example, s.ExternalDocs = nil, nil }) // A server that has them in v3 has them in v2.
+			indented := func(s json.Marshaler) string { return string(must(json.MarshalIndent(s, "", " "))) }
+			if diff := cmp.Diff(indented(definition), indented(got.Definitions[name])); diff != "" {
+				t.Errorf("%s (-from the CRD +from v3):\n%s", name, diff)
 			}
 		}
-		for path, item := range want.Paths.Paths {
-			if item.Patch != nil && !cmp.Equal(item.Patch.Consumes, got.Paths.Paths[path].Patch.Consumes) {
-				t.Errorf("%s takes %q", path, got.Paths.Paths[path].Patch.Consumes)
-			}
+	}
+	for path, item := range want.Paths.Paths {
+		if item.Patch != nil && !cmp.Equal(item.Patch.Consumes, got.Paths.Paths[path].Patch.Consumes) {
+			t.Errorf("%s takes %q", path, got.Paths.Paths[path].Patch.Consumes)
 		}
 	}
 }
@@ -109,8 +111,8 @@ func TestProtobufFormIsWhatTheLibraryMakesOfTheJSON(t *testing.T) {
 	}
 	// The library reads JSON as YAML, to which a bare U+2028 is a line break.
 	escaped := strings.ReplaceAll(string(content(must(v2.JSON()))), "\u2028", `\u2028`)
-	if diff := cmp.Diff(must(gnostic.ParseDocument([]byte(escaped))), got, protocmp.Transform()); diff != "" {
-		t.Errorf("(-the library's +ours):\n%s", diff)
+	if want := must(gnostic.ParseDocument([]byte(escaped))); !proto.Equal(got, want) {
+		t.Errorf("(-the library's +ours):\n%s", cmp.Diff(want, got, protocmp.Transform()))
 	}
 }
 

@@ -140,7 +140,7 @@ func TestExecServesOnlyItsCommandAndPassesOnSignals(t *testing.T) {
 
 func TestExecStatuses(t *testing.T) {
 	t.Parallel()
-	c := brokenCluster(t)
+	c, cacheDir := brokenCluster(t), t.TempDir()
 	for _, test := range []struct {
 		user    harness.User
 		command []string
@@ -151,8 +151,10 @@ func TestExecStatuses(t *testing.T) {
 		{c.Admin, []string{"no-such-program"}, 127, "no-such-program"},
 		{harness.User{Token: "expired"}, []string{"true"}, 125, "credentials"},
 	} {
-		output, _ := harness.RunClient(t.Context(), c.Config(test.user), binary(t), execArgs(t.TempDir(), test.command...)...)
-		if output.ExitCode != test.status || !strings.Contains(output.Stderr, test.stderr) || strings.Contains(output.Stderr, ".go:") {
+		output, _ := harness.RunClient(t.Context(), c.Config(test.user), binary(t), execArgs(cacheDir, test.command...)...)
+		// component-base announces a build with the race detector.
+		logged := strings.Count(output.Stderr, ".go:") > strings.Count(output.Stderr, "withrace.go:")
+		if output.ExitCode != test.status || !strings.Contains(output.Stderr, test.stderr) || logged {
 			t.Errorf("%q: status %d and %q, want %d, %q and no log line", test.command, output.ExitCode, output.Stderr, test.status, test.stderr)
 		}
 	}
