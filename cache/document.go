@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"bufio"
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/klauspost/compress/flate"
 )
@@ -76,7 +78,7 @@ func (d *Document) Reader() io.Reader {
 }
 
 // ServeHTTP answers a GET or HEAD, honouring If-None-Match and Accept-Encoding.
-// It takes no lock and makes no copy, however slowly the client reads.
+// However slowly the client reads, it holds no lock and only a buffer of fixed size.
 func (d *Document) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	header.Set("Etag", `"`+d.tag+`"`)
@@ -100,14 +102,26 @@ func (d *Document) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case r.Method == http.MethodHead:
 	case compressed:
-		for _, part := range d.parts {
-			if _, err := w.Write(part); err != nil {
-				return
-			}
-		}
+		d.writeCompressed(w)
 	default:
 		_, _ = io.Copy(w, d.Reader())
 	}
+}
+
+// writeSize is large because each write to an HTTP/2 stream costs several goroutine switches.
+const writeSize = 256 << 10
+
+var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, writeSize) }}
+
+func (d *Document) writeCompressed(w io.Writer) {
+	buffered := writers.Get().(*bufio.Writer)
+	defer writers.Put(buffered)
+	buffered.Reset(w)
+	defer buffered.Reset(nil)
+	for _, part := range d.parts {
+		_, _ = buffered.Write(part) // After one failure, the rest do nothing.
+	}
+	_ = buffered.Flush()
 }
 
 func (d *Document) matches(ifNoneMatch []string) bool {
