@@ -24,9 +24,8 @@ type Transport struct {
 	accepted, untried *http.Transport
 	// tokens holds a hash of each token that upstream has accepted. It grants nothing.
 	tokens *lru.Cache
-	// exclusive speaks HTTP/1.1, which SPDY and WebSocket need. It carries reads other
-	// than watches too: they are answered sooner, and a large list delays no one's events.
-	exclusive *http.Transport
+	// upgradable speaks HTTP/1.1, which SPDY and WebSocket need.
+	upgradable *http.Transport
 }
 
 // NewTransport returns a transport that trusts the server as config does. It
@@ -45,12 +44,10 @@ func NewTLSTransport(tlsConfig *tls.Config, proxy func(*http.Request) (*url.URL,
 	if proxy == nil {
 		proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
-	// Keep-alive probes do for HTTP/1.1 what pings do for HTTP/2: they find a server that has vanished.
-	dialer := &net.Dialer{Timeout: 10 * time.Second, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3}}
 	build := func(http2 bool) *http.Transport {
 		t := &http.Transport{
 			Proxy:               proxy,
-			DialContext:         dialer.DialContext,
+			DialContext:         (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext,
 			TLSClientConfig:     tlsConfig.Clone(),
 			TLSHandshakeTimeout: 10 * time.Second,
 			MaxIdleConnsPerHost: 100,
@@ -67,13 +64,13 @@ func NewTLSTransport(tlsConfig *tls.Config, proxy func(*http.Request) (*url.URL,
 		t.Protocols.SetHTTP2(http2)
 		return t
 	}
-	return &Transport{accepted: build(true), untried: build(true), tokens: lru.New(maxTokens), exclusive: build(false)}
+	return &Transport{accepted: build(true), untried: build(true), tokens: lru.New(maxTokens), upgradable: build(false)}
 }
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	if verb := verbOf(r); verb == verbUpgrade || verb == verbGet {
-		return t.exclusive.RoundTrip(r)
+	if isUpgrade(r) {
+		return t.upgradable.RoundTrip(r)
 	}
 	r, settle := withReplayableBody(r)
 	defer settle()
@@ -102,5 +99,5 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 func (t *Transport) CloseIdleConnections() {
 	t.accepted.CloseIdleConnections()
 	t.untried.CloseIdleConnections()
-	t.exclusive.CloseIdleConnections()
+	t.upgradable.CloseIdleConnections()
 }
