@@ -36,8 +36,14 @@ type failure struct {
 	detail   string
 }
 
-func (s *Store) advise(failures []failure) *advice {
+// advise takes the group/versions that are Stale in the document at hand, since one may have recovered after that was fetched.
+func (s *Store) advise(failures []failure, stale []schema.GroupVersion) *advice {
 	down, memoryGeneration := s.memory.down()
+	for _, gv := range stale {
+		if version, known := s.memory.recall(gv); known {
+			down[gv] = version
+		}
+	}
 	if !s.options.RememberUnavailable {
 		down = nil
 	}
@@ -47,7 +53,7 @@ func (s *Store) advise(failures []failure) *advice {
 		return &advice{}
 	}
 	slices.SortFunc(failures, func(a, b failure) int { return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
-	key := adviceKey{view: view, memory: memoryGeneration, webhooks: webhookGeneration, failures: fmt.Sprint(failures)}
+	key := adviceKey{view: view, memory: memoryGeneration, webhooks: webhookGeneration, failures: fmt.Sprint(failures, stale)}
 	if earlier, found := s.advice.Get(key); found {
 		return earlier.(*advice)
 	}

@@ -128,7 +128,7 @@ func (s *Store) lookUp(ctx context.Context, key documentKey, header http.Header)
 		return reply.Reply{}, err
 	}
 
-	advice := s.advise(s.lists.verdicts(ctx, suspected, header))
+	advice := s.advise(s.lists.verdicts(ctx, suspected, header), held.stale)
 	document, patchErr := held.patched(key, advice)
 	return reply.Reply{Document: document, Unconfirmed: err, Confirmed: checked.At, Notes: advice.notesFor(key)}, patchErr
 }
@@ -154,7 +154,7 @@ func (s *Store) recall(key documentKey, err error) *document {
 }
 
 // Notes returns what is remembered or withheld, from any caller.
-func (s *Store) Notes() []source.Note { return s.advise(s.lists.reported()).notes }
+func (s *Store) Notes() []source.Note { return s.advise(s.lists.reported(), nil).notes }
 
 // ObserveLists wraps the forwarding transport, to learn which kinds cannot be listed.
 func (s *Store) ObserveLists(next http.RoundTripper) http.RoundTripper {

@@ -36,7 +36,9 @@ type document struct {
 	upstreamTag string
 	digest      [sha256.Size]byte
 	// offers holds, sorted, a name for each API and resource in it.
-	offers  []string
+	offers []string
+	// stale holds the group/versions that it marks Stale.
+	stale   []schema.GroupVersion
 	patches *lru.Cache // advice.key to *cache.Document
 }
 
@@ -44,7 +46,7 @@ func newDocument(response cluster.Response, object runtime.Object) *document {
 	d := &document{
 		Document:    cache.NewDocument(response.ContentType, cache.Compress(response.Body)),
 		contentType: response.ContentType, upstreamTag: response.Tag, digest: sha256.Sum256(response.Body),
-		offers: offersOf(object), patches: lru.New(maxPatched),
+		offers: offersOf(object), stale: staleIn(object), patches: lru.New(maxPatched),
 	}
 	if response.Tag != "" {
 		d.Document = d.WithTag(response.Tag)
@@ -58,6 +60,19 @@ func (d *document) object(key documentKey) (runtime.Object, error) {
 		return nil, err
 	}
 	return decode(key, d.contentType, body)
+}
+
+func staleIn(object runtime.Object) (stale []schema.GroupVersion) {
+	if list, aggregated := object.(*apidiscoveryv2.APIGroupDiscoveryList); aggregated {
+		for _, group := range list.Items {
+			for _, version := range group.Versions {
+				if version.Freshness == apidiscoveryv2.DiscoveryFreshnessStale {
+					stale = append(stale, schema.GroupVersion{Group: group.Name, Version: version.Version})
+				}
+			}
+		}
+	}
+	return stale
 }
 
 func offersOf(object runtime.Object) (offers []string) {
