@@ -56,11 +56,12 @@ func (c *crdGroups) keepOnly(hashes map[string]string) {
 	maps.DeleteFunc(c.documents, func(path string, _ *cache.Revalidator[*v3Document]) bool { return hashes[path] == "" })
 }
 
-// get returns upstream's document, or nil if it has none. Until deadline it waits for one that defines kinds.
+// get returns upstream's document, or nil if it has none. Until deadline it waits for one that
+// defines kinds, through failed checks too: these back off for a moment after an outage.
 func (c *crdGroups) get(ctx context.Context, path string, kinds map[string]string, deadline time.Time) (cache.Checked[*v3Document], error) {
 	for revalidator := c.revalidator(path); ; {
 		checked, err := revalidator.Get(ctx)
-		if err != nil || checked.Value.defines(kinds) || time.Now().After(deadline) {
+		if checked.Value.defines(kinds) || time.Now().After(deadline) {
 			return checked, err
 		}
 		select {

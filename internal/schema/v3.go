@@ -95,7 +95,12 @@ func (s *Schema) lookUpDocument(ctx context.Context, path, asked string) (*v3Doc
 	if !discovered && !indexed || s.cluster.Origin(gv) != source.CRD {
 		return nil, answer, reply.ErrNoDocument
 	}
-	checked, err := s.crdGroups.get(ctx, path, version.Kinds, s.crds.changedAt(gv).Add(v3Lag))
+	var deadline time.Time
+	if current.unconfirmed == nil {
+		// Upstream's v3 lags behind its discovery after a restart too, with no change to a CRD.
+		deadline = time.Now().Add(max(2*reply.Patience, v3Lag-time.Since(s.crds.changedAt(gv))))
+	}
+	checked, err := s.crdGroups.get(ctx, path, version.Kinds, deadline)
 	if checked.Value == nil {
 		return nil, answer, cmp.Or(err, reply.ErrNoDocument)
 	}
