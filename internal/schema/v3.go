@@ -95,26 +95,19 @@ func (s *Schema) lookUpDocument(ctx context.Context, path, asked string) (*v3Doc
 	if !discovered && !indexed || s.cluster.Origin(gv) != source.CRD {
 		return nil, answer, reply.ErrNoDocument
 	}
-	// Upstream's v3 lags behind its discovery after a restart too, with no change to a CRD.
-	deadline := time.Now().Add(max(2*reply.Patience, v3Lag-time.Since(s.crds.changedAt(gv))))
-	checked, err := s.crdGroups.get(ctx, path, s.crdKinds(gv, version.Kinds), deadline)
+	var deadline time.Time
+	if current.unconfirmed == nil {
+		// Upstream's v3 lags behind its discovery after a restart too, with no change to a CRD.
+		deadline = time.Now().Add(max(2*reply.Patience, v3Lag-time.Since(s.crds.changedAt(gv))))
+	}
+	checked, err := s.crdGroups.get(ctx, path, version.Kinds, deadline)
 	if checked.Value == nil {
 		return nil, answer, cmp.Or(err, reply.ErrNoDocument)
 	}
-	answer.Unconfirmed, answer.Confirmed = err, checked.At
-	return checked.Value, answer, nil
-}
-
-// crdKinds adds to the discovered kinds those of the CRD watch, which recovers from an outage before the view does.
-func (s *Schema) crdKinds(gv kube.GroupVersion, discovered map[string]string) map[string]string {
-	kinds := map[string]string{}
-	maps.Copy(kinds, discovered)
-	for _, crd := range s.cluster.CRDs.List() {
-		if crd.Spec.Group == gv.Group && s.crds.has(crdVersion{name: crd.Name, version: gv.Version}) {
-			kinds[crd.Spec.Names.Plural] = crd.Spec.Names.Kind
-		}
+	if err != nil { // Otherwise the round's doubt stands: only its view says which kinds to wait for.
+		answer.Unconfirmed, answer.Confirmed = err, checked.At
 	}
-	return kinds
+	return checked.Value, answer, nil
 }
 
 // encodedIndex is the index as last served.
