@@ -81,6 +81,7 @@ func (s *server) start() error {
 		return fmt.Errorf("cannot use the kubeconfig's certificate-authority: %w", err)
 	}
 	context.AfterFunc(s.ctx, callers.CloseIdleConnections)
+	s.tasks.Go(func() error { followAuthority(s.ctx, account, callers); return nil })
 	s.upstream, err = newUpstream(s.ctx, upstreamConfig{
 		options: s.options, account: account, callers: callers, metrics: s.registry,
 		snapshotPath: filepath.Join(s.options.CacheDir, "snapshot"),

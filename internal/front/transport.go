@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -18,12 +19,18 @@ const maxTokens = 16384
 
 // Transport carries callers' requests upstream.
 type Transport struct {
+	proxy func(*http.Request) (*url.URL, error)
+	pools atomic.Pointer[pools]
+	// tokens holds a hash of each token that upstream has accepted. It grants nothing.
+	tokens *lru.Cache
+}
+
+// pools are the connections made under one TLS configuration.
+type pools struct {
 	// accepted and untried prefer HTTP/2, and open another connection when one has
 	// no stream to spare. They are apart because the API server retires a connection
 	// after one anonymous or wrong token, which would let anyone slow every caller.
 	accepted, untried *http.Transport
-	// tokens holds a hash of each token that upstream has accepted. It grants nothing.
-	tokens *lru.Cache
 	// upgradable speaks HTTP/1.1, which SPDY and WebSocket need.
 	upgradable *http.Transport
 }
@@ -32,11 +39,20 @@ type Transport struct {
 // takes no token, certificate or plugin from config: client-go's own transport
 // would lend them to any request that came without.
 func NewTransport(config *rest.Config) (*Transport, error) {
-	tlsConfig, err := rest.TLSConfigFor(rest.AnonymousClientConfig(config))
-	if err != nil {
+	t := NewTLSTransport(nil, config.Proxy)
+	if err := t.Trust(config); err != nil {
 		return nil, err
 	}
-	return NewTLSTransport(tlsConfig, config.Proxy), nil
+	return t, nil
+}
+
+// Trust makes new requests trust the server as config does. Those under way keep their connections.
+func (t *Transport) Trust(config *rest.Config) error {
+	tlsConfig, err := rest.TLSConfigFor(rest.AnonymousClientConfig(config))
+	if err == nil {
+		t.pools.Swap(newPools(tlsConfig, t.proxy)).closeIdle()
+	}
+	return err
 }
 
 // NewTLSTransport returns a transport with the given TLS settings. Either argument may be nil.
@@ -44,6 +60,12 @@ func NewTLSTransport(tlsConfig *tls.Config, proxy func(*http.Request) (*url.URL,
 	if proxy == nil {
 		proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
+	t := &Transport{proxy: proxy, tokens: lru.New(maxTokens)}
+	t.pools.Store(newPools(tlsConfig, proxy))
+	return t
+}
+
+func newPools(tlsConfig *tls.Config, proxy func(*http.Request) (*url.URL, error)) *pools {
 	build := func(http2 bool) *http.Transport {
 		t := &http.Transport{
 			Proxy:               proxy,
@@ -64,25 +86,26 @@ func NewTLSTransport(tlsConfig *tls.Config, proxy func(*http.Request) (*url.URL,
 		t.Protocols.SetHTTP2(http2)
 		return t
 	}
-	return &Transport{accepted: build(true), untried: build(true), tokens: lru.New(maxTokens), upgradable: build(false)}
+	return &pools{accepted: build(true), untried: build(true), upgradable: build(false)}
 }
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	pools := t.pools.Load()
 	if isUpgrade(r) {
-		return t.upgradable.RoundTrip(r)
+		return pools.upgradable.RoundTrip(r)
 	}
 	r, settle := withReplayableBody(r)
 	defer settle()
 	token, bearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	if !bearer || token == "" || strings.Contains(token, " ") {
-		return t.untried.RoundTrip(r)
+		return pools.untried.RoundTrip(r)
 	}
 
-	pool, key := t.untried, sha256.Sum256([]byte(token))
+	pool, key := pools.untried, sha256.Sum256([]byte(token))
 	_, known := t.tokens.Get(key)
 	if known {
-		pool = t.accepted
+		pool = pools.accepted
 	}
 	response, err := pool.RoundTrip(r)
 	switch {
@@ -96,8 +119,10 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 // CloseIdleConnections closes the connections that carry no request.
-func (t *Transport) CloseIdleConnections() {
-	t.accepted.CloseIdleConnections()
-	t.untried.CloseIdleConnections()
-	t.upgradable.CloseIdleConnections()
+func (t *Transport) CloseIdleConnections() { t.pools.Load().closeIdle() }
+
+func (p *pools) closeIdle() {
+	p.accepted.CloseIdleConnections()
+	p.untried.CloseIdleConnections()
+	p.upgradable.CloseIdleConnections()
 }

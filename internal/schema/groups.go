@@ -202,6 +202,16 @@ func (g *groupSources) parts() (parts []part) {
 	return parts
 }
 
+// document returns the v3 document that is held for a path, or nil.
+func (g *groupSources) document(path string) *v3Document {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s := g.byPath[path]; s != nil {
+		return s.document
+	}
+	return nil
+}
+
 // documents returns the v3 documents that are held, by path.
 func (g *groupSources) documents() map[string]*v3Document {
 	g.mu.Lock()

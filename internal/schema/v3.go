@@ -78,7 +78,7 @@ func (s *Schema) lookUpDocument(ctx context.Context, path, asked string) (*v3Doc
 		return slices.DeleteFunc(slices.Clone(p.notes), func(n source.Note) bool { return n.GroupVersion != gv })
 	}
 	// A hash names its bytes, so they need no check.
-	if held := cmp.Or(s.groups.documents()[path], s.crdGroups.held(path)); held != nil && held.hash == asked {
+	if held := cmp.Or(s.groups.document(path), s.crdGroups.held(path)); held != nil && held.hash == asked {
 		return held, reply.Reply{Notes: notesOf(s.rounds.Last().Value)}, nil
 	}
 
@@ -87,7 +87,7 @@ func (s *Schema) lookUpDocument(ctx context.Context, path, asked string) (*v3Doc
 		return nil, reply.Reply{}, err
 	}
 	answer := reply.Reply{Unconfirmed: current.unconfirmed, Confirmed: current.confirmed, Notes: notesOf(current)}
-	if held := s.groups.documents()[path]; held != nil {
+	if held := s.groups.document(path); held != nil {
 		return held, answer, nil
 	}
 	version, discovered := current.view.Versions[gv]
