@@ -3,9 +3,8 @@ package access
 import (
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/json"
-	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,11 +14,15 @@ import (
 // Caller stands for one set of credentials, and does not reveal them.
 type Caller [sha256.Size]byte
 
+func isCredential(name string) bool {
+	return name == "Authorization" || strings.HasPrefix(name, "Impersonate-")
+}
+
 // Credentials returns the headers by which upstream decides who is asking.
 func Credentials(header http.Header) http.Header {
 	credentials := http.Header{}
 	for name, values := range header {
-		if name == "Authorization" || strings.HasPrefix(name, "Impersonate-") {
+		if isCredential(name) {
 			credentials[name] = slices.Clone(values)
 		}
 	}
@@ -28,14 +31,22 @@ func Credentials(header http.Header) http.Header {
 
 // Identify returns the caller who sent header.
 func Identify(header http.Header) Caller {
-	credentials := Credentials(header)
-	hash := sha256.New()
-	for _, name := range slices.Sorted(maps.Keys(credentials)) {
-		for _, value := range credentials[name] {
-			fmt.Fprintf(hash, "%s:%d:%s", name, len(value), value)
+	names := make([]string, 0, 4)
+	for name := range header {
+		if isCredential(name) {
+			names = append(names, name)
 		}
 	}
-	return Caller(hash.Sum(nil))
+	slices.Sort(names)
+	var text []byte
+	for _, name := range names {
+		for _, value := range header[name] {
+			// A name holds no colon, and the length keeps one value from posing as several.
+			text = append(append(text, name...), ':')
+			text = append(binary.AppendUvarint(text, uint64(len(value))), value...)
+		}
+	}
+	return sha256.Sum256(text)
 }
 
 // tokenExpiry returns the expiry in a JWT, or zero if the token states none.
