@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"net/http"
+	"strconv"
 	"sync"
 	"time"
 )
@@ -11,7 +13,9 @@ import (
 const (
 	// minBatched is the size from which a document needs more than one TLS record.
 	minBatched = 16 << 10
-	batchSize  = 256 << 10
+	// maxShortReply is how much net/http keeps of an HTTP/2 reply until its handler returns.
+	maxShortReply = 4 << 10
+	batchSize     = 256 << 10
 	// batchDelay bounds the wait of bytes that nothing follows, as when a client's window is full.
 	batchDelay = time.Millisecond
 )
@@ -30,16 +34,18 @@ func (l batchListener) Accept() (net.Conn, error) {
 }
 
 // batchConn lies under TLS, which makes a system call for each 16 KB record.
-// While a large document is being sent, it gathers the records into larger writes.
+// It gathers the records of one reply into larger writes.
 type batchConn struct {
 	net.Conn
 
 	mu sync.Mutex
 	// senders counts the documents being sent. With none, writes go straight through.
 	senders int
-	pending *[]byte
-	timer   *time.Timer
-	err     error
+	// holdNext says that the next write is known to have another right behind it.
+	holdNext bool
+	pending  *[]byte
+	timer    *time.Timer
+	err      error
 }
 
 type batchConnKey struct{}
@@ -52,8 +58,8 @@ func withBatchConn(ctx context.Context, conn net.Conn) context.Context {
 }
 
 // batchWrites batches the writes on a request's connection until end is called.
-func batchWrites(ctx context.Context) (end func()) {
-	c, ok := ctx.Value(batchConnKey{}).(*batchConn)
+func batchWrites(r *http.Request) (end func()) {
+	c, ok := r.Context().Value(batchConnKey{}).(*batchConn)
 	if !ok {
 		return func() {}
 	}
@@ -63,18 +69,36 @@ func batchWrites(ctx context.Context) (end func()) {
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.senders--
-		c.flush()
+		// In HTTP/2 the frame that ends the stream is still to come, and takes the batch along.
+		if c.senders--; r.ProtoMajor != 2 {
+			c.flush()
+		}
+	}
+}
+
+// batchShortReply is for a handler that has finished. HTTP/2 has yet to send its headers and its
+// body if that is short, and would make two writes of them, each of which wakes the client.
+func batchShortReply(w http.ResponseWriter, r *http.Request) {
+	length, _ := strconv.Atoi(w.Header().Get("Content-Length"))
+	if r.ProtoMajor != 2 || r.Method == http.MethodHead || length <= 0 || length > maxShortReply {
+		return
+	}
+	if c, ok := r.Context().Value(batchConnKey{}).(*batchConn); ok {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.holdNext = true
 	}
 }
 
 func (c *batchConn) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	hold := c.senders > 0 || c.holdNext
+	c.holdNext = false
 	switch {
 	case c.err != nil:
 		return 0, c.err
-	case c.senders == 0:
+	case c.pending == nil && !hold:
 		return c.Conn.Write(p)
 	case c.pending == nil:
 		c.pending = batches.Get().(*[]byte)
@@ -84,7 +108,7 @@ func (c *batchConn) Write(p []byte) (int, error) {
 			c.flush()
 		})
 	}
-	if *c.pending = append(*c.pending, p...); len(*c.pending) >= batchSize {
+	if *c.pending = append(*c.pending, p...); !hold || len(*c.pending) >= batchSize {
 		c.flush()
 	}
 	if c.err != nil {

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -28,13 +31,16 @@ func TestBatchedWritesArriveWholeAndInOrder(t *testing.T) {
 		under := &recordingConn{}
 		conn := &batchConn{Conn: under}
 		var want []byte
+		write := func() {
+			record := bytes.Repeat([]byte{byte(len(want) >> 14)}, 16<<10)
+			want = append(want, record...)
+			if _, err := conn.Write(record); err != nil {
+				t.Fatal(err)
+			}
+		}
 		step := func(what string, records, wantWrites int, then func()) {
 			for range records {
-				record := bytes.Repeat([]byte{byte(len(want) >> 14)}, 16<<10)
-				want = append(want, record...)
-				if _, err := conn.Write(record); err != nil {
-					t.Fatal(err)
-				}
+				write()
 			}
 			then()
 			under.mu.Lock()
@@ -44,10 +50,28 @@ func TestBatchedWritesArriveWholeAndInOrder(t *testing.T) {
 			}
 		}
 		step("with no document", 2, 2, func() {})
-		end := batchWrites(context.WithValue(t.Context(), batchConnKey{}, conn))
+		r := httptest.NewRequestWithContext(context.WithValue(t.Context(), batchConnKey{}, conn), http.MethodGet, "/", nil)
+		end := batchWrites(r)
 		step("full batches", 32, 4, func() {})
 		step("a stalled sender", 3, 5, func() { time.Sleep(2 * batchDelay) })
 		step("the end of the document", 3, 6, end)
 		step("afterwards", 2, 8, func() {})
+
+		r.ProtoMajor = 2
+		end = batchWrites(r)
+		step("an HTTP/2 document and the end of its stream", 3, 9, func() { end(); write() })
+		finish := func(length int) {
+			w := httptest.NewRecorder()
+			w.Header().Set("Content-Length", strconv.Itoa(length))
+			batchShortReply(w, r)
+		}
+		finish(maxShortReply)
+		step("a short reply, then another write", 3, 11, func() {})
+		finish(maxShortReply)
+		step("a short reply that came in one write", 1, 12, func() { time.Sleep(2 * batchDelay) })
+		for i, length := range []int{0, maxShortReply + 1} {
+			finish(length)
+			step("a reply with one write left", 1, 13+i, func() {})
+		}
 	})
 }

@@ -44,6 +44,7 @@ func NewServer(ctx context.Context, handler http.Handler, certificate func(*tls.
 			s.active.Add(1)
 			defer s.active.Add(-1)
 			handler.ServeHTTP(w, r)
+			batchShortReply(w, r)
 		}),
 		TLSConfig: &tls.Config{
 			MinVersion:     tls.VersionTLS12,
