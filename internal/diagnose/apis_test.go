@@ -1,6 +1,8 @@
 package diagnose
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -35,6 +37,27 @@ func TestAnUnexplainedFailureIsStillAFinding(t *testing.T) {
 	state.APIServices = []APIService{{GroupVersion: schema.GroupVersion{Group: "a.example.com", Version: "v1"}}}
 	expect(t, invalidOpenAPI(), state, "passed")
 	expect(t, shadowedCRD(), state, "error")
+}
+
+func TestALiveCRDStaysServedUntilItsReplacementIsAvailable(t *testing.T) {
+	api := APIService{
+		Object:       Object{Kind: "APIService", Name: "v1.a.example.com", File: "chart.yaml:1"},
+		GroupVersion: schema.GroupVersion{Group: "a.example.com", Version: "v1"},
+	}
+	_, findings := shadowedCRD().run(fullyRead(State{CRDs: []CRD{widgets()}, APIServices: []APIService{api}}))
+	const want = "kubectl wait apiservice/v1.a.example.com --for=condition=Available && kubectl patch"
+	if got := findings[0].Remedy[0].Command; !strings.HasPrefix(got, want) {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestASchemaThatDidNotArriveIsNotCalledBroken(t *testing.T) {
+	api := APIService{GroupVersion: schema.GroupVersion{Group: "a.example.com", Version: "v1"}}
+	defect := SchemaDefect{GroupVersion: api.GroupVersion, Repaired: true, Missing: true}
+	_, findings := invalidOpenAPI().run(fullyRead(State{APIServices: []APIService{api}, SchemaDefects: []SchemaDefect{defect}}))
+	if f := findings[0]; !strings.Contains(f.Summary, "cannot get") || strings.Contains(fmt.Sprint(f.Remedy), "delete") {
+		t.Errorf("got %+v", f)
+	}
 }
 
 func TestHeavyCRDsCountsServedVersions(t *testing.T) {

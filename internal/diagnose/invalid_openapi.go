@@ -43,8 +43,20 @@ func (p *pass) defectFinding(defect SchemaDefect) Finding {
 		finding.Impact = "Clients behind Breakwater get the repaired schema. For those that bypass it, the same defect in the " +
 			"API server's /openapi/v2 fails the whole document: Argo CD then loses the cluster."
 	}
-	if api, ok := p.apiService(gv); ok {
+	api, aggregated := p.apiService(gv)
+	if aggregated {
 		finding.Objects = []Object{api.Object, api.Service.object()}
+	}
+	if defect.Missing {
+		finding.Summary = fmt.Sprintf("Breakwater cannot get the schema of %s", gv)
+		finding.Impact = "Clients behind Breakwater get its last good schema, or one that allows any field, so they may validate and diff its kinds loosely."
+		finding.Remedy = []Step{{
+			Text:    "Have its server publish OpenAPI v3, and promptly. This shows what the API server gets from it:",
+			Command: p.kubectl("get", "--raw=/openapi/v3/"+apiPath(gv)),
+		}}
+		return finding
+	}
+	if aggregated {
 		finding.Remedy = []Step{
 			{Text: fmt.Sprintf("Upgrade or roll back the server behind %s, and send its makers the evidence above.", api.Service.object())},
 			p.unregister(api, "Until then, if you can do without it"),

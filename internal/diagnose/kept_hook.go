@@ -104,7 +104,7 @@ func listsAny(commaSeparated string, wanted ...string) bool {
 
 func (s *State) unhook(object Object) []Step {
 	steps := []Step{{
-		Text:    "In the chart, make it an ordinary object that is applied first. Replace its helm.sh/hook* annotations with these:",
+		Text:    "In the chart, make it an ordinary object that is applied first. Replace its helm.sh/hook* and argocd.argoproj.io/hook* annotations with these:",
 		Snippet: "metadata:\n  annotations:\n    helm.sh/resource-policy: keep\n    argocd.argoproj.io/sync-wave: \"-1\"",
 	}, {
 		Text: "If the chart generates its values, each sync would now overwrite them. breakwater doctor drift prints the ignoreDifferences that prevents it.",

@@ -15,12 +15,13 @@ import (
 func (s *State) kubectl(args ...string) string {
 	words := []string{"kubectl"}
 	for _, arg := range slices.Concat(s.KubectlFlags, args) {
-		words = append(words, shellWord(arg))
+		words = append(words, ShellWord(arg))
 	}
 	return strings.Join(words, " ")
 }
 
-func shellWord(word string) string {
+// ShellWord quotes a word for a POSIX shell, if it needs that.
+func ShellWord(word string) string {
 	const safe = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./=:,"
 	if word != "" && strings.Trim(word, safe) == "" {
 		return word

@@ -80,6 +80,14 @@ func (sh shadow) cure(s *State) Step {
 		}
 		commands = append(commands, s.stopServing(crd, version))
 	}
+	if sh.api.Object.planned() {
+		// Until then the CRDs are all that serves this version.
+		available := s.kubectlOn("wait", sh.api.Object, "--for=condition=Available")
+		return Step{
+			Text:    fmt.Sprintf("Once the APIService is installed and Available, stop serving %s from the CRDs. No stored object is deleted:", version),
+			Command: available + " && " + strings.Join(commands, " && "),
+		}
+	}
 	return Step{
 		Text:    fmt.Sprintf("Stop serving %s from the CRDs. The APIService gets all its requests anyway, and no stored object is deleted:", version),
 		Command: strings.Join(commands, " && "),

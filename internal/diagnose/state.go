@@ -146,6 +146,8 @@ type SchemaDefect struct {
 	Ambiguous bool
 	// Repaired is true if Breakwater serves a mended copy.
 	Repaired bool
+	// Missing is true if the schema did not arrive, so that no defect was seen in it.
+	Missing bool
 }
 
 // StaleAPI is a group/version whose discovery the API server cannot fetch.

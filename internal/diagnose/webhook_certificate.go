@@ -53,11 +53,14 @@ func checkWebhookCertificate(p *pass) {
 }
 
 func (p *pass) bundleFinding(owner Object, what string, target Target, patchArgs ...string) (Finding, bool) {
+	if owner.planned() && target.Injected {
+		return Finding{}, false // The injector replaces whatever the manifest holds.
+	}
 	verdict, bad := judgeBundle(target.CABundle, p.Now)
 	if len(bytes.TrimSpace(target.CABundle)) == 0 {
 		// A URL or an external name may have a publicly trusted certificate, but the
 		// API server checks a Service's against NAME.NAMESPACE.svc, which none has.
-		bad = target.Service != nil && (!owner.planned() || !target.Injected)
+		bad = target.Service != nil
 		verdict = bundleVerdict{Error, "is empty", "With no caBundle the API server trusts only public CAs, and none signs a Service's name"}
 		if owner.planned() {
 			verdict.severity = Warning

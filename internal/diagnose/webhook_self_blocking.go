@@ -31,38 +31,53 @@ func checkWebhookSelfBlocking(p *pass) {
 			gates = append(gates, gate{webhook, ServiceRef{Namespace: ref.Namespace, Name: ref.Name}})
 		}
 	}
-	// blocks[i] lists the gates whose pods gate i must admit.
-	blocks, selfBlocking := make([][]int, len(gates)), make([]bool, len(gates))
+	// blocks[i] lists the gates whose pods gate i must admit, and mayBlock[i] those that it may have to.
+	blocks, mayBlock := make([][]int, len(gates)), make([][]int, len(gates))
+	reported := make([]bool, len(gates))
 	for i, g := range gates {
 		verdicts := map[ServiceRef]verdict{}
 		for j, other := range gates {
 			if _, judged := verdicts[other.home]; !judged {
 				verdicts[other.home] = p.admitsPodsOf(g.Match, other.home)
 			}
-			if verdicts[other.home].answer == yes && other.home != g.home {
-				blocks[i] = append(blocks[i], j)
+			if answer := verdicts[other.home].answer; answer != no && other.home != g.home {
+				mayBlock[i] = append(mayBlock[i], j)
+				if answer == yes {
+					blocks[i] = append(blocks[i], j)
+				}
 			}
 		}
 		switch own := verdicts[g.home]; own.answer {
 		case yes:
-			selfBlocking[i] = true
+			reported[i] = true
 			p.reportBlocking(g, []gate{g}, fmt.Sprintf("The webhook %s must admit its own pods", g.Name), own.reasons)
 		case unknown:
 			p.undecided(g.Configuration, g.Name+": "+own.reasons[0])
 		}
 	}
 	for i, g := range gates {
-		if path := cycleThrough(i, blocks); path != nil && !selfBlocking[i] {
-			var ring []gate
-			var evidence []string
-			for at, j := range path {
-				ring = append(ring, gates[j])
-				next := gates[path[(at+1)%len(path)]]
-				evidence = append(evidence, fmt.Sprintf("%s must admit the pods of %s, which serves %s", gates[j].Name, next.home.object(), next.Name))
-			}
-			p.reportBlocking(g, append(ring[1:], g), fmt.Sprintf("The webhooks %s and %s wait for each other's pods", g.Name, ring[1].Name), evidence)
+		if reported[i] {
+			continue
+		}
+		if path := cycleThrough(i, blocks); path != nil {
+			p.reportRing(gates, path)
+		} else if path := cycleThrough(i, mayBlock); path != nil {
+			p.undecided(g.Configuration, fmt.Sprintf("%s: whether it and %s wait for each other's pods hangs on labels or conditions that are not known", g.Name, gates[path[1]].Name))
 		}
 	}
+}
+
+// reportRing reports the first gate on a path that leads back to it.
+func (p *pass) reportRing(gates []gate, path []int) {
+	var ring []gate
+	var evidence []string
+	for at, j := range path {
+		ring = append(ring, gates[j])
+		next := gates[path[(at+1)%len(path)]]
+		evidence = append(evidence, fmt.Sprintf("%s must admit the pods of %s, which serves %s", gates[j].Name, next.home.object(), next.Name))
+	}
+	g := ring[0]
+	p.reportBlocking(g, append(ring[1:], g), fmt.Sprintf("The webhooks %s and %s wait for each other's pods", g.Name, ring[1].Name), evidence)
 }
 
 // cycleThrough returns the shortest path from start back to itself, or nil.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 )
 
@@ -44,6 +45,17 @@ func TestWebhooksThatBlockEachOther(t *testing.T) {
 		t.Errorf("want %q, got %q", want, got)
 	}
 	state.Webhooks[0] = exempting("a", "a, b")
+	expect(t, webhookSelfBlocking(), state, "passed")
+
+	// Whether a admits b's pods hangs on a label that is not known.
+	state.Webhooks[0] = exempting("a", "a")
+	selector := state.Webhooks[0].Match.NamespaceSelector
+	selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: "ignore", Operator: metav1.LabelSelectorOpDoesNotExist})
+	state.Coverage = Coverage{}
+	state.Coverage.Read(InputWebhooks)
+	state.Coverage.Skip("offline", InputNamespaces)
+	expect(t, webhookSelfBlocking(), state, "not-checked")
+	state.Webhooks[1] = exempting("b", "a, b")
 	expect(t, webhookSelfBlocking(), state, "passed")
 }
 
@@ -117,7 +129,7 @@ func TestWebhookCertificate(t *testing.T) {
 		"fails open":       {func(w *Webhook) { w.FailsClosed = false }, "warning"},
 		"planned":          {func(w *Webhook) { w.Configuration.File = "f:1" }, "warning"},
 		"to be injected": {func(w *Webhook) {
-			w.Configuration.File, w.Target.Injected, w.Target.CABundle = "f:1", true, []byte("\n")
+			w.Configuration.File, w.Target.Injected, w.Target.CABundle = "f:1", true, []byte(`\n`)
 		}, "passed"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -3,6 +3,8 @@ package findings
 import (
 	"context"
 	"errors"
+	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -102,4 +104,32 @@ func (b *bed) testConversionWebhookDown(t *testing.T) {
 	b.paste(t, ".", finding)
 	b.quiet(t, name, "conversion-webhook-down."+single.Name, "unlistable-resource.v1.converted.example.com")
 	harness.Must(t, b.get(ctx, "/apis/converted.example.com/v1beta1/namespaces/default/widgets/stored-as-beta"))
+}
+
+// The webhook's pods are ready, and a firewall drops the API server's packets.
+func (b *bed) testConversionWebhookHangs(t *testing.T) {
+	ctx := t.Context()
+	var hanging atomic.Bool
+	healed, heal := context.WithCancel(ctx)
+	defer heal()
+	webhook := backend.NewWebhook(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if hanging.Load() {
+			<-healed.Done()
+		}
+		backend.Conversion().ServeHTTP(w, r)
+	}))
+	crd := crdgen.Simple("hanging.example.com", "Widget", "v1beta1", "v1")
+	crd.Spec.Conversion = backend.ConvertWith(webhook.ClientConfig())
+	harness.Must(t, b.InstallCRDs(ctx, crd))
+	b.create(t, crd, "stored-as-beta")
+	name := "conversion-webhook-down." + crd.Name
+
+	hanging.Store(true)
+	calls := webhook.Calls()
+	b.doctorFinds(t, name, diagnose.Error, "no answer in")
+	if webhook.Calls() == calls {
+		t.Error("the webhook was never called")
+	}
+	heal()
+	b.doctorQuiet(t, name)
 }

@@ -47,6 +47,7 @@ func TestCluster(t *testing.T) {
 		"invalid-openapi":         b.testInvalidOpenAPI,
 		"before an install":       b.testBeforeInstall,
 	})
+	t.Run("a conversion webhook that hangs", b.testConversionWebhookHangs)
 	t.Run("shadowed-crd and frozen-openapi", b.testShadowedCRD)
 	t.Run("heavy-crds", b.testHeavyCRDs)
 	t.Run("monitoring", b.testMonitoring)

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -101,6 +102,12 @@ func TestFolder(t *testing.T) {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
+	}
+	// A folder behind a link is read, and a link back up is no loop.
+	elsewhere := filepath.Join(t.TempDir(), "deep")
+	deep := filepath.Join(dir, "deep")
+	if err := errors.Join(os.Rename(deep, elsewhere), os.Symlink(elsewhere, deep), os.Symlink(dir, filepath.Join(elsewhere, "up"))); err != nil {
+		t.Fatal(err)
 	}
 	set, err := Read(nil, dir)
 	if err != nil || len(Compare(set, mustRead(t, stream))) > 0 {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -57,20 +56,38 @@ func (s *Set) readPath(stdin io.Reader, path string) error {
 	if _, err := os.Stat(filepath.Join(path, "Chart.yaml")); err == nil {
 		return fmt.Errorf("%s is a Helm chart; render it first with helm template", path)
 	}
-	// The separator makes the walk enter a folder that is a symbolic link.
-	root := filepath.Clean(path) + string(filepath.Separator)
-	return filepath.WalkDir(root, func(file string, entry fs.DirEntry, err error) error {
-		hidden := err == nil && file != root && strings.HasPrefix(entry.Name(), ".")
-		switch {
-		case err != nil:
-			return err
-		case hidden && entry.IsDir():
-			return filepath.SkipDir
-		case hidden, entry.IsDir(), !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(file))):
-			return nil
+	return s.readFolder(path, map[string]bool{})
+}
+
+// readFolder follows symbolic links, and reads each folder once however many lead to it.
+func (s *Set) readFolder(folder string, visited map[string]bool) error {
+	target, err := filepath.Abs(folder)
+	if err == nil {
+		target, err = filepath.EvalSymlinks(target)
+	}
+	if err != nil || visited[target] {
+		return err
+	}
+	visited[target] = true
+	entries, err := os.ReadDir(folder)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), ".") {
+			continue
 		}
-		return s.readFile(file)
-	})
+		path := filepath.Join(folder, entry.Name())
+		if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
+			err = s.readFolder(path, visited)
+		} else if slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))) {
+			err = s.readFile(path)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *Set) readFile(path string) error {

@@ -90,11 +90,11 @@ func addSources(state *diagnose.State, sources []source.Status) {
 		gv := status.GroupVersion
 		down := slices.ContainsFunc(status.Notes, func(note source.Note) bool { return note.Cause == source.Unavailable }) ||
 			slices.ContainsFunc(state.APIServices, func(api diagnose.APIService) bool { return api.GroupVersion == gv && api.Unavailable != "" })
-		defect := diagnose.SchemaDefect{GroupVersion: gv, Repaired: true}
+		defect := diagnose.SchemaDefect{GroupVersion: gv, Repaired: true, Missing: true}
 		for _, note := range status.Notes {
 			switch note.Cause {
 			case source.InvalidSchema:
-				defect.Problems = append(defect.Problems, note.Detail)
+				defect.Problems, defect.Missing = append(defect.Problems, note.Detail), false
 			case source.MissingSchema:
 				// A dead API has no schema either, and its own finding.
 				if !down {

@@ -3,6 +3,7 @@ package monitor
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/diagnose"
 )
@@ -27,7 +29,29 @@ type Watches struct {
 type feed struct {
 	input    diagnose.Input
 	informer toolscache.SharedIndexInformer
-	failure  atomic.Pointer[error]
+	failure  atomic.Pointer[watchFailure]
+}
+
+type watchFailure struct {
+	err error
+	at  time.Time
+	// version is how far the informer had come. It moves again once a list succeeds.
+	version string
+}
+
+// failureLife is longer than the longest pause between an informer's tries.
+const failureLife = 90 * time.Second
+
+// gap says why the informer's cache cannot be relied on, or is empty.
+func (f *feed) gap() string {
+	failure, synced := f.failure.Load(), f.informer.HasSynced()
+	switch {
+	case failure != nil && (!synced || time.Since(failure.at) < failureLife && failure.version == f.informer.LastSyncResourceVersion()):
+		return failure.err.Error()
+	case !synced:
+		return "not read yet"
+	}
+	return ""
 }
 
 // NewWatches adds the webhook configurations to shared, which the caller starts.
@@ -43,8 +67,8 @@ func NewWatches(client kubernetes.Interface, shared informers.SharedInformerFact
 	for _, f := range w.feeds {
 		if err := f.informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *toolscache.Reflector, err error) {
 			// Once in the log is enough: the gap stays on show.
-			if f.failure.Swap(&err) == nil {
-				toolscache.DefaultWatchErrorHandler(ctx, reflector, err)
+			if f.failure.Swap(&watchFailure{err, time.Now(), reflector.LastSyncResourceVersion()}) == nil {
+				klog.FromContext(ctx).Error(err, "Cannot watch an input of the rules", "input", f.input)
 			}
 		}); err != nil {
 			return nil, err
@@ -89,11 +113,7 @@ func trim(object any) (any, error) {
 func (w *Watches) Fill(state *diagnose.State) {
 	for _, f := range w.feeds {
 		state.Coverage.Read(f.input)
-		if !f.informer.HasSynced() {
-			reason := "not read yet"
-			if err := f.failure.Load(); err != nil {
-				reason = (*err).Error()
-			}
+		if reason := f.gap(); reason != "" {
 			state.Coverage.Miss(f.input, reason)
 		}
 	}

@@ -94,19 +94,39 @@ func (s *survey) listConverted(ctx context.Context) error {
 }
 
 func (s *survey) listEach(ctx context.Context, input diagnose.Input, resources []schema.GroupVersionResource) {
-	each(resources, func(resource schema.GroupVersionResource) {
-		cause, err := s.listOne(ctx, resource, input == diagnose.InputCRDLists)
-		s.miss(input, fmt.Sprintf("%s (%s)", resource.GroupResource(), resource.Version), err)
-		if cause != "" {
+	converted := input == diagnose.InputCRDLists
+	lists := make([]*listResult, len(resources))
+	for i, resource := range resources {
+		lists[i] = &listResult{resource: resource}
+	}
+	each(lists, func(list *listResult) { list.cause, list.err = s.listOne(ctx, list.resource, converted) })
+	for _, list := range lists {
+		answered := func(other *listResult) bool {
+			return other.resource.GroupResource() == list.resource.GroupResource() && other.cause == "" && other.err == nil
+		}
+		// A slow API server would hang in every version, and a webhook only in those that need it.
+		if errors.Is(list.err, errListHangs) && (!converted || slices.ContainsFunc(lists, answered)) {
+			list.cause, list.err = list.err.Error(), nil
+		}
+		s.miss(input, fmt.Sprintf("%s (%s)", list.resource.GroupResource(), list.resource.Version), list.err)
+		if list.cause != "" {
 			s.record(func(state *diagnose.State) {
-				state.ListFailures = append(state.ListFailures, diagnose.ListFailure{Resource: resource, Cause: cause})
+				state.ListFailures = append(state.ListFailures, diagnose.ListFailure{Resource: list.resource, Cause: list.cause})
 			})
 		}
-	})
+	}
 }
 
+type listResult struct {
+	resource schema.GroupVersionResource
+	cause    string
+	err      error
+}
+
+var errListHangs = errors.New("no answer in " + listPatience.String())
+
 // listOne returns the cause if the resource is at fault, and an error if the
-// attempt says nothing about it: we were refused, throttled or out of time.
+// attempt alone says nothing about it: we were refused, throttled or out of time.
 func (s *survey) listOne(ctx context.Context, resource schema.GroupVersionResource, converted bool) (string, error) {
 	attempt, cancel := context.WithTimeout(ctx, listPatience)
 	defer cancel()
@@ -121,11 +141,9 @@ func (s *survey) listOne(ctx context.Context, resource schema.GroupVersionResour
 		return "", ctx.Err()
 	case converted && strings.Contains(err.Error(), "conversion webhook"):
 		return err.Error(), nil
-	case converted:
-		return "", err
 	case attempt.Err() != nil:
-		return fmt.Sprintf("no answer in %s", listPatience), nil
-	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err), apierrors.IsTooManyRequests(err), !errors.As(err, &status):
+		return "", errListHangs
+	case converted, apierrors.IsForbidden(err), apierrors.IsUnauthorized(err), apierrors.IsTooManyRequests(err), !errors.As(err, &status):
 		return "", err
 	}
 	return err.Error(), nil
