@@ -7,12 +7,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/klog/v2"
@@ -21,6 +23,8 @@ import (
 const (
 	secretInterval = 10 * time.Second
 	secretTimeout  = 10 * time.Second
+	// restorePatience is long enough for a running replica to read the Secret once more.
+	restorePatience = secretInterval + 3*checkInterval
 )
 
 // SharedCA names the Secret in which replicas keep their CA.
@@ -36,6 +40,7 @@ type SharedCA struct {
 // find the Secret empty fills it; the API server's conflict check settles a race.
 func Shared(ctx context.Context, config SharedCA, leaf Leaf) (*Provider, error) {
 	s := &shared{SharedCA: config, leaf: leaf}
+	s.awaitRestore(ctx)
 	first, err := s.next(ctx, nil)
 	if first == nil {
 		if first = s.recall(); first == nil || !isOutage(err) {
@@ -53,6 +58,27 @@ type shared struct {
 	ca      *authority
 	readAt  time.Time
 	readErr error
+}
+
+// awaitRestore lets a running replica put its CA back in an empty Secret. A forced upgrade empties
+// the Secret just as it starts a new replica, and a new CA would cut every client off.
+func (s *shared) awaitRestore(ctx context.Context) {
+	announce := sync.OnceFunc(func() {
+		klog.FromContext(ctx).Info("The CA's Secret is empty; waiting in case a running replica puts its CA back", "secret", s.Secret, "wait", restorePatience)
+	})
+	// Whatever ends the wait, the read that follows meets it too.
+	_ = wait.PollUntilContextTimeout(ctx, checkInterval, restorePatience, true, func(ctx context.Context) (bool, error) {
+		secret, err := s.Client.Secrets(s.Secret.Namespace).Get(ctx, s.Secret.Name, metav1.GetOptions{})
+		empty := apierrors.IsNotFound(err) || err == nil && isEmpty(secret)
+		if empty {
+			announce()
+		}
+		return !empty, nil
+	})
+}
+
+func isEmpty(secret *corev1.Secret) bool {
+	return len(secret.Data[CAName])+len(secret.Data[caKeyName]) == 0
 }
 
 // errUnusable marks a Secret whose content a person must mend.
@@ -110,7 +136,7 @@ func (s *shared) readOrFill(ctx context.Context) (*authority, error) {
 		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: s.Secret.Name}}
 	case err != nil:
 		return nil, err
-	case len(secret.Data[CAName])+len(secret.Data[caKeyName]) > 0:
+	case !isEmpty(secret):
 		ca, err := parseAuthority(secret.Data[CAName], secret.Data[caKeyName])
 		if err != nil {
 			return nil, fmt.Errorf("it %w (%w); mend %s and %s, or remove both to have them made", errUnusable, err, CAName, caKeyName)

@@ -95,6 +95,11 @@ func TestSharedCAIsRestoredAndRotated(t *testing.T) {
 			t.Fatal("an emptied Secret did not get its CA back")
 		}
 
+		store.set(nil, nil, nil)
+		if err := verify(must(Shared(t.Context(), SharedCA{Client: store}, localLeaf())), oldCA, "localhost"); err != nil {
+			t.Fatalf("a replica that found the Secret empty first replaced the CA: %v", err)
+		}
+
 		both := slices.Concat(next.bundlePEM, oldCA)
 		store.set(both, oldKey, nil)
 		elapse(2 * secretInterval)
