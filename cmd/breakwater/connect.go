@@ -14,6 +14,7 @@ import (
 
 	"breakwater.dev/breakwater/internal/certs"
 	"breakwater.dev/breakwater/internal/connect"
+	"breakwater.dev/breakwater/internal/diagnose"
 )
 
 // argoCDFlags are those that connect and disconnect share.
@@ -135,11 +136,23 @@ func (f *connectFlags) connect(ctx context.Context, command *cobra.Command, argo
 			return err
 		}
 	}
+	f.options.Whole = f.output != ""
 	plan, err := argo.PlanConnect(ctx, cluster, front, f.options)
 	if err != nil {
 		return err
 	}
-	return f.carryOut(ctx, command, plan, "Connected. To go back: breakwater disconnect argocd -n "+f.namespace)
+	return f.carryOut(ctx, command, plan, "Connected. To go back: "+f.wayBack())
+}
+
+// wayBack is the command that undoes this connection and no other.
+func (f *connectFlags) wayBack() string {
+	command := "breakwater disconnect argocd"
+	for _, flag := range [][2]string{{"kubeconfig", f.kubeconfig}, {"context", f.context}, {"namespace", f.namespace}, {"cluster", f.cluster}} {
+		if flag[1] != "" {
+			command += " " + diagnose.ShellWord("--"+flag[0]+"="+flag[1])
+		}
+	}
+	return command
 }
 
 func (f *connectFlags) token() (string, error) {

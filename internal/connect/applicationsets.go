@@ -40,16 +40,26 @@ func (g generators) newlySelect(secretLabels labels.Set) bool {
 // ApplicationSet deploy there. Selecting on the Secret's type is the usual way
 // to say "every cluster but this one".
 func (a *ArgoCD) refuseIfSelected(ctx context.Context, secretLabels labels.Set) error {
+	selecting, err := a.setsThatNeed(ctx, secretLabels)
+	if len(selecting) > 0 {
+		return fmt.Errorf("connecting %s needs a cluster Secret, and the ApplicationSets %q would then start to deploy to that cluster: "+
+			"create the Secret yourself, with a label that their selectors exclude, and run this again", InCluster, selecting)
+	}
+	return err
+}
+
+// setsThatNeed names the ApplicationSets that select Argo CD's own cluster only if it has a Secret with these labels.
+func (a *ArgoCD) setsThatNeed(ctx context.Context, secretLabels labels.Set) ([]string, error) {
 	resource := a.dynamic.Resource(schema.GroupVersionResource{Group: "argoproj.io", Version: "v1alpha1", Resource: "applicationsets"})
 	list, err := resource.List(ctx, metav1.ListOptions{})
 	if apierrors.IsForbidden(err) {
 		list, err = resource.Namespace(a.namespace).List(ctx, metav1.ListOptions{})
 	}
 	if apierrors.IsNotFound(err) {
-		return nil
+		return nil, nil
 	}
 	if err != nil {
-		return fmt.Errorf("checking which ApplicationSets would select a new cluster Secret: %w", err)
+		return nil, fmt.Errorf("checking which ApplicationSets select the cluster Secret: %w", err)
 	}
 	var selecting []string
 	for _, item := range list.Items {
@@ -58,15 +68,11 @@ func (a *ArgoCD) refuseIfSelected(ctx context.Context, secretLabels labels.Set) 
 		}
 		name := item.GetNamespace() + "/" + item.GetName()
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &set); err != nil {
-			return fmt.Errorf("reading the ApplicationSet %s: %w", name, err)
+			return nil, fmt.Errorf("reading the ApplicationSet %s: %w", name, err)
 		}
 		if set.Spec.newlySelect(secretLabels) {
 			selecting = append(selecting, name)
 		}
 	}
-	if len(selecting) > 0 {
-		return fmt.Errorf("connecting %s needs a cluster Secret, and the ApplicationSets %q would then start to deploy to that cluster: "+
-			"create the Secret yourself, with a label that their selectors exclude, and run this again", InCluster, selecting)
-	}
-	return nil
+	return selecting, nil
 }

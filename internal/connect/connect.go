@@ -15,9 +15,11 @@ import (
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 )
 
-// Options concern only the cluster in which Argo CD runs.
+// Options shape the plan for a connection.
 type Options struct {
-	// MountCA gives Argo CD's pods a CA bundle that includes the front's.
+	// Whole plans what is already in place too, for a tool that holds the whole state.
+	Whole bool
+	// MountCA gives Argo CD's pods a CA bundle that includes the front's, for the cluster in which they run.
 	MountCA bool
 	// Wait lets those pods restart before they are sent to the front.
 	Wait bool
@@ -38,68 +40,21 @@ func (a *ArgoCD) PlanConnect(ctx context.Context, cluster Cluster, front Front, 
 		if err != nil {
 			return Plan{}, err
 		}
+		if !options.Whole && apiequality.Semantic.DeepEqual(&secret, changed) {
+			continue
+		}
 		if err := a.planSecret(&plan, secret, changed); err != nil {
 			return Plan{}, err
 		}
 	}
 	if cluster.isLocal() && options.MountCA {
-		trust, err := a.planMount(ctx, front.CA, options.Wait && !plan.Empty())
+		trust, err := a.planMount(ctx, front.CA, options)
 		if err != nil {
 			return Plan{}, err
 		}
 		plan.steps = append(trust, plan.steps...)
 	}
 	return plan, nil
-}
-
-// PlanDisconnect returns the changes that undo a cluster's connection, or with
-// an empty name, every cluster's. What it cannot undo for one cluster is in the
-// error, and does not hold up the plan for the others.
-func (a *ArgoCD) PlanDisconnect(ctx context.Context, name string) (Plan, error) {
-	secrets, local, err := a.secretsToDisconnect(ctx, name)
-	if err != nil {
-		return Plan{}, err
-	}
-	var plan Plan
-	var problems []error
-	for _, secret := range secrets {
-		if err := a.planUndo(&plan, secret); err != nil {
-			problems = append(problems, err)
-			// A cluster that stays connected still needs the front's CA.
-			local = local && serverOf(secret) != InCluster
-		}
-	}
-	if local {
-		trust, err := a.planUnmount(ctx)
-		plan.steps, problems = append(plan.steps, trust...), append(problems, err)
-	}
-	return plan, errors.Join(problems...)
-}
-
-func (a *ArgoCD) secretsToDisconnect(ctx context.Context, name string) (secrets []corev1.Secret, local bool, err error) {
-	if name != "" {
-		cluster, err := a.FindCluster(ctx, name)
-		return cluster.secrets, cluster.isLocal(), err
-	}
-	if secrets, err = a.clusterSecrets(ctx); err == nil && len(secrets) == 0 {
-		// "Nothing to change" about a mistyped namespace would invite an uninstall too soon.
-		if workloads, err := a.workloads(ctx); err != nil || len(workloads) == 0 {
-			return nil, false, errors.Join(err, a.errNotFound())
-		}
-	}
-	return secrets, true, err
-}
-
-func (a *ArgoCD) planUndo(plan *Plan, secret corev1.Secret) error {
-	r, err := recordOf(secret)
-	if err != nil || r == nil {
-		return err
-	}
-	changed, err := disconnected(secret, r)
-	if err != nil {
-		return err
-	}
-	return a.planSecret(plan, secret, changed)
 }
 
 func (a *ArgoCD) localSecret() corev1.Secret {
@@ -121,9 +76,6 @@ func (a *ArgoCD) planSecret(plan *Plan, from corev1.Secret, to *corev1.Secret) e
 		plan.steps = append(plan.steps, step{title: "Delete " + object, apply: func(ctx context.Context) error {
 			return secrets.Delete(ctx, from.Name, *metav1.NewRVDeletionPrecondition(from.ResourceVersion))
 		}})
-		return nil
-	}
-	if apiequality.Semantic.DeepEqual(&from, to) {
 		return nil
 	}
 	details, err := routeChanges(from, *to)

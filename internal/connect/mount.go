@@ -28,7 +28,7 @@ const (
 	digestAnnotation = "breakwater.dev/ca-bundle"
 )
 
-func (a *ArgoCD) planMount(ctx context.Context, frontCA []byte, wait bool) ([]step, error) {
+func (a *ArgoCD) planMount(ctx context.Context, frontCA []byte, options Options) ([]step, error) {
 	workloads, err := a.workloads(ctx)
 	if err != nil {
 		return nil, err
@@ -42,12 +42,15 @@ func (a *ArgoCD) planMount(ctx context.Context, frontCA []byte, wait bool) ([]st
 	}
 	bundle := withCA(root.Data[corev1.ServiceAccountRootCAKey], frontCA)
 	digest := fmt.Sprintf("%.8x", sha256.Sum256([]byte(bundle)))
-	steps, err := a.planBundle(ctx, bundle)
+	steps, err := a.planBundle(ctx, bundle, options.Whole)
 	if err != nil {
 		return nil, err
 	}
+	var restarting bool
 	for _, w := range workloads {
-		if w.template.Annotations[digestAnnotation] == digest && hasMount(w) {
+		mounted := w.template.Annotations[digestAnnotation] == digest && hasMount(w)
+		restarting = restarting || !mounted || !w.rolledOut
+		if mounted && !options.Whole {
 			continue
 		}
 		patch, err := mountPatch(w, digest)
@@ -56,7 +59,7 @@ func (a *ArgoCD) planMount(ctx context.Context, frontCA []byte, wait bool) ([]st
 		}
 		steps = append(steps, a.planTemplate(w, patch, "mount the bundle as the service account's ca.crt; its pods restart"))
 	}
-	if wait {
+	if options.Wait && restarting {
 		steps = append(steps, step{title: "Wait for Argo CD's pods to restart", waits: true, apply: func(ctx context.Context) error {
 			return a.awaitRollout(ctx, digest)
 		}})
@@ -64,7 +67,7 @@ func (a *ArgoCD) planMount(ctx context.Context, frontCA []byte, wait bool) ([]st
 	return steps, nil
 }
 
-func (a *ArgoCD) planBundle(ctx context.Context, bundle string) ([]step, error) {
+func (a *ArgoCD) planBundle(ctx context.Context, bundle string, whole bool) ([]step, error) {
 	configMaps := a.client.CoreV1().ConfigMaps(a.namespace)
 	verb := "Update"
 	switch existing, err := configMaps.Get(ctx, bundleName, metav1.GetOptions{}); {
@@ -72,7 +75,7 @@ func (a *ArgoCD) planBundle(ctx context.Context, bundle string) ([]step, error) 
 		verb = "Create"
 	case err != nil:
 		return nil, err
-	case existing.Data[corev1.ServiceAccountRootCAKey] == bundle:
+	case existing.Data[corev1.ServiceAccountRootCAKey] == bundle && !whole:
 		return nil, nil
 	}
 	wanted := corev1apply.ConfigMap(bundleName, a.namespace).WithData(map[string]string{corev1.ServiceAccountRootCAKey: bundle})

@@ -106,7 +106,7 @@ func connected(secret corev1.Secret, front Front) (*corev1.Secret, error) {
 	return changed, err
 }
 
-// disconnected returns the Secret without its connection, or nil if it should go.
+// disconnected returns the Secret without its connection.
 func disconnected(secret corev1.Secret, r *record) (*corev1.Secret, error) {
 	config, err := configOf(secret)
 	if err != nil {
@@ -117,9 +117,6 @@ func disconnected(secret corev1.Secret, r *record) (*corev1.Secret, error) {
 		return nil, err
 	}
 	delete(changed.Annotations, recordAnnotation)
-	if r.Created && isBare(changed) {
-		return nil, nil
-	}
 	return changed, nil
 }
 

@@ -97,15 +97,15 @@ func TestConnectFollowsArgoCDsReadingOfTheConfig(t *testing.T) {
 
 func TestACreatedSecretGoesUnlessSomeoneHasBuiltOnIt(t *testing.T) {
 	secret := mustConnect(t, (&ArgoCD{}).localSecret(), "front")
-	if left := mustDisconnect(t, secret); left != nil {
+	if left := mustDisconnect(t, secret); !isBare(left) {
 		t.Errorf("it stays as %v", left)
 	}
 	secret.Labels["env"] = "hub"
-	if left := mustDisconnect(t, secret); left == nil {
-		t.Error("a labelled Secret was deleted")
-	} else {
-		wantConfig(t, left, `{}`)
+	left := mustDisconnect(t, secret)
+	if isBare(left) {
+		t.Error("a labelled Secret would be deleted")
 	}
+	wantConfig(t, left, `{}`)
 }
 
 func TestConnectRefusesWhatItCouldNotUndo(t *testing.T) {

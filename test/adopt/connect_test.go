@@ -36,10 +36,13 @@ func TestConnectRescuesArgoCDAndDisconnectGoesBack(t *testing.T) {
 		t.Fatal("--dry-run or -o yaml changed the Secret")
 	}
 
-	succeeds(t, c.Cluster, connect...)
+	wantText(t, succeeds(t, c.Cluster, connect...), "--namespace=argo-remote --cluster=prod")
 	harness.Must(t, sync())
 	connected := argo.secret("prod")
 	wantText(t, succeeds(t, c.Cluster, connect...), "Nothing to change")
+	if again, err := breakwater(t, c.Cluster, append(connect, "-o", "yaml")...); err != nil || again.Stdout != forGit.Stdout {
+		t.Errorf("-o yaml prints something else once it is connected: %v", err)
+	}
 	apply(t, c.Cluster, forGit.Stdout)
 	if now := argo.secret("prod"); !cmp.Equal(connected.Data, now.Data) || !cmp.Equal(connected.Annotations, now.Annotations) {
 		t.Error("-o yaml differs from what connect did")

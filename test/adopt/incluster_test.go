@@ -54,6 +54,7 @@ func TestConnectArgoCDsOwnCluster(t *testing.T) {
 	argo.finishRollout()
 	harness.Must(t, command.Wait(t.Context()))
 	wantText(t, succeeds(t, c.Cluster, connect...), "Nothing to change")
+	wantText(t, succeeds(t, c.Cluster, slices.Concat(connect, []string{"--skip-check", "-o", "yaml"})...), "kind: ConfigMap", "kind: StatefulSet", "kind: Secret")
 
 	if got := argo.config("breakwater-in-cluster").ProxyURL; got != "http://breakwater.front.svc:8080" {
 		t.Errorf("proxyUrl is %q", got)
@@ -86,6 +87,27 @@ func TestConnectArgoCDsOwnCluster(t *testing.T) {
 	_, bundleErr := c.Client.CoreV1().ConfigMaps(argo.namespace).Get(t.Context(), bundle.Name, metav1.GetOptions{})
 	if !apierrors.IsNotFound(secretErr) || !apierrors.IsNotFound(bundleErr) {
 		t.Errorf("after disconnect, the Secret: %v; the bundle: %v", secretErr, bundleErr)
+	}
+
+	t.Log("A Secret stays if an ApplicationSet has come to deploy through it.")
+	reconnect := slices.Concat(connect, []string{"--wait=false", "--skip-check"})
+	succeeds(t, c.Cluster, reconnect...)
+	apply(t, c.Cluster, fmt.Sprintf(applicationSet, argo.namespace, "argocd.argoproj.io/secret-type: cluster"))
+	wantText(t, succeeds(t, c.Cluster, argo.command("disconnect")...), "argo-local/addons")
+	if got := argo.config("breakwater-in-cluster").ProxyURL; got != "" {
+		t.Errorf("proxyUrl is still %q", got)
+	}
+
+	t.Log("The CA stays while a route that has lost its record may need it.")
+	succeeds(t, c.Cluster, reconnect...)
+	mounted, unrecorded := argo.templates(), argo.secret("breakwater-in-cluster")
+	unrecorded.Annotations = nil
+	_, err = secrets.Update(t.Context(), unrecorded, metav1.UpdateOptions{})
+	harness.Must(t, err)
+	_, err = breakwater(t, c.Cluster, argo.command("disconnect")...)
+	wantError(t, err, "remove proxyUrl")
+	if !cmp.Equal(mounted, argo.templates()) {
+		t.Error("the mount is gone")
 	}
 }
 
