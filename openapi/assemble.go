@@ -92,6 +92,7 @@ func (a *Assembler) Assemble(serverVersion string, fragments []*Fragment) (*V2, 
 		return nil, err
 	}
 	for form, contentType := range [formCount]string{jsonForm: jsonType, protobufForm: protobufType} {
+		a.chunks[form] = keepUsed(a.chunks[form], layouts[form])
 		v2.forms[form] = sync.OnceValues(func() (*cache.Document, error) { return a.join(form, contentType, layouts[form]) })
 	}
 	return v2, nil
@@ -124,6 +125,17 @@ func layOut(serverVersion string, fragments []*Fragment) (layouts [formCount][]p
 		layouts[jsonForm] = append(layouts[jsonForm], literalPack([]byte(after[section])))
 	}
 	return layouts, nil
+}
+
+// keepUsed is for a form that no one asks for, whose old chunks would otherwise stay for good.
+func keepUsed(chunks map[digest]cache.Chunk, layout []pack) map[digest]cache.Chunk {
+	used := make(map[digest]cache.Chunk, len(layout))
+	for _, p := range layout {
+		if chunk, found := chunks[p.key]; found {
+			used[p.key] = chunk
+		}
+	}
+	return used
 }
 
 func (a *Assembler) join(form int, contentType string, layout []pack) (*cache.Document, error) {

@@ -60,6 +60,24 @@ func TestOneChangeCompressesLittle(t *testing.T) {
 	}
 }
 
+func TestRestartsKeepNoOldChunks(t *testing.T) {
+	var stored []byte
+	for restart := range 5 {
+		var restarted, fresh Assembler
+		if stored != nil {
+			if err := restarted.UnmarshalBinary(stored); err != nil {
+				t.Fatal(err)
+			}
+		}
+		changed := []*Fragment{extension("apis/g/v1", fmt.Sprintf(`"D%d":{}`, restart))}
+		must(must(restarted.Assemble("v1.0.0", changed)).Protobuf())
+		must(must(fresh.Assemble("v1.0.0", changed)).Protobuf())
+		if stored = must(restarted.MarshalBinary()); len(stored) != len(must(fresh.MarshalBinary())) {
+			t.Fatalf("restart %d stores more than a first start would", restart)
+		}
+	}
+}
+
 // Few names and kinds, so that sources collide often.
 func faultySchema(depth int) *rapid.Generator[string] {
 	return rapid.Custom(func(t *rapid.T) string {
