@@ -27,8 +27,6 @@ const (
 	watchBufferSize = 4 << 10
 )
 
-const deleteBodyTimeout = 2 * time.Minute
-
 // forwarder sends a request upstream and relays the reply.
 type forwarder struct {
 	server                     *url.URL
@@ -69,10 +67,6 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx := context.WithValue(r.Context(), exchangeKey{}, e)
 	if !e.isRead() {
 		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { e.connected.Store(true) }})
-	}
-	if r.Method == http.MethodDelete && r.ContentLength != 0 {
-		// A guard reads this body before upstream, whose own limit covers all others.
-		_ = http.NewResponseController(w).SetReadDeadline(e.started.Add(deleteBodyTimeout))
 	}
 	proxy := f.replies
 	switch e.verb {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +27,8 @@ const (
 	maxStreams     = 1000
 	// stallTimeout closes an HTTP/2 connection that takes no bytes at all.
 	stallTimeout = time.Minute
+	// bodyTimeout is twice what the API server allows. It sets no limit on an upload to a pod or a Service.
+	bodyTimeout, uploadTimeout = 2 * time.Minute, time.Hour
 )
 
 // Server serves a handler over TLS, on any number of listeners.
@@ -43,6 +46,7 @@ func NewServer(ctx context.Context, handler http.Handler, certificate func(*tls.
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			s.active.Add(1)
 			defer s.active.Add(-1)
+			limitBodyTime(w, r)
 			handler.ServeHTTP(w, r)
 			batchShortReply(w, r)
 		}),
@@ -62,6 +66,20 @@ func NewServer(ctx context.Context, handler http.Handler, certificate func(*tls.
 		ErrorLog:    slog.NewLogLogger(logr.ToSlogHandler(log), slog.LevelInfo),
 	}
 	return s
+}
+
+// limitBodyTime frees the connection of a caller who stops sending. Upstream's answer
+// does not: net/http reads the rest of an HTTP/1.1 body before it replies.
+func limitBodyTime(w http.ResponseWriter, r *http.Request) {
+	if r.ContentLength == 0 {
+		return
+	}
+	timeout := bodyTimeout
+	if strings.Contains(r.URL.Path+"/", "/proxy/") {
+		timeout = uploadTimeout
+	}
+	// net/http lifts the deadline once the body has been read.
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(timeout))
 }
 
 // Serve accepts connections until Shutdown.
