@@ -57,6 +57,8 @@ type fetch struct {
 	done    chan struct{}
 	// retry says that the last fetch failed, so no one should wait for this one.
 	retry bool
+	// needed says that no document can go out without it, since there is no earlier schema and no stand-in.
+	needed bool
 	// arrived is set once the document has come, and only local work is left.
 	arrived atomic.Bool
 }
@@ -85,7 +87,7 @@ func (g *groupSources) reconcile(view *discovery.View, index *index, first bool)
 	// The built-in APIs go first, since a backend that hangs stalls all of upstream's /openapi/v3.
 	for _, essential := range []bool{true, false} {
 		for _, running := range g.start(targets, essential) {
-			if err := g.await(running, essential, first); err != nil {
+			if err := g.await(running, first); err != nil {
 				return err
 			}
 		}
@@ -136,10 +138,11 @@ func (g *groupSources) start(targets map[string]target, essential bool) (awaited
 			s.target.down = true
 		} else if changed := s.differsFrom(t); s.fetch == nil && (changed || s.failure != nil && time.Now().After(s.retryAt)) {
 			s.fetch = &fetch{started: time.Now(), done: make(chan struct{}), retry: !changed}
+			s.fetch.needed = essential && s.part.fragment == nil
 			s.target = t
 			go g.refresh(s, s.fetch, t, s.document, s.other)
 		}
-		if s.fetch != nil && (essential || !s.fetch.retry) {
+		if s.fetch != nil && (s.fetch.needed || !s.fetch.retry) {
 			awaited = append(awaited, s.fetch)
 		}
 	}
@@ -152,11 +155,11 @@ func (s *groupSource) differsFrom(t target) bool {
 	return !held || s.target.down || s.target.contested != t.contested || !maps.Equal(s.target.kinds, t.kinds)
 }
 
-// await gives a backend that hangs only a little of a request's time. The first
+// await gives a source that hangs only a little of a request's time. The first
 // round lets the fetch run out, since it has no earlier schema to serve meanwhile.
-func (g *groupSources) await(f *fetch, essential, first bool) error {
+func (g *groupSources) await(f *fetch, first bool) error {
 	var impatient <-chan time.Time
-	if !essential {
+	if !f.needed {
 		patience := reply.Patience
 		if first {
 			patience = firstPatience

@@ -73,7 +73,8 @@ func (g *groupSources) build(t target, body []byte) (*v3Document, error) {
 	g.builders <- struct{}{}
 	defer func() { <-g.builders }()
 	fragment, refusal := g.metrics.timeBuild(t.origin, func() (*openapi.Fragment, error) {
-		return openapi.FromV3(openapi.V3Source{Path: t.path, BuiltIn: t.origin == source.BuiltIn, JSON: body})
+		// A path that names no group/version may be any backend's, so it gets no precedence.
+		return openapi.FromV3(openapi.V3Source{Path: t.path, BuiltIn: t.essential(), JSON: body})
 	})
 	if refusal != nil {
 		if _, err := openapi.ParseV3(body); err != nil {

@@ -142,13 +142,13 @@ func (s *Schema) Sources() []source.Status {
 	return nil
 }
 
-// current returns the outcome of a new round. After a failed one it is the last good outcome, unconfirmed.
+// current returns the outcome of a new round. After a failed or overdue one it is the last good outcome, unconfirmed.
 func (s *Schema) current(ctx context.Context) (*published, error) {
 	checked, err := s.rounds.Get(ctx)
 	switch {
 	case err == nil:
 		return checked.Value, nil
-	case checked.Value == nil, ctx.Err() != nil && !errors.Is(err, reply.ErrSlow):
+	case checked.Value == nil, errors.Is(err, context.Canceled):
 		return nil, err
 	}
 	stale := *checked.Value
@@ -167,14 +167,17 @@ func (s *Schema) round(previous *published) (*published, error) {
 		return nil, unconfirmed
 	}
 	next := &published{view: view.Value, unconfirmed: unconfirmed, confirmed: view.At}
-	if unconfirmed == nil {
-		next.unconfirmed = s.catchUp(view.Value, previous == nil)
+	// A server whose every check is slow still answers, and the document must follow it.
+	answeredSince := errors.Is(unconfirmed, reply.ErrSlow) && (previous == nil || view.At.After(previous.confirmed))
+	behind := unconfirmed
+	if unconfirmed == nil || answeredSince {
+		behind = s.catchUp(view.Value, previous == nil)
 	}
-	if next.unconfirmed != nil {
+	if behind != nil {
 		if previous == nil {
-			return nil, next.unconfirmed
+			return nil, behind
 		}
-		next.confirmed = previous.confirmed
+		next.unconfirmed, next.confirmed = behind, previous.confirmed
 	}
 	if err := s.crds.awaitBuilds(s.ctx); err != nil {
 		return nil, err
@@ -192,12 +195,20 @@ func (s *Schema) round(previous *published) (*published, error) {
 func (s *Schema) prepareFirstRound() error {
 	var indexErr, versionErr error
 	var checks sync.WaitGroup
-	checks.Go(func() { _, indexErr = s.index.Get(s.ctx) })
-	checks.Go(func() { _, versionErr = s.version.Get(s.ctx) })
+	checks.Go(func() { indexErr = awaitValue(s.ctx, s.index) })
+	checks.Go(func() { versionErr = awaitValue(s.ctx, s.version) })
 	syncErr := s.cluster.WaitForSync(s.ctx)
 	s.crds.following.Store(true)
 	checks.Wait()
 	return errors.Join(syncErr, indexErr, versionErr)
+}
+
+// awaitValue makes do with an earlier value if the check is only slow.
+func awaitValue[T any](ctx context.Context, r *cache.Revalidator[T]) error {
+	if _, err := r.Get(ctx); !errors.Is(err, reply.ErrSlow) {
+		return err
+	}
+	return nil
 }
 
 // catchUp returns once there is a fragment for everything in view, or says why there is not.

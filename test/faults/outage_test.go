@@ -108,6 +108,7 @@ func TestAPIServerOutage(t *testing.T) {
 		}
 	})
 	t.Run("a flood of made-up requests adds no metric series", b.testFlood)
+	t.Run("a server that answers late", b.testSlowLink)
 }
 
 func probe(ctx context.Context, front *harness.Breakwater, path string) error {

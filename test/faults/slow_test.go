@@ -1,0 +1,122 @@
+package faults
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"breakwater.dev/breakwater/internal/reply"
+	"breakwater.dev/breakwater/test/crdgen"
+	"breakwater.dev/breakwater/test/harness"
+)
+
+// slowLink stands between Breakwater and the API server.
+type slowLink struct {
+	proxy *httputil.ReverseProxy
+	// slowChecks delays each /apis beyond Breakwater's patience.
+	slowChecks atomic.Bool
+	// upgrading moves the hash of a built-in document, and then never sends that document.
+	upgrading atomic.Bool
+	stalled   atomic.Int32
+}
+
+const stalledDocument = "/openapi/v3/apis/apps/v1"
+
+func (l *slowLink) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch upgrading := l.upgrading.Load(); {
+	case r.URL.Path == "/apis" && l.slowChecks.Load():
+		time.Sleep(reply.Patience * 5 / 4)
+	case r.URL.Path == stalledDocument && upgrading:
+		l.stalled.Add(1)
+		defer l.stalled.Add(-1)
+		<-r.Context().Done()
+		return
+	case r.URL.Path == "/openapi/v3" && upgrading:
+		index := httptest.NewRecorder()
+		r.Header.Del("Accept-Encoding")
+		l.proxy.ServeHTTP(index, r)
+		_, _ = w.Write(bytes.Replace(index.Body.Bytes(), []byte(stalledDocument+"?hash="), []byte(stalledDocument+"?hash=0"), 1))
+		return
+	}
+	l.proxy.ServeHTTP(w, r)
+}
+
+// start returns the configuration with which Breakwater's account goes through the link.
+func (l *slowLink) start(t *testing.T, cluster *harness.Cluster) *rest.Config {
+	account, err := cluster.BreakwaterAccount(t.Context())
+	harness.Must(t, err)
+	config := cluster.Config(account)
+	upstream, err := url.Parse(config.Host)
+	harness.Must(t, err)
+	l.proxy = httputil.NewSingleHostReverseProxy(upstream)
+	l.proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(config))
+	harness.Must(t, err)
+
+	pair, err := cluster.Authority.Server()
+	harness.Must(t, err)
+	certificate, err := pair.TLS()
+	harness.Must(t, err)
+	server := httptest.NewUnstartedServer(l)
+	server.TLS, server.EnableHTTP2 = &tls.Config{Certificates: []tls.Certificate{certificate}}, true
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	config.Host = server.URL
+	return config
+}
+
+// testSlowLink uses a server that answers everything, and some of it late.
+func (b *bed) testSlowLink(t *testing.T) {
+	ctx := t.Context()
+	link := &slowLink{}
+	link.slowChecks.Store(true)
+	slow := withFront(t, b.cluster, harness.BreakwaterOptions{Upstream: link.start(t, b.cluster)})
+
+	var firstWarnings []string
+	harness.Eventually(t, "a stale v2 whose time of confirmation moves on", func() error {
+		v2, err := harness.Get(ctx, slow.through, "/openapi/v2", "Accept", harness.AcceptV2Protobuf)
+		if err != nil || !warns(v2, "last confirmed at") {
+			return errors.Join(err, errors.New("it is not marked stale"))
+		}
+		warnings := v2.Header.Values("Warning")
+		if firstWarnings == nil {
+			firstWarnings = warnings
+		}
+		if slices.Equal(warnings, firstWarnings) {
+			return errors.New(strings.Join(warnings, "\n"))
+		}
+		return nil
+	})
+
+	link.slowChecks.Store(false)
+	link.upgrading.Store(true)
+	harness.Eventually(t, "a built-in document to stall", func() error {
+		if link.stalled.Load() == 0 {
+			return errors.New("it has not been asked for")
+		}
+		return nil
+	})
+	harness.Must(t, b.cluster.InstallCRDs(ctx, crdgen.Simple("slow.example.com", "Widget")))
+	harness.Eventually(t, "a current v2 while it stalls", func() error {
+		v2, err := harness.Get(ctx, slow.through, "/openapi/v2?timeout=8s", "Accept", harness.AcceptV2Protobuf)
+		harness.Must(t, err)
+		// Only the API server sets this header.
+		if v2.Header.Get("Audit-Id") != "" {
+			t.Fatal("the request was forwarded")
+		}
+		if warns(v2, "may be stale") || link.stalled.Load() == 0 || !bytes.Contains(v2.Body, []byte("com.example.slow.v1.Widget")) {
+			return errors.New("it is stale, or the stall is over")
+		}
+		return nil
+	})
+}
