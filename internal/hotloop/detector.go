@@ -179,7 +179,7 @@ func (d *Detector) Examine(w Write, read []metav1.ManagedFieldsEntry, result Obj
 		content += v.status
 	}
 	// Rivals that write a fresh value each time, such as a certificate, never repeat themselves.
-	contested := h.takeovers.within(now, memorySeconds) >= reportAfter && h.managers[w.Caller.Manager].count > 1
+	contested := h.takeovers.within(now, memorySeconds) >= reportAfter && h.rivals[w.Caller.Manager].count > 1
 	if !caller.repeated(content) && !contested {
 		return
 	}
@@ -250,7 +250,7 @@ func (d *Detector) follow(now time.Time, ref Ref, c *counter, room int) *history
 		return nil
 	}
 	d.counters.Remove(ref)
-	h := &history{since: now, events: c.events, writes: c.writes, managers: tally{}, fields: tally{}, callers: map[Caller]*callerHistory{}}
+	h := &history{since: now, events: c.events, writes: c.writes, managers: tally{}, rivals: tally{}, fields: tally{}, callers: map[Caller]*callerHistory{}}
 	d.histories[ref] = h
 	return h
 }

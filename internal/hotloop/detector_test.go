@@ -145,6 +145,43 @@ func TestReapplyingDuringARolloutIsNoLoop(t *testing.T) {
 	}
 }
 
+func TestOnlyThePartiesToAFightAreConfirmed(t *testing.T) {
+	now := func() *metav1.Time { return new(metav1.Now()) }
+	long := &metav1.Time{Time: time.Unix(1, 0)}
+	for name, result := range map[string]func(i int) *unstructured.Unstructured{
+		"a bystander that makes progress": func(i int) *unstructured.Unstructured {
+			object := configuration(t, i, []string{"platform", "owner"}[i%2], "x")
+			object.SetAnnotations(map[string]string{"progress": strconv.Itoa(i)})
+			object.SetManagedFields(append(object.GetManagedFields(), metav1.ManagedFieldsEntry{Manager: "caller", Time: now()}))
+			return object
+		},
+		"a bystander whose applies change nothing": func(i int) *unstructured.Unstructured {
+			object := configuration(t, i, []string{"platform", "owner"}[i%2], strconv.Itoa(i%2))
+			object.SetManagedFields(append(object.GetManagedFields(),
+				metav1.ManagedFieldsEntry{Manager: "caller", Operation: metav1.ManagedFieldsOperationApply, Time: long}))
+			return object
+		},
+		"an operator that reports progress in the status": func(i int) *unstructured.Unstructured {
+			object := parse(t, fmt.Sprintf(`{"kind":"Thing","metadata":{"resourceVersion":"%d","generation":1},"status":{"done":%[1]d}}`, i))
+			object.SetManagedFields([]metav1.ManagedFieldsEntry{{Manager: "caller", Time: long}, {Manager: "caller", Subresource: "status", Time: now()}})
+			return object
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			d := NewDetector()
+			w := Write{Object: Ref{Resource: "things", Name: "c"}, Caller: Caller{Manager: "caller"}}
+			repeat(20*time.Second, tick, func(i int) {
+				if d.Wrote(w) {
+					d.Examine(w, nil, result(i))
+				}
+			})
+			if loop, confirmed := d.Confirmed(w); confirmed {
+				t.Errorf("%s would be damped for %+v", name, loop)
+			}
+		})
+	}
+}
+
 func TestAFloodNeitherGrowsTheDetectorNorHidesAWatchedLoop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := NewDetector()

@@ -37,9 +37,9 @@ type history struct {
 	// lastSign is when the object was last seen looping.
 	lastSign time.Time
 
-	last             *snapshot
-	managers, fields tally
-	callers          map[Caller]*callerHistory
+	last                     *snapshot
+	managers, rivals, fields tally
+	callers                  map[Caller]*callerHistory
 }
 
 // callerHistory follows one caller's writes to one object.
@@ -77,7 +77,8 @@ func (h *history) record(now time.Time, v *version) {
 func (h *history) note(now time.Time, diff difference) {
 	h.managers.add(now, diff.managers...)
 	h.fields.add(now, diff.fields...)
-	if diff.takeover {
+	if len(diff.rivals) > 0 {
+		h.rivals.add(now, diff.rivals...)
 		h.takeovers.add(now)
 	}
 }
@@ -108,18 +109,20 @@ func sample(samples *rate, now time.Time) bool {
 func (c *callerHistory) changed(now time.Time, id Caller, result Object, v *version) bool {
 	before := *c
 	c.resourceVersion, c.generation = shorten(result.GetResourceVersion()), result.GetGeneration()
-	c.status, c.written = v.status, v.written[id.Manager]
+	stamp := v.stamps[stream{id.Manager, id.Subresource != ""}]
+	c.status, c.written = v.status, stamp.time
 	if c.written != before.written {
 		c.stamped = now
 	}
 	if c.resourceVersion == before.resourceVersion {
 		return false
 	}
+	// A manager's time counts whole seconds, so it moves only now and then.
+	stamped := now.Sub(c.stamped) < 2*time.Second
 	// During a rollout an operator applies the same spec at each change of the status.
-	// Those changes explain the new resourceVersion, unless something shows a change of
-	// its own. A manager's time counts whole seconds, so it moves only now and then.
+	// Those changes explain the new resourceVersion, unless something shows a change of its own.
 	onlyStatus := id.Subresource == "" && c.status != before.status && c.generation == before.generation
-	return !onlyStatus || now.Sub(c.stamped) < 2*time.Second
+	return stamped || !onlyStatus && !stamp.applied
 }
 
 // repeated reports whether a write left content that one of the caller's last writes left.

@@ -36,11 +36,24 @@ type snapshot struct {
 type ownership struct {
 	// written holds the Unix time of each manager's last write.
 	written map[string]int64
+	// stamps tells a manager's writes to the status from its others.
+	stamps map[stream]stamp
 	// claims holds the hash of each claim.
 	claims map[uint64]struct{}
 }
 
 type claim struct{ manager, field string }
+
+type stream struct {
+	manager string
+	status  bool
+}
+
+// stamp is the last write of a stream. An apply moves its time if and only if it changes something.
+type stamp struct {
+	time    int64
+	applied bool
+}
 
 // version is a snapshot and the names behind its hashes, which are dropped once
 // it has been compared with the version before.
@@ -54,8 +67,8 @@ type version struct {
 // difference is what happened between two versions.
 type difference struct {
 	managers, fields []string
-	// takeover is set if a manager took a field from another.
-	takeover bool
+	// rivals are the managers that took a field from another, or lost one.
+	rivals []string
 }
 
 func newVersion(seed maphash.Seed, object runtime.Object, managed []metav1.ManagedFieldsEntry) (*version, error) {
@@ -78,7 +91,7 @@ func newVersion(seed maphash.Seed, object runtime.Object, managed []metav1.Manag
 // newOwnedVersion makes a version of which only the managedFields are known.
 func newOwnedVersion(seed maphash.Seed, managed []metav1.ManagedFieldsEntry) *version {
 	v := &version{seed: seed}
-	v.written, v.claims = map[string]int64{}, map[uint64]struct{}{}
+	v.written, v.stamps, v.claims = map[string]int64{}, map[stream]stamp{}, map[uint64]struct{}{}
 	for _, entry := range managed[:min(len(managed), maxNames)] {
 		manager := shorten(entry.Manager)
 		var written int64
@@ -86,6 +99,9 @@ func newOwnedVersion(seed maphash.Seed, managed []metav1.ManagedFieldsEntry) *ve
 			written = entry.Time.Unix()
 		}
 		v.written[manager] = max(v.written[manager], written)
+		if key := (stream{manager, entry.Subresource == "status"}); written >= v.stamps[key].time {
+			v.stamps[key] = stamp{written, entry.Operation == metav1.ManagedFieldsOperationApply}
+		}
 		var fields fieldpath.Set
 		if entry.FieldsV1 == nil || fields.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes())) != nil {
 			continue
@@ -199,14 +215,14 @@ func (v *version) since(before snapshot) difference {
 			_, had := before.claims[lost]
 			if _, has := v.claims[lost]; had && !has {
 				diff.managers = append(diff.managers, manager)
+				diff.rivals = append(diff.rivals, owned.manager, manager)
 				taken = append(taken, owned.field)
 			}
 		}
 	}
-	diff.takeover = len(taken) > 0
 	// A field that changes hands is the one fought over; others may only follow it.
 	diff.fields = taken
-	if !diff.takeover && before.values != nil {
+	if len(taken) == 0 && before.values != nil {
 		for _, field := range v.fields {
 			if key := maphash.String(v.seed, field); before.values[key] != v.values[key] {
 				diff.fields = append(diff.fields, field)
