@@ -58,7 +58,7 @@ func (d KeptDelete) finding(s *State) Finding {
 		finding.Impact = "The object is safe, but the sync that wants it deleted fails until the chart is changed."
 	}
 	if d.Hook != "" {
-		finding.Evidence = append(finding.Evidence, helmHook+": "+d.Hook)
+		finding.Evidence = append(finding.Evidence, d.Hook)
 		return finding
 	}
 	finding.Impact = "Argo CD prunes an object that has left the chart, and ignores helm.sh/resource-policy when it does."

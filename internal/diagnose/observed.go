@@ -26,7 +26,7 @@ type WebhookFailure struct {
 // helm.sh/resource-policy: keep.
 type KeptDelete struct {
 	Object Object
-	// Hook is the object's helm.sh/hook annotation, if it has one.
+	// Hook is the annotation that makes the object a hook, as "key: value", if it has one.
 	Hook string
 	// Denied is true if the last attempt was refused, and false if it was forwarded.
 	Denied bool

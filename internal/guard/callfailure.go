@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -32,5 +33,19 @@ func parseCallFailure(status metav1.Status) *callFailure {
 		return nil
 	}
 	cause := strings.TrimLeft(rest[len(quoted):], ":; ")
-	return &callFailure{webhook: printable(webhook), cause: printable(cause), transient: strings.HasPrefix(cause, "failed to call webhook: ")}
+	return &callFailure{webhook: printable(webhook), cause: printable(cause), transient: isTransient(cause)}
+}
+
+// isTransient looks past "failed to call webhook", which upstream also says
+// of a webhook that answered with an HTTP refusal or with what does not decode.
+func isTransient(cause string) bool {
+	detail, called := strings.CutPrefix(cause, "failed to call webhook: ")
+	return called && slices.ContainsFunc([]string{
+		`Post "`,
+		"stream error when reading response body",
+		"unexpected error when reading response body",
+		// These are 503 and 504, as from a mesh's proxy with no pod behind it.
+		"the server is currently unable to handle the request",
+		"the server was unable to return a response in the time allotted",
+	}, func(wording string) bool { return strings.HasPrefix(detail, wording) })
 }

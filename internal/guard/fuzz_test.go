@@ -19,7 +19,7 @@ func FuzzParseCallFailure(f *testing.F) {
 		if failure := parseCallFailure(denial.Status()); failure != nil {
 			t.Errorf("a denial was taken for %+v", failure)
 		}
-		if failure := parseCallFailure(callError(name, "failed to call webhook: "+text)); failure == nil || !failure.transient || failure.webhook != printable(name) {
+		if failure := parseCallFailure(callError(name, `failed to call webhook: Post "`+text)); failure == nil || !failure.transient || failure.webhook != printable(name) {
 			t.Errorf("a failed call was taken for %+v", failure)
 		}
 		parseCallFailure(metav1.Status{Reason: metav1.StatusReasonInternalError, Message: text})

@@ -21,7 +21,6 @@ import (
 
 const (
 	policyAnnotation = "helm.sh/resource-policy"
-	hookAnnotation   = "helm.sh/hook"
 
 	// warnPatience is the longest that a delete waits for a check that can only warn.
 	warnPatience = 2 * time.Second
@@ -137,7 +136,6 @@ func (g *KeptObjects) deleteUnlessKept(d *deletion) (*http.Response, error) {
 }
 
 func (g *KeptObjects) report(d *deletion, kept []metadata, action string) {
-	g.deletes.WithLabelValues(action).Inc()
 	client, dryRun := printable(d.req.UserAgent()), isDryRun(d.options.DryRun)
 	g.log.Info("Saw a delete of a kept object", "object", printable(describeObjects(d.target, kept)), "action", action, "dryRun", dryRun, "client", client)
 	denied := g.policy == DenyKept
@@ -145,6 +143,7 @@ func (g *KeptObjects) report(d *deletion, kept []metadata, action string) {
 		// Nothing was lost and nothing failed.
 		return
 	}
+	g.deletes.WithLabelValues(action).Inc()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, object := range kept[:min(len(kept), maxKeptRecords)] {
@@ -179,7 +178,7 @@ func describeObjects(t target, kept []metadata) string {
 func describeKept(t target, kept []metadata) string {
 	remedy := `To stop Argo CD from pruning it, add the annotation argocd.argoproj.io/sync-options: Prune=false,Delete=false.`
 	if kept[0].hook != "" {
-		remedy = `Argo CD deletes hooks before each sync: in the chart, replace its helm.sh/hook annotations with argocd.argoproj.io/sync-wave: "-1".`
+		remedy = `Argo CD deletes hooks before each sync: in the chart, replace its helm.sh/hook or argocd.argoproj.io/hook annotations with argocd.argoproj.io/sync-wave: "-1".`
 	}
 	return fmt.Sprintf("%s is annotated %s: keep. %s To delete it on purpose, first remove %[2]s from it", describeObjects(t, kept), policyAnnotation, remedy)
 }

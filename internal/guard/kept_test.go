@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -64,6 +65,23 @@ func TestAnUnreadableObject(t *testing.T) {
 				t.Errorf("warn made %d deletes and gave %+v", deletes, got)
 			}
 		})
+	}
+}
+
+func TestOnlyARealDeleteOfAKeptHookIsReported(t *testing.T) {
+	upstream := roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		hook := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+			Name: "db", Annotations: map[string]string{policyAnnotation: "keep", "argocd.argoproj.io/hook": "PreSync"},
+		}}
+		return newReply(req, http.StatusOK, runtime.ContentTypeJSON, encode(t, runtime.ContentTypeJSON, hook)), nil
+	})
+	guard := NewKeptObjects(testConfig(), WarnKept)
+	for reported, query := range []string{"?dryRun=All", ""} {
+		got := send(t, guard.Wrap(upstream), newRequest(t, "DELETE", secret+query, ""))
+		counted := testutil.ToFloat64(guard.deletes.WithLabelValues("warned"))
+		if !strings.Contains(got.warnings(), "sync-wave") || len(guard.Deletes()) != reported || counted != float64(reported) {
+			t.Errorf("after a delete with %q: %v counted, %+v, and the warnings %s", query, counted, guard.Deletes(), got.warnings())
+		}
 	}
 }
 

@@ -39,8 +39,18 @@ func metadataOf(object *metav1.PartialObjectMetadata) (metadata, error) {
 	kept := strings.EqualFold(strings.TrimSpace(object.Annotations[policyAnnotation]), "keep") && object.DeletionTimestamp == nil
 	return metadata{
 		name: object.Name, uid: object.UID, resourceVersion: object.ResourceVersion,
-		hook: printable(object.Annotations[hookAnnotation]), kept: kept,
+		hook: hookOf(object.Annotations), kept: kept,
 	}, nil
+}
+
+// hookOf returns the annotation that makes an object a hook, with its value. Argo CD's own takes precedence.
+func hookOf(annotations map[string]string) string {
+	for _, key := range []string{"argocd.argoproj.io/hook", "helm.sh/hook"} {
+		if value := annotations[key]; value != "" {
+			return key + ": " + printable(value)
+		}
+	}
+	return ""
 }
 
 func keptAmong(objects []metadata) []metadata {

@@ -13,6 +13,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	webhookerrors "k8s.io/apiserver/pkg/admission/plugin/webhook/errors"
 	"k8s.io/apiserver/pkg/util/webhook"
 )
@@ -28,6 +29,11 @@ func callError(name, reason string) metav1.Status {
 
 func hangUp(name string) metav1.Status {
 	return callError(name, `failed to call webhook: Post "https://hook.test": EOF`)
+}
+
+// answeredWith words a webhook's HTTP status as the API server's client does.
+func answeredWith(code int) metav1.Status {
+	return callError("w", "failed to call webhook: "+apierrors.NewGenericServerResponse(code, "POST", schema.GroupResource{}, "", "no", 0, true).Error())
 }
 
 // admission answers with failure while fails says so, and keeps the bodies that it was sent.
@@ -70,6 +76,11 @@ func TestWhatIsRepeated(t *testing.T) {
 		"a read":                            {RetryAll, "GET", dryRun, "", hangUp("w"), 1},
 		"a denial that quotes a hang-up":    {RetryAll, "PATCH", dryRun, "{}", webhookerrors.ToStatusErr("w", &disguised).Status(), 1},
 		"a malformed answer from a webhook": {RetryAll, "PATCH", dryRun, "{}", callError("w", "received invalid webhook response: failed to call webhook: "), 1},
+		"a webhook's HTTP refusal":          {RetryAll, "PATCH", dryRun, "{}", answeredWith(http.StatusForbidden), 1},
+		"a webhook's own error":             {RetryAll, "PATCH", dryRun, "{}", answeredWith(http.StatusInternalServerError), 1},
+		"a proxy with no webhook behind it": {RetryAll, "PATCH", dryRun, "{}", answeredWith(http.StatusServiceUnavailable), 2},
+		"a proxy that gave up":              {RetryAll, "PATCH", dryRun, "{}", answeredWith(http.StatusGatewayTimeout), 2},
+		"an answer that does not decode":    {RetryAll, "PATCH", dryRun, "{}", callError("w", "failed to call webhook: json: cannot unmarshal string"), 1},
 		"a storage error":                   {RetryAll, "PATCH", dryRun, "{}", apierrors.NewInternalError(errors.New("etcdserver: request timed out")).Status(), 1},
 		"a timeout":                         {RetryAll, "PATCH", dryRun, "{}", apierrors.NewTimeoutError(hangUp("w").Message, 0).Status(), 1},
 	} {

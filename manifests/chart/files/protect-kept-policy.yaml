@@ -36,8 +36,8 @@ spec:
   variables:
     - name: remedy
       expression: >-
-        'helm.sh/hook' in oldObject.metadata.annotations
-        ? 'Argo CD deletes hooks before each sync: in the chart, replace its helm.sh/hook annotations with argocd.argoproj.io/sync-wave: "-1".'
+        ['helm.sh/hook', 'argocd.argoproj.io/hook'].exists(key, key in oldObject.metadata.annotations)
+        ? 'Argo CD deletes hooks before each sync: in the chart, replace its helm.sh/hook or argocd.argoproj.io/hook annotations with argocd.argoproj.io/sync-wave: "-1".'
         : 'To stop Argo CD from pruning it, add the annotation argocd.argoproj.io/sync-options: Prune=false,Delete=false.'
   validations:
     # A refusal inside a namespace that is being deleted would leave it Terminating for ever.
