@@ -50,6 +50,7 @@ type Assembler struct {
 //
 // Where two fragments define one name differently, the later gets a suffix; a
 // path or a kind stays with the earlier. Built-in sources come first, then CRDs, then the rest.
+// Only a built-in source can take a kind from the source of that kind's group/version.
 func (a *Assembler) Assemble(serverVersion string, fragments []*Fragment) (*V2, error) {
 	common, err := crdCommon()
 	if err != nil {

@@ -29,6 +29,26 @@ func TestAnExtensionNeverReplacesABuiltInType(t *testing.T) {
 	}
 }
 
+func TestAKindStaysWithTheSourceThatServesIt(t *testing.T) {
+	neighbour := extension("apis/a/v1", `"OldCopy":{"type":"string",`+claims("Widget")+`}`)
+	owner := extension("apis/g/v1", `"Widget":{"type":"object",`+claims("Widget")+`}`)
+	v2 := must(new(Assembler).Assemble("v1.0.0", []*Fragment{neighbour, owner}))
+	sameJSON(t, parse(t, v2).Definitions["Widget"], `{"type":"object",`+claims("Widget")+`}`)
+	if len(v2.Conflicts) != 1 || len(v2.Conflicts[neighbour]) != 1 {
+		t.Errorf("the wrong source is blamed: %v", v2.Conflicts)
+	}
+}
+
+func TestEqualTextWithDifferentReferentsIsKeptApart(t *testing.T) {
+	const users = `"Same":{},"Widget":{"items":{"$ref":"#/components/schemas/Spec"}},"Spec":{"items":{"$ref":"#/components/schemas/Leaf"}},`
+	definitions := assemble(t, extension("apis/a/v1", users+`"Leaf":{"type":"string"}`), extension("apis/b/v1", users+`"Leaf":{"type":"integer"}`)).Definitions
+	sameJSON(t, definitions["Widget_v2"], `{"items":{"$ref":"#/definitions/Spec_v2"}}`)
+	sameJSON(t, definitions["Spec_v2"], `{"items":{"$ref":"#/definitions/Leaf_v2"}}`)
+	if _, copied := definitions["Same_v2"]; copied {
+		t.Error("an equal definition was not merged")
+	}
+}
+
 func TestSharedTypesComeFromTheCluster(t *testing.T) {
 	const meta = "io.k8s.apimachinery.pkg.apis.meta.v1."
 	builtIn := must(FromV3(V3Source{Path: "api/v1", BuiltIn: true, JSON: v3(`"` + meta + `ObjectMeta":{"description":"the cluster's"}`)}))

@@ -40,7 +40,10 @@ func FromV3(source V3Source) (*Fragment, error) {
 		r = crdRank
 	}
 
-	d := &draft{paths: convertPaths(document, "/"+source.Path), definitions: spec.Definitions{}}
+	d := &draft{definitions: spec.Definitions{}}
+	if d.paths, err = convertPaths(document, "/"+source.Path); err != nil {
+		return nil, err
+	}
 	if document.Components != nil {
 		for name, definition := range document.Components.Schemas {
 			if definition != nil {

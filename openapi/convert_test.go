@@ -54,6 +54,9 @@ func TestRefusals(t *testing.T) {
 		"more objects":      v3(`"A":{"allOf":[{}` + strings.Repeat(`,{}`, maxObjects) + `]}`),
 		"the limit is":      make([]byte, MaxSourceSize+1),
 		"unknown list type": v3(`"A":{"type":"array","items":{},"x-kubernetes-list-type":"bag"}`),
+		"more JSON tokens":  v3(`"A":{"enum":[0` + strings.Repeat(",0", maxTokens) + `]}`),
+		"parameters expand": []byte(`{"openapi":"3.0.0","paths":{"/apis/g/v1/a":{"parameters":[{}` + strings.Repeat(`,{"$ref":"#/components/parameters/p"}`, 100) +
+			`]}},"components":{"parameters":{"p":{"name":"name","in":"path","description":"` + strings.Repeat("x", MaxSourceSize/99) + `"}}}}`),
 	} {
 		if _, err := FromV3(V3Source{Path: "apis/g/v1", JSON: document}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want an error with %q, got: %v", want, err)

@@ -6,6 +6,7 @@ import (
 	"encoding/gob"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/klauspost/compress/s2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -118,6 +119,18 @@ func (s *section) items() ([]item, error) {
 		}
 	}
 	return items, nil
+}
+
+// groupVersion reads the name, which is apis/GROUP/VERSION, or a CRD's GROUP/PLURAL/VERSION. It is empty for any other.
+func (f *Fragment) groupVersion() schema.GroupVersion {
+	switch segments := strings.Split(f.data.Name, "/"); {
+	case len(segments) != 3:
+		return schema.GroupVersion{}
+	case segments[0] == "apis":
+		return schema.GroupVersion{Group: segments[1], Version: segments[2]}
+	default:
+		return schema.GroupVersion{Group: segments[0], Version: segments[2]}
+	}
 }
 
 // Size returns the length of the fragment as JSON.

@@ -49,6 +49,8 @@ type linker struct {
 	taken       [sectionCount]map[string]bool
 	definitions map[string]claim
 	kinds       map[schema.GroupVersionKind]bool
+	// reserved holds each kind's definition in the source that serves it, which no other source may displace.
+	reserved map[schema.GroupVersionKind]*entry
 }
 
 // claim is a definition in the document, and the edits of the fragment that supplies it.
@@ -62,6 +64,7 @@ func link(fragments []*Fragment, common *commonPart) []edits {
 	l := linker{
 		definitions: make(map[string]claim, 2*len(fragments)),
 		kinds:       make(map[schema.GroupVersionKind]bool, 2*len(fragments)),
+		reserved:    ownKinds(fragments),
 	}
 	l.taken[pathSection], l.taken[parameterSection] = make(map[string]bool, 4*len(fragments)), map[string]bool{}
 	all := make([]edits, len(fragments)+1)
@@ -87,21 +90,15 @@ func (l *linker) claimNames(f *Fragment, section int, e *edits) {
 }
 
 func (l *linker) claimDefinitions(f *Fragment, e *edits) {
-	entries := f.data.Sections[definitionSection].Entries
+	entries, lookalikes := f.data.Sections[definitionSection].Entries, l.lookalikesIn(f)
 	for i := range entries {
 		definition := &entries[i]
-		name := freeName(definition.Name, func(candidate string) bool {
-			if candidate != definition.Name && hasEntry(entries, candidate) {
-				return false
-			}
-			earlier, taken := l.definitions[candidate]
-			return !taken || earlier.entry.Shape == definition.Shape
-		})
+		name := l.nameFor(definition, entries, lookalikes[definition.Name])
 		if name != definition.Name {
 			set(&e.renamed, definition.Name, name)
 		}
 
-		free := l.claimKinds(definition.Kinds)
+		free := l.claimKinds(f, definition)
 		if earlier, taken := l.definitions[name]; taken {
 			set(&e.dropped[definitionSection], definition.Name, true)
 			earlier.addKinds(free)
@@ -118,15 +115,79 @@ func (l *linker) claimDefinitions(f *Fragment, e *edits) {
 	}
 }
 
+// nameFor returns the first name that is free, or that an equal definition has.
+func (l *linker) nameFor(definition *entry, siblings []entry, lookalike bool) string {
+	for n := 1; ; n++ {
+		name := numbered(definition.Name, n)
+		if n > 1 && hasEntry(siblings, name) {
+			continue
+		}
+		if earlier, taken := l.definitions[name]; !taken || !lookalike && earlier.entry.Shape == definition.Shape {
+			return name
+		}
+	}
+}
+
+// lookalikesIn returns the definitions that refer, at any remove, to one that differs from an earlier one of its name.
+// Their text may equal an earlier one's while their meaning does not. Kubernetes' own types are
+// left out: they differ a little with each release, and the API server merges them by their text.
+func (l *linker) lookalikesIn(f *Fragment) map[string]bool {
+	section := &f.data.Sections[definitionSection]
+	var queue []string
+	for i := range section.Entries {
+		e := &section.Entries[i]
+		if earlier, taken := l.definitions[e.Name]; taken && earlier.entry.Shape != e.Shape && !strings.HasPrefix(e.Name, "io.k8s.") {
+			queue = append(queue, e.Name)
+		}
+	}
+	if len(queue) == 0 {
+		return nil
+	}
+	items, _ := section.items() // The renames make apply read them too, and it reports a failure.
+	users := map[string][]string{}
+	for _, it := range items {
+		for _, used := range referencesIn(it.encoded[jsonForm]) {
+			users[used] = append(users[used], it.Name)
+		}
+	}
+	lookalikes := map[string]bool{}
+	for ; len(queue) > 0; queue = queue[1:] {
+		for _, user := range users[queue[0]] {
+			if !lookalikes[user] {
+				lookalikes[user] = true
+				queue = append(queue, user)
+			}
+		}
+	}
+	return lookalikes
+}
+
 func hasEntry(sorted []entry, name string) bool {
 	_, found := slices.BinarySearchFunc(sorted, name, func(e entry, name string) int { return cmp.Compare(e.Name, name) })
 	return found
 }
 
-// claimKinds returns those of kinds that were still free.
-func (l *linker) claimKinds(kinds []schema.GroupVersionKind) (free []schema.GroupVersionKind) {
-	for _, kind := range kinds {
-		if !l.kinds[kind] {
+// ownKinds finds each kind's definition in the first fragment of that kind's group/version.
+func ownKinds(fragments []*Fragment) map[schema.GroupVersionKind]*entry {
+	own := make(map[schema.GroupVersionKind]*entry, 2*len(fragments))
+	for _, f := range fragments {
+		entries, gv := f.data.Sections[definitionSection].Entries, f.groupVersion()
+		for i := range entries {
+			for _, kind := range entries[i].Kinds {
+				if kind.GroupVersion() == gv && own[kind] == nil {
+					own[kind] = &entries[i]
+				}
+			}
+		}
+	}
+	return own
+}
+
+// claimKinds returns those of a definition's kinds that it may have.
+func (l *linker) claimKinds(f *Fragment, definition *entry) (free []schema.GroupVersionKind) {
+	for _, kind := range definition.Kinds {
+		own := l.reserved[kind]
+		if !l.kinds[kind] && (f.data.Rank == builtInRank || own == nil || own.Shape == definition.Shape) {
 			l.kinds[kind] = true
 			free = append(free, kind)
 		}
@@ -162,7 +223,7 @@ func (l *linker) supplyMissing(common *commonPart, e *edits) {
 	for _, definition := range common.fragment.data.Sections[definitionSection].Entries {
 		if !needed[definition.Name] {
 			set(&e.dropped[definitionSection], definition.Name, true)
-		} else if free := l.claimKinds(definition.Kinds); len(free) < len(definition.Kinds) {
+		} else if free := l.claimKinds(common.fragment, &definition); len(free) < len(definition.Kinds) {
 			set(&e.kinds, definition.Name, free)
 		}
 	}

@@ -16,6 +16,8 @@ const (
 	maxDepth      = 256
 	// maxObjects bounds memory, since even an empty schema takes a kilobyte once parsed.
 	maxObjects = 400_000
+	// maxTokens does the same for names and scalars, as in an endless enum.
+	maxTokens = 2_000_000
 )
 
 func newDecoder(data []byte) *jsontext.Decoder {
@@ -29,7 +31,7 @@ func checkLimits(data []byte) error {
 		return fmt.Errorf("the document has %d bytes; the limit is %d", len(data), MaxSourceSize)
 	}
 	decoder := newDecoder(data)
-	for objects := 0; ; {
+	for objects, tokens := 0, 1; ; tokens++ {
 		token, err := decoder.ReadToken()
 		if err != nil {
 			return fmt.Errorf("the document is empty, cut short or not JSON: %w", err)
@@ -42,6 +44,8 @@ func checkLimits(data []byte) error {
 			return nil
 		case objects > maxObjects:
 			return fmt.Errorf("the document has more objects than the limit of %d", maxObjects)
+		case tokens > maxTokens:
+			return fmt.Errorf("the document has more JSON tokens than the limit of %d", maxTokens)
 		case depth > maxDepth:
 			return fmt.Errorf("the document is nested deeper than the limit of %d levels", maxDepth)
 		}

@@ -3,6 +3,7 @@ package openapi
 import (
 	"cmp"
 	"encoding/base64"
+	"fmt"
 	"hash/fnv"
 	"maps"
 	"slices"
@@ -13,12 +14,12 @@ import (
 )
 
 // convertPaths converts the paths at or under prefix. A source has no say over any other.
-func convertPaths(document *spec3.OpenAPI, prefix string) map[string]spec.PathItem {
+func convertPaths(document *spec3.OpenAPI, prefix string) (map[string]spec.PathItem, error) {
 	paths := map[string]spec.PathItem{}
 	if document.Paths == nil {
-		return paths
+		return paths, nil
 	}
-	c := pathConverter{components: cmp.Or(document.Components, &spec3.Components{})}
+	c := &pathConverter{components: cmp.Or(document.Components, &spec3.Components{}), sizes: map[*spec3.Parameter]int{}}
 	for name, path := range document.Paths.Paths {
 		if path == nil || !strings.HasPrefix(name+"/", prefix+"/") {
 			continue
@@ -29,12 +30,30 @@ func convertPaths(document *spec3.OpenAPI, prefix string) map[string]spec.PathIt
 			Patch: c.operation(path.Patch), Parameters: c.parameters(path.Parameters),
 		}}
 	}
-	return paths
+	if c.expanded > MaxSourceSize {
+		return nil, fmt.Errorf("the document's parameters expand to %d bytes; the limit is %d", c.expanded, MaxSourceSize)
+	}
+	return paths, nil
 }
 
-type pathConverter struct{ components *spec3.Components }
+type pathConverter struct {
+	components *spec3.Components
+	// expanded counts the bytes of referenced parameters, which are encoded again at each use.
+	expanded int64
+	sizes    map[*spec3.Parameter]int
+}
 
-func (c pathConverter) operation(in *spec3.Operation) *spec.Operation {
+func (c *pathConverter) resolve(reference spec.Ref) *spec3.Parameter {
+	p := c.components.Parameters[strings.TrimPrefix(reference.String(), "#/components/parameters/")]
+	if _, measured := c.sizes[p]; p != nil && !measured {
+		encoded, _ := p.MarshalJSON() // It has just been decoded.
+		c.sizes[p] = len(encoded)
+	}
+	c.expanded += int64(c.sizes[p])
+	return p
+}
+
+func (c *pathConverter) operation(in *spec3.Operation) *spec.Operation {
 	if in == nil {
 		return nil
 	}
@@ -91,10 +110,10 @@ func splitContent(content map[string]*spec3.MediaType) (mediaTypes []string, sch
 	return mediaTypes, schema
 }
 
-func (c pathConverter) parameters(in []*spec3.Parameter) (out []spec.Parameter) {
+func (c *pathConverter) parameters(in []*spec3.Parameter) (out []spec.Parameter) {
 	for _, p := range in {
 		if p != nil && p.Ref.GetURL() != nil {
-			p = c.components.Parameters[strings.TrimPrefix(p.Ref.String(), "#/components/parameters/")]
+			p = c.resolve(p.Ref)
 		}
 		if p == nil || p.Name == "" || !slices.Contains([]string{"query", "path", "header"}, p.In) {
 			continue

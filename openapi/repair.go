@@ -62,15 +62,18 @@ var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9._-]`)
 // renameDefinitions returns the name to use for each name that a reference may hold.
 func (d *draft) renameDefinitions() map[string]string {
 	names := make(map[string]string, len(d.definitions))
+	// Thousands of names may share a base, so each search goes on from the last.
+	tried := map[string]int{}
 	for _, name := range slices.Sorted(maps.Keys(d.definitions)) {
 		if name != "" && !unsafeInName.MatchString(name) {
 			names[name] = name
 			continue
 		}
-		safe := freeName(unsafeInName.ReplaceAllString(name, "."), func(candidate string) bool {
-			_, taken := d.definitions[candidate]
-			return !taken && candidate != ""
-		})
+		base, safe := unsafeInName.ReplaceAllString(name, "."), ""
+		for taken := true; taken || safe == ""; _, taken = d.definitions[safe] {
+			tried[base]++
+			safe = numbered(base, tried[base])
+		}
 		d.definitions[safe] = d.definitions[name]
 		delete(d.definitions, name)
 		names[name] = safe
@@ -79,13 +82,12 @@ func (d *draft) renameDefinitions() map[string]string {
 	return names
 }
 
-// freeName tries name, name_v2, name_v3 and so on, as the API server does.
-func freeName(name string, usable func(string) bool) string {
-	candidate := name
-	for n := 2; !usable(candidate); n++ {
-		candidate = fmt.Sprintf("%s_v%d", name, n)
+// numbered gives name, name_v2, name_v3 and so on, as the API server does.
+func numbered(name string, n int) string {
+	if n == 1 {
+		return name
 	}
-	return candidate
+	return fmt.Sprintf("%s_v%d", name, n)
 }
 
 func dropUnsupported(s *spec.Schema, note func(string)) {
