@@ -54,7 +54,7 @@ type Store struct {
 // repeating a caller's failed list; it must add no credentials of Breakwater's.
 func New(ctx context.Context, c *cluster.Cluster, callers http.RoundTripper, options Options) *Store {
 	s := &Store{ctx: ctx, cluster: c, options: options, running: make(chan struct{}), memory: newMemory(), webhooks: &webhooks{cluster: c}, advice: lru.New(16)}
-	s.documents = newDocuments(s.check)
+	s.documents = newDocuments(s.fetchComplete)
 	s.view = cache.NewRevalidator(reply.Patience, s.checkView)
 	s.lists = newLists(ctx, c, callers, s.memory)
 	return s
@@ -106,6 +106,10 @@ func (s *Store) lookUp(ctx context.Context, key documentKey, header http.Header)
 	suspected := s.lists.recheck(key, header)
 	checked, err := s.documents.get(ctx, key)
 	held := checked.Value
+	if err == nil && held != nil && key.level == rootLevel && s.view.Last().At.Before(held.fetched) {
+		// The advice should not be older than the document that it patches.
+		_, _ = s.view.Get(ctx)
+	}
 
 	aggregated := key.level == versionLevel && s.cluster.Origin(key.gv) == source.Aggregated
 	if aggregated && s.options.RememberUnavailable {

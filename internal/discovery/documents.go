@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,6 +35,7 @@ type document struct {
 	*cache.Document
 	contentType string
 	upstreamTag string
+	fetched     time.Time
 	digest      [sha256.Size]byte
 	// offers holds, sorted, a name for each API and resource in it.
 	offers []string
@@ -46,7 +48,7 @@ func newDocument(response cluster.Response, object runtime.Object) *document {
 	d := &document{
 		Document:    cache.NewDocument(response.ContentType, cache.Compress(response.Body)),
 		contentType: response.ContentType, upstreamTag: response.Tag, digest: sha256.Sum256(response.Body),
-		offers: offersOf(object), stale: staleIn(object), patches: lru.New(maxPatched),
+		fetched: time.Now(), offers: offersOf(object), stale: staleIn(object), patches: lru.New(maxPatched),
 	}
 	if response.Tag != "" {
 		d.Document = d.WithTag(response.Tag)
@@ -164,18 +166,8 @@ func (d *documents) get(ctx context.Context, key documentKey) (cache.Checked[*do
 	return checked, err
 }
 
-// check returns upstream's document, or nil if it has none.
-func (s *Store) check(key documentKey, previous *document) (*document, error) {
-	current, err := s.fetchComplete(key, previous)
-	if err == nil && current != previous && key.level == rootLevel {
-		// The advice must not be older than the document that it patches.
-		_, _ = s.view.Get(s.ctx)
-	}
-	return current, err
-}
-
-// fetchComplete does not believe a server that has lost APIs, or Breakwater's
-// rights, while it is starting: it answers before it has loaded them.
+// fetchComplete returns upstream's document, or nil if it has none. It does not believe a server that
+// has lost APIs, or Breakwater's rights, while it is starting: it answers before it has loaded them.
 func (s *Store) fetchComplete(key documentKey, previous *document) (*document, error) {
 	current, err := s.fetch(key, previous)
 	status := cluster.StatusOf(err)

@@ -116,8 +116,11 @@ func (l *lists) forget(gv schema.GroupVersion) {
 	maps.DeleteFunc(l.suspects, func(c collection, _ *suspect) bool { return c.resource.GroupVersion() == gv })
 }
 
+// expire also drops a kind that has lost its webhook, since its good lists are no longer observed.
 func (l *lists) expire() {
-	maps.DeleteFunc(l.suspects, func(_ collection, s *suspect) bool { return time.Since(s.failedAt) > keptFor })
+	maps.DeleteFunc(l.suspects, func(_ collection, s *suspect) bool {
+		return time.Since(s.failedAt) > keptFor || !s.aggregated && !l.needsWebhook(s.resource)
+	})
 }
 
 // recheck repeats, with the credentials in header, the lists that failed for that same caller.
@@ -212,12 +215,13 @@ func (l *lists) verdicts(ctx context.Context, probes []*probe, header http.Heade
 
 // reported returns what has been withheld from any caller and not seen to recover.
 func (l *lists) reported() []failure {
-	return l.failures(func(s *suspect) bool { return s.acted && time.Since(s.failedAt) <= keptFor })
+	return l.failures(func(s *suspect) bool { return s.acted })
 }
 
 func (l *lists) failures(counts func(*suspect) bool) (failures []failure) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.expire()
 	for _, s := range l.suspects {
 		if !counts(s) {
 			continue

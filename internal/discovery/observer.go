@@ -84,14 +84,17 @@ func (l *lists) listingOf(r *http.Request) (listing, bool) {
 	list.resource = schema.GroupVersionResource{Group: segments[0], Version: segments[1], Resource: segments[len(segments)-1]}
 
 	list.aggregated = l.cluster.Origin(list.resource.GroupVersion()) == source.Aggregated
-	if !list.aggregated {
-		if crd := l.cluster.CRDs.Get(list.resource.GroupResource().String()); crd == nil || !convertsByWebhook(crd) {
-			return listing{}, false
-		}
+	if !list.aggregated && !l.needsWebhook(list.resource) {
+		return listing{}, false
 	}
 	var plain bool
 	list.limit, plain = plainLimit(r.URL.Query())
 	return list, plain
+}
+
+func (l *lists) needsWebhook(resource schema.GroupVersionResource) bool {
+	crd := l.cluster.CRDs.Get(resource.GroupResource().String())
+	return crd != nil && convertsByWebhook(crd)
 }
 
 // plainLimit returns a plain list's page size, which is the greatest number if it has none.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -26,6 +27,8 @@ type slowLink struct {
 	proxy *httputil.ReverseProxy
 	// slowChecks delays each /apis beyond Breakwater's patience.
 	slowChecks atomic.Bool
+	// slowView delays only the protobuf form, which Breakwater reads for itself.
+	slowView atomic.Bool
 	// upgrading moves the hash of a built-in document, and then never sends that document.
 	upgrading atomic.Bool
 	stalled   atomic.Int32
@@ -35,7 +38,7 @@ const stalledDocument = "/openapi/v3/apis/apps/v1"
 
 func (l *slowLink) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch upgrading := l.upgrading.Load(); {
-	case r.URL.Path == "/apis" && l.slowChecks.Load():
+	case r.URL.Path == "/apis" && (l.slowChecks.Load() || l.slowView.Load() && strings.Contains(r.Header.Get("Accept"), "protobuf")):
 		time.Sleep(reply.Patience * 5 / 4)
 	case r.URL.Path == stalledDocument && upgrading:
 		l.stalled.Add(1)
@@ -99,6 +102,21 @@ func (b *bed) testSlowLink(t *testing.T) {
 	})
 
 	link.slowChecks.Store(false)
+	link.slowView.Store(true)
+	get(t, slow.through, "/apis")
+	tries := 0
+	harness.Eventually(t, "a new CRD in the very next discovery reply", func() error {
+		tries++
+		crd := crdgen.Simple(fmt.Sprintf("try%d.example.com", tries), "Widget")
+		harness.Must(t, errors.Join(b.cluster.InstallCRDs(ctx, crd), b.cluster.WaitServed(ctx, crd)))
+		groups, err := harness.Get(ctx, slow.through, "/apis")
+		if err == nil && !bytes.Contains(groups.Body, []byte(crd.Spec.Group)) {
+			err = errors.New("it is missing")
+		}
+		return err
+	})
+
+	link.slowView.Store(false)
 	link.upgrading.Store(true)
 	harness.Eventually(t, "a built-in document to stall", func() error {
 		if link.stalled.Load() == 0 {

@@ -28,6 +28,7 @@ func TestUnlistableKinds(t *testing.T) {
 	t.Run("lists that fail", b.testFailingLists)
 	t.Run("lists that hang", b.testHangingLists)
 	t.Run("a dead conversion webhook", b.testDeadWebhook)
+	t.Run("a CRD that gives up its dead webhook", b.testWebhookRemoved)
 	t.Run("a webhook's Service with no endpoints", b.testWebhookEndpoints)
 }
 
@@ -152,6 +153,30 @@ func (b *bed) testDeadWebhook(t *testing.T) {
 	for _, resource := range []schema.GroupVersionResource{widgets, gadgets} {
 		b.deleteCRD(t, resource)
 	}
+}
+
+func (b *bed) testWebhookRemoved(t *testing.T) {
+	webhook := backend.NewWebhook(t, backend.Conversion())
+	crd := crdgen.Simple("removed.example.com", "Widget", "v1beta1", "v1")
+	crd.Spec.Conversion = backend.ConvertWith(webhook.ClientConfig())
+	b.installConverted(t, crd)
+	webhook.Stop()
+	withheld := func() float64 { return b.metric(t, "breakwater_sources", "state=withheld") }
+	harness.Eventually(t, "a failed list to be noted", func() error {
+		if code := status(t, b.through, "/apis/removed.example.com/v1/widgets"); withheld() == 0 {
+			return fmt.Errorf("nothing is withheld after a %d", code)
+		}
+		return nil
+	})
+
+	// The caller whose list failed never comes back.
+	harness.Must(t, b.cluster.EditCRD(t.Context(), crd.Name, func(crd *harness.CRD) { crd.Spec.Conversion = nil }))
+	harness.Eventually(t, "the note to go", func() error {
+		if withheld() > 0 {
+			return errors.New("the kind is still withheld")
+		}
+		return nil
+	})
 }
 
 func (b *bed) deleteCRD(t *testing.T, resource schema.GroupVersionResource) {
