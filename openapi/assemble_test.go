@@ -37,15 +37,28 @@ func TestAKindStaysWithTheSourceThatServesIt(t *testing.T) {
 	if len(v2.Conflicts) != 1 || len(v2.Conflicts[neighbour]) != 1 {
 		t.Errorf("the wrong source is blamed: %v", v2.Conflicts)
 	}
+
+	// A copy that reads the same is no fault, whatever it refers to.
+	widget := `"Widget":{"items":{"$ref":"#/components/schemas/Spec"},` + claims("Widget") + `},`
+	for copied, want := range map[string]string{"object": "Widget", "string": "Widget_v2"} {
+		neighbour, owner = extension("apis/a/v1", widget+`"Spec":{"type":"`+copied+`"}`), extension("apis/g/v1", widget+`"Spec":{"type":"object"}`)
+		v2 = must(new(Assembler).Assemble("v1.0.0", []*Fragment{neighbour, owner}))
+		if definition := parse(t, v2).Definitions[want]; len(kindsOf(&definition)) != 1 || len(v2.Conflicts) != 0 {
+			t.Errorf("%s has the kinds %v, and the conflicts are %v", want, kindsOf(&definition), v2.Conflicts)
+		}
+	}
 }
 
 func TestEqualTextWithDifferentReferentsIsKeptApart(t *testing.T) {
 	const users = `"Same":{},"Widget":{"items":{"$ref":"#/components/schemas/Spec"}},"Spec":{"items":{"$ref":"#/components/schemas/Leaf"}},`
-	definitions := assemble(t, extension("apis/a/v1", users+`"Leaf":{"type":"string"}`), extension("apis/b/v1", users+`"Leaf":{"type":"integer"}`)).Definitions
+	definitions := assemble(t, extension("apis/a/v1", users+`"Leaf":{"type":"string"}`),
+		extension("apis/b/v1", users+`"Leaf":{"type":"integer"}`), extension("apis/b/v2", users+`"Leaf":{"type":"integer"}`)).Definitions
 	sameJSON(t, definitions["Widget_v2"], `{"items":{"$ref":"#/definitions/Spec_v2"}}`)
 	sameJSON(t, definitions["Spec_v2"], `{"items":{"$ref":"#/definitions/Leaf_v2"}}`)
-	if _, copied := definitions["Same_v2"]; copied {
-		t.Error("an equal definition was not merged")
+	for _, name := range []string{"Same_v2", "Widget_v3"} {
+		if _, copied := definitions[name]; copied {
+			t.Errorf("%s was not merged with its equal", name)
+		}
 	}
 }
 

@@ -57,6 +57,8 @@ type linker struct {
 type claim struct {
 	entry *entry
 	edits *edits
+	// variant is its entry in variantsIn.
+	variant digest
 }
 
 // link returns the edits for each of fragments, which are in order of precedence, and last for common.
@@ -90,10 +92,10 @@ func (l *linker) claimNames(f *Fragment, section int, e *edits) {
 }
 
 func (l *linker) claimDefinitions(f *Fragment, e *edits) {
-	entries, lookalikes := f.data.Sections[definitionSection].Entries, l.lookalikesIn(f)
+	entries, variants := f.data.Sections[definitionSection].Entries, l.variantsIn(f)
 	for i := range entries {
 		definition := &entries[i]
-		name := l.nameFor(definition, entries, lookalikes[definition.Name])
+		name := l.nameFor(definition, entries, variants[definition.Name])
 		if name != definition.Name {
 			set(&e.renamed, definition.Name, name)
 		}
@@ -104,40 +106,49 @@ func (l *linker) claimDefinitions(f *Fragment, e *edits) {
 			earlier.addKinds(free)
 			continue
 		}
-		l.definitions[name] = claim{entry: definition, edits: e}
+		l.definitions[name] = claim{entry: definition, edits: e, variant: variants[definition.Name]}
 		if len(free) < len(definition.Kinds) {
 			set(&e.kinds, definition.Name, free)
-			// A copy of DeleteOptions or Scale from another Kubernetes release is normal.
-			if !isMachinery(name) && !strings.HasPrefix(name, "io.k8s.api.autoscaling.") {
+			// A copy of DeleteOptions or Scale from another Kubernetes release is normal, and so is a true copy.
+			if !isMachinery(name) && !strings.HasPrefix(name, "io.k8s.api.autoscaling.") && !l.copiesOwners(definition, free) {
 				e.repairs.add("took a kind that another source defines from a definition", definition.Name)
 			}
 		}
 	}
 }
 
+// copiesOwners reports whether each kind that a definition did not get is reserved for an equal one.
+func (l *linker) copiesOwners(definition *entry, got []schema.GroupVersionKind) bool {
+	return !slices.ContainsFunc(definition.Kinds, func(kind schema.GroupVersionKind) bool {
+		own := l.reserved[kind]
+		return !slices.Contains(got, kind) && (own == nil || own == definition || own.Shape != definition.Shape)
+	})
+}
+
 // nameFor returns the first name that is free, or that an equal definition has.
-func (l *linker) nameFor(definition *entry, siblings []entry, lookalike bool) string {
+func (l *linker) nameFor(definition *entry, siblings []entry, variant digest) string {
 	for n := 1; ; n++ {
 		name := numbered(definition.Name, n)
 		if n > 1 && hasEntry(siblings, name) {
 			continue
 		}
-		if earlier, taken := l.definitions[name]; !taken || !lookalike && earlier.entry.Shape == definition.Shape {
+		if earlier, taken := l.definitions[name]; !taken || earlier.variant == variant && earlier.entry.Shape == definition.Shape {
 			return name
 		}
 	}
 }
 
-// lookalikesIn returns the definitions that refer, at any remove, to one that differs from an earlier one of its name.
-// Their text may equal an earlier one's while their meaning does not. Kubernetes' own types are
-// left out: they differ a little with each release, and the API server merges them by their text.
-func (l *linker) lookalikesIn(f *Fragment) map[string]bool {
+// variantsIn marks the definitions that refer, at any remove, to one that differs from an earlier one of its name.
+// Their text may equal another's while their meaning does not. The mark is equal for equal differences.
+// Kubernetes' own types are left out: they differ a little with each release, and the API server merges them by their text.
+func (l *linker) variantsIn(f *Fragment) map[string]digest {
 	section := &f.data.Sections[definitionSection]
 	var queue []string
+	var differences []byte
 	for i := range section.Entries {
 		e := &section.Entries[i]
 		if earlier, taken := l.definitions[e.Name]; taken && earlier.entry.Shape != e.Shape && !strings.HasPrefix(e.Name, "io.k8s.") {
-			queue = append(queue, e.Name)
+			queue, differences = append(queue, e.Name), append(append(differences, e.Name...), e.Shape[:]...)
 		}
 	}
 	if len(queue) == 0 {
@@ -150,16 +161,16 @@ func (l *linker) lookalikesIn(f *Fragment) map[string]bool {
 			users[used] = append(users[used], it.Name)
 		}
 	}
-	lookalikes := map[string]bool{}
+	variants, mark := map[string]digest{}, digest(sha256.Sum256(differences))
 	for ; len(queue) > 0; queue = queue[1:] {
 		for _, user := range users[queue[0]] {
-			if !lookalikes[user] {
-				lookalikes[user] = true
+			if variants[user] != mark {
+				variants[user] = mark
 				queue = append(queue, user)
 			}
 		}
 	}
-	return lookalikes
+	return variants
 }
 
 func hasEntry(sorted []entry, name string) bool {
@@ -187,7 +198,7 @@ func ownKinds(fragments []*Fragment) map[schema.GroupVersionKind]*entry {
 func (l *linker) claimKinds(f *Fragment, definition *entry) (free []schema.GroupVersionKind) {
 	for _, kind := range definition.Kinds {
 		own := l.reserved[kind]
-		if !l.kinds[kind] && (f.data.Rank == builtInRank || own == nil || own.Shape == definition.Shape) {
+		if !l.kinds[kind] && (f.data.Rank == builtInRank || own == nil || own == definition) {
 			l.kinds[kind] = true
 			free = append(free, kind)
 		}
