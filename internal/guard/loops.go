@@ -202,7 +202,8 @@ func (g *Loops) forward(next http.RoundTripper, req *http.Request, w hotloop.Wri
 		if body, err := unpack(req.Header, sent, maxObjectBytes); err != nil || body.decode(&read) != nil {
 			read.ManagedFields = nil
 		}
-		g.detector.Examine(w, read.ManagedFields, result)
+		apply := strings.HasPrefix(req.Header.Get("Content-Type"), "application/apply-patch+")
+		g.detector.Examine(w, hotloop.Sent{Apply: apply, Read: read.ManagedFields}, result)
 	}
 	return resp, nil
 }

@@ -143,16 +143,23 @@ func (d *Detector) Knows(w Write) bool {
 	return h != nil && h.callers[w.Caller] != nil && !h.expired(time.Now())
 }
 
-// Examine takes the object that a write returned. If the request held the
-// managedFields that the caller had read, they name a rival that no watch shows.
-func (d *Detector) Examine(w Write, read []metav1.ManagedFieldsEntry, result Object) {
+// Sent is what a write's request shows.
+type Sent struct {
+	// Apply is true for a server-side apply.
+	Apply bool
+	// Read holds the managedFields that the caller had read, if it sent them. They name a rival that no watch shows.
+	Read []metav1.ManagedFieldsEntry
+}
+
+// Examine takes the object that a write returned.
+func (d *Detector) Examine(w Write, sent Sent, result Object) {
 	v, err := newVersion(d.seed, result, result.GetManagedFields())
 	if err != nil {
 		return
 	}
 	var before *snapshot
-	if len(read) > 0 {
-		before = &newOwnedVersion(d.seed, read).snapshot
+	if len(sent.Read) > 0 {
+		before = &newOwnedVersion(d.seed, sent.Read).snapshot
 	}
 
 	d.mu.Lock()
@@ -163,7 +170,7 @@ func (d *Detector) Examine(w Write, read []metav1.ManagedFieldsEntry, result Obj
 		return
 	}
 	caller := h.callers[w.Caller]
-	if caller == nil || !caller.changed(now, w.Caller, result, v) {
+	if caller == nil || !caller.changed(now, w.Caller, sent.Apply, result, v) {
 		return
 	}
 	if !h.watched(now) {

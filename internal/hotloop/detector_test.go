@@ -112,7 +112,7 @@ func TestAnUpdateNamesARivalThatNoWatchShows(t *testing.T) {
 		// Each value is new, so only the change of hands shows the loop.
 		repeat(8*time.Second, tick, func(i int) {
 			if d.Wrote(w) {
-				d.Examine(w, configuration(t, 2*i, "platform", "x").GetManagedFields(), configuration(t, 2*i+1, "owner", strconv.Itoa(i)))
+				d.Examine(w, Sent{Read: configuration(t, 2*i, "platform", "x").GetManagedFields()}, configuration(t, 2*i+1, "owner", strconv.Itoa(i)))
 			}
 		})
 		loop, confirmed := d.Confirmed(w)
@@ -133,7 +133,7 @@ func TestReapplyingDuringARolloutIsNoLoop(t *testing.T) {
 					generation += 2
 				}
 				if d.Wrote(w) {
-					d.Examine(w, nil, parse(t, fmt.Sprintf(`{"kind":"Deployment","spec":{"replicas":500},"status":{"readyReplicas":%d},
+					d.Examine(w, Sent{}, parse(t, fmt.Sprintf(`{"kind":"Deployment","spec":{"replicas":500},"status":{"readyReplicas":%d},
 						"metadata":{"name":"c","resourceVersion":"%[1]d","generation":%d,
 						"managedFields":[{"manager":"operator","time":"1999-01-01T00:00:00Z"}]}}`, i, generation)))
 				}
@@ -172,7 +172,7 @@ func TestOnlyThePartiesToAFightAreConfirmed(t *testing.T) {
 			w := Write{Object: Ref{Resource: "things", Name: "c"}, Caller: Caller{Manager: "caller"}}
 			repeat(20*time.Second, tick, func(i int) {
 				if d.Wrote(w) {
-					d.Examine(w, nil, result(i))
+					d.Examine(w, Sent{Apply: true}, result(i))
 				}
 			})
 			if loop, confirmed := d.Confirmed(w); confirmed {
@@ -180,6 +180,23 @@ func TestOnlyThePartiesToAFightAreConfirmed(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A patch that only removes a field moves no manager's time.
+func TestAnEarlierApplyDoesNotHideALoopOfPatches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := NewDetector()
+		w := Write{Object: Ref{Resource: "things", Name: "c"}, Caller: Caller{Manager: "operator"}}
+		repeat(20*time.Second, tick, func(i int) {
+			if d.Wrote(w) {
+				d.Examine(w, Sent{}, parse(t, fmt.Sprintf(`{"kind":"Thing","metadata":{"resourceVersion":"%d",
+					"managedFields":[{"manager":"operator","operation":"Apply","time":"1999-01-01T00:00:00Z"}]}}`, i)))
+			}
+		})
+		if _, confirmed := d.Confirmed(w); !confirmed {
+			t.Error("the loop is not confirmed")
+		}
+	})
 }
 
 func TestAFloodNeitherGrowsTheDetectorNorHidesAWatchedLoop(t *testing.T) {

@@ -106,7 +106,7 @@ func sample(samples *rate, now time.Time) bool {
 }
 
 // changed reports whether a write changed the object, as far as its result shows.
-func (c *callerHistory) changed(now time.Time, id Caller, result Object, v *version) bool {
+func (c *callerHistory) changed(now time.Time, id Caller, apply bool, result Object, v *version) bool {
 	before := *c
 	c.resourceVersion, c.generation = shorten(result.GetResourceVersion()), result.GetGeneration()
 	stamp := v.stamps[stream{id.Manager, id.Subresource != ""}]
@@ -122,7 +122,7 @@ func (c *callerHistory) changed(now time.Time, id Caller, result Object, v *vers
 	// During a rollout an operator applies the same spec at each change of the status.
 	// Those changes explain the new resourceVersion, unless something shows a change of its own.
 	onlyStatus := id.Subresource == "" && c.status != before.status && c.generation == before.generation
-	return stamped || !onlyStatus && !stamp.applied
+	return stamped || !onlyStatus && (!apply || !stamp.applied)
 }
 
 // repeated reports whether a write left content that one of the caller's last writes left.
