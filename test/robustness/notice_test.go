@@ -12,8 +12,7 @@ import (
 )
 
 // awaitNotice waits until a replica has made a fault known in every way, and records how far it got.
-// logged is the length of its log before the fault.
-func (r *run) awaitNotice(ctx context.Context, index int, fault apiFault, logged int) {
+func (r *run) awaitNotice(ctx context.Context, index int, fault apiFault) {
 	replica, notice := r.replicas[index], history.Notice{Fault: fault.name, Replica: index}
 	get := func(path, accept string) harness.Reply {
 		_, reply := r.send(ctx, request{index, replica.Config(r.agent), http.MethodGet, path, nil, []string{"Accept", accept}})
@@ -25,7 +24,7 @@ func (r *run) awaitNotice(ctx context.Context, index int, fault apiFault, logged
 			get(fault.listPath, "application/json")
 		}
 		notice.Warning = notice.Warning || slices.ContainsFunc(get(fault.shownIn.path, fault.shownIn.accept).Header.Values("Warning"), names)
-		notice.Log = names(replica.Log()[logged:])
+		notice.Log = standsInLog(replica.Log(), fault.group)
 		metrics, err := replica.Metrics(ctx)
 		if err != nil {
 			r.t.Errorf("scraping replica %d: %v", index, err)
@@ -35,6 +34,14 @@ func (r *run) awaitNotice(ctx context.Context, index int, fault apiFault, logged
 	}
 	record(r, &r.history.Notices, notice)
 	r.logf("%+v", notice)
+}
+
+// standsInLog reports whether the running process has logged a note on a group, and not taken it back.
+// A fault that returns within a second of its healing gets no second line.
+func standsInLog(log, group string) bool {
+	log = log[max(0, strings.LastIndex(log, `"Serving" address=`)):]
+	lines := func(message string) int { return strings.Count(log, `"`+message+`" groupVersion="`+group+`/`) }
+	return lines("Serving an API differently from the API server") > lines("No longer the case")
 }
 
 // syncArgo allows a second try, since a replica may learn of a fault from the first.

@@ -136,10 +136,6 @@ func (r *run) round(ctx context.Context, random *rand.Rand, faults []apiFault, e
 func (r *run) inject(ctx context.Context, fault apiFault, random *rand.Rand) history.Fault {
 	sleep(ctx, upTo(random, 2*time.Second))
 	active := history.Fault{Name: fault.name, Span: history.Span{Start: r.now()}}
-	var logged [len(r.replicas)]int
-	for i, replica := range r.replicas {
-		logged[i] = len(replica.Log())
-	}
 	proof, err := fault.inject(ctx, random)
 	if err != nil {
 		r.t.Errorf("injecting %s: %v", fault.name, err)
@@ -147,7 +143,7 @@ func (r *run) inject(ctx context.Context, fault apiFault, random *rand.Rand) his
 	}
 	active.Proof, active.Certain.Start = proof, r.now()
 	r.logf("%s: %s", fault.name, proof)
-	r.onEachReplica(func(replica int) { r.awaitNotice(ctx, replica, fault, logged[replica]) })
+	r.onEachReplica(func(replica int) { r.awaitNotice(ctx, replica, fault) })
 	return active
 }
 
