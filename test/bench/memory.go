@@ -8,7 +8,7 @@ import (
 	"breakwater.dev/breakwater/test/bench/measure"
 )
 
-// settleTime is the quiet after which memory counts as settled. Nothing forces a collection.
+// settleTime is the quiet after which memory counts as settled. The benchmark forces no collection.
 const settleTime = 20 * time.Second
 
 // settledUsage first reads both forms of v2, as a mix of agents would.
