@@ -4,6 +4,8 @@ import (
 	"context"
 	"runtime/metrics"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -14,26 +16,19 @@ const (
 	trimBytes = 32 << 20
 )
 
-// trimWhenIdle calls trim once a burst of work is over, until ctx ends. A build leaves as much
-// garbage as the documents take, and an idle Go process would hold that for minutes.
+// trimWhenIdle calls trim once a burst of work is over, until ctx ends. An idle Go process
+// would otherwise hold a build's garbage until its next periodic collection.
 // allocated returns a running total of bytes.
 func trimWhenIdle(ctx context.Context, allocated func() uint64, trim func()) {
-	ticker := time.NewTicker(trimInterval)
-	defer ticker.Stop()
 	var atLastTick, atLastTrim uint64
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	wait.UntilWithContext(ctx, func(context.Context) {
 		total := allocated()
 		if total-atLastTick < quietBytes && total-atLastTrim >= trimBytes {
 			trim()
 			atLastTrim = total
 		}
 		atLastTick = total
-	}
+	}, trimInterval)
 }
 
 func heapAllocated() uint64 {
