@@ -48,6 +48,15 @@ func repeat(duration, interval time.Duration, step func(i int)) {
 	}
 }
 
+// keepWriting makes a write at each tick, and examines those that the detector asks for, as the guard does.
+func keepWriting(d *Detector, w Write, duration time.Duration, exchange func(i int) (Sent, Object)) {
+	repeat(duration, tick, func(i int) {
+		if sent, result := exchange(i); d.Wrote(w) {
+			d.Examine(w, sent, result)
+		}
+	})
+}
+
 func fight(t *testing.T, d *Detector, duration, interval time.Duration) {
 	repeat(duration, interval, func(i int) {
 		manager := []string{"platform", "owner"}[i%2]
@@ -110,10 +119,8 @@ func TestAnUpdateNamesARivalThatNoWatchShows(t *testing.T) {
 		d := NewDetector()
 		w := Write{Object: Ref{Resource: "things", Name: "c"}, Caller: Caller{Manager: "owner"}}
 		// Each value is new, so only the change of hands shows the loop.
-		repeat(8*time.Second, tick, func(i int) {
-			if d.Wrote(w) {
-				d.Examine(w, Sent{Read: configuration(t, 2*i, "platform", "x").GetManagedFields()}, configuration(t, 2*i+1, "owner", strconv.Itoa(i)))
-			}
+		keepWriting(d, w, 8*time.Second, func(i int) (Sent, Object) {
+			return Sent{Read: configuration(t, 2*i, "platform", "x").GetManagedFields()}, configuration(t, 2*i+1, "owner", strconv.Itoa(i))
 		})
 		loop, confirmed := d.Confirmed(w)
 		if !confirmed || fmt.Sprint(loop.Managers) != "[owner platform]" || loop.Fields[0] != selector {
@@ -128,15 +135,13 @@ func TestReapplyingDuringARolloutIsNoLoop(t *testing.T) {
 			d := NewDetector()
 			w := Write{Object: Ref{Resource: "deployments", Name: "c"}, Caller: Caller{Manager: "operator"}}
 			generation := 1
-			repeat(20*time.Second, tick, func(i int) {
+			keepWriting(d, w, 20*time.Second, func(i int) (Sent, Object) {
 				if fought {
 					generation += 2
 				}
-				if d.Wrote(w) {
-					d.Examine(w, Sent{}, parse(t, fmt.Sprintf(`{"kind":"Deployment","spec":{"replicas":500},"status":{"readyReplicas":%d},
-						"metadata":{"name":"c","resourceVersion":"%[1]d","generation":%d,
-						"managedFields":[{"manager":"operator","time":"1999-01-01T00:00:00Z"}]}}`, i, generation)))
-				}
+				return Sent{}, parse(t, fmt.Sprintf(`{"kind":"Deployment","spec":{"replicas":500},"status":{"readyReplicas":%d},
+					"metadata":{"name":"c","resourceVersion":"%[1]d","generation":%d,
+					"managedFields":[{"manager":"operator","time":"1999-01-01T00:00:00Z"}]}}`, i, generation))
 			})
 			if _, confirmed := d.Confirmed(w); confirmed != fought {
 				t.Errorf("with a rival: %t, but confirmed: %t", fought, confirmed)
@@ -170,11 +175,7 @@ func TestOnlyThePartiesToAFightAreConfirmed(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			d := NewDetector()
 			w := Write{Object: Ref{Resource: "things", Name: "c"}, Caller: Caller{Manager: "caller"}}
-			repeat(20*time.Second, tick, func(i int) {
-				if d.Wrote(w) {
-					d.Examine(w, Sent{Apply: true}, result(i))
-				}
-			})
+			keepWriting(d, w, 20*time.Second, func(i int) (Sent, Object) { return Sent{Apply: true}, result(i) })
 			if loop, confirmed := d.Confirmed(w); confirmed {
 				t.Errorf("%s would be damped for %+v", name, loop)
 			}
@@ -187,11 +188,9 @@ func TestAnEarlierApplyDoesNotHideALoopOfPatches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := NewDetector()
 		w := Write{Object: Ref{Resource: "things", Name: "c"}, Caller: Caller{Manager: "operator"}}
-		repeat(20*time.Second, tick, func(i int) {
-			if d.Wrote(w) {
-				d.Examine(w, Sent{}, parse(t, fmt.Sprintf(`{"kind":"Thing","metadata":{"resourceVersion":"%d",
-					"managedFields":[{"manager":"operator","operation":"Apply","time":"1999-01-01T00:00:00Z"}]}}`, i)))
-			}
+		keepWriting(d, w, 20*time.Second, func(i int) (Sent, Object) {
+			return Sent{}, parse(t, fmt.Sprintf(`{"kind":"Thing","metadata":{"resourceVersion":"%d",
+				"managedFields":[{"manager":"operator","operation":"Apply","time":"1999-01-01T00:00:00Z"}]}}`, i))
 		})
 		if _, confirmed := d.Confirmed(w); !confirmed {
 			t.Error("the loop is not confirmed")
