@@ -122,3 +122,6 @@ func (u *upstream) sources() []source.Status {
 	}
 	return sources
 }
+
+// listReports describes the resources whose lists fail, are forbidden or have lately recovered.
+func (u *upstream) listReports() []source.ListReport { return nil }

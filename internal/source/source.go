@@ -76,6 +76,8 @@ type Status struct {
 	// Updated is when its schema was last built.
 	Updated time.Time
 	Notes   []Note
+	// DiscoveryTook is how long the last request for an aggregated API's /apis/G/V took, or zero if there has been none.
+	DiscoveryTook time.Duration
 }
 
 // State returns the most altered state among the notes.

@@ -34,6 +34,7 @@ func parts() []part {
 		{name: "openapi", uses: []string{"cache"}, shuns: clients},
 		{name: "apiserver"},
 
+		{name: "internal/caller", shuns: clients},
 		{name: "internal/source", shuns: clients},
 		{name: "internal/reply", uses: []string{"cache", "internal/source"}, shuns: clients},
 		{name: "internal/certs"},
