@@ -15,6 +15,7 @@ import (
 	"breakwater.dev/breakwater/internal/certs"
 	"breakwater.dev/breakwater/internal/connect"
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/kubeconfig"
 )
 
 // argoCDFlags are those that connect and disconnect share.
@@ -41,7 +42,7 @@ func (f *argoCDFlags) run(command *cobra.Command, action func(context.Context, *
 	if f.output != "" && f.output != "yaml" {
 		return fmt.Errorf("--output must be yaml, not %q", f.output)
 	}
-	user, err := loadUser(f.kubeconfig, f.context)
+	user, err := kubeconfig.ForUser(f.kubeconfig, f.context)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/app"
+	"breakwater.dev/breakwater/internal/kubeconfig"
 	"breakwater.dev/breakwater/internal/private"
 )
 
@@ -49,7 +50,7 @@ the front could not start, 126 if the command could not, and 127 if it was not f
 				return commandStatus{private.StatusOfFailedStart(child.Err), child.Err}
 			}
 			child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
-			user, err := loadUser(options.Kubeconfig, options.Context)
+			user, err := kubeconfig.ForUser(options.Kubeconfig, options.Context)
 			if err != nil {
 				return commandStatus{private.StatusNoFront, err}
 			}

@@ -20,22 +20,17 @@ import (
 
 	"breakwater.dev/breakwater/internal/certs"
 	"breakwater.dev/breakwater/internal/front"
+	"breakwater.dev/breakwater/internal/kubeconfig"
 	"breakwater.dev/breakwater/internal/private"
 )
 
 // A start that takes longer than this is announced.
 const quietStart = 2 * time.Second
 
-// User is the kubeconfig context of the person or job that runs a command.
-type User struct {
-	Config             *rest.Config
-	Context, Namespace string
-}
-
 // ExecConfig describes one run of "breakwater exec".
 type ExecConfig struct {
 	Options *Options
-	User    User
+	User    kubeconfig.User
 	Command *exec.Cmd
 	// Patience bounds the wait for the first schema.
 	Patience time.Duration

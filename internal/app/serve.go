@@ -18,6 +18,7 @@ import (
 
 	"breakwater.dev/breakwater/internal/certs"
 	"breakwater.dev/breakwater/internal/front"
+	"breakwater.dev/breakwater/internal/kubeconfig"
 )
 
 // server is one run of "breakwater serve".
@@ -73,7 +74,7 @@ func newRegistry() *prometheus.Registry {
 }
 
 func (s *server) start() error {
-	account, err := loadConfig(s.options.Kubeconfig, s.options.Context)
+	account, err := kubeconfig.ForServer(s.options.Kubeconfig, s.options.Context)
 	if err != nil {
 		return err
 	}

@@ -38,6 +38,7 @@ func parts() []part {
 		{name: "internal/source", shuns: clients},
 		{name: "internal/reply", uses: []string{"cache", "internal/source"}, shuns: clients},
 		{name: "internal/certs"},
+		{name: "internal/kubeconfig"},
 		{name: "internal/private"},
 		{name: "internal/connect", uses: []string{"internal/certs"}},
 
@@ -58,7 +59,7 @@ func parts() []part {
 		{name: "internal/guard", uses: []string{"internal/diagnose", "internal/hotloop", "internal/reply"}, shuns: clients},
 
 		{name: "internal/app", uses: []string{"cache", "openapi", "apiserver", "internal"}},
-		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/connect", "internal/diagnose", "internal/private"}},
+		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/connect", "internal/diagnose", "internal/kubeconfig", "internal/private"}},
 	}
 }
 
