@@ -34,6 +34,8 @@ func parts() []part {
 		{name: "openapi", uses: []string{"cache"}, shuns: clients},
 		{name: "apiserver"},
 
+		{name: "internal/printable", shuns: []string{"k8s.io", "sigs.k8s.io"}},
+		{name: "internal/endpoints", shuns: clients},
 		{name: "internal/caller", shuns: clients},
 		{name: "internal/source", shuns: clients},
 		{name: "internal/reply", uses: []string{"cache", "internal/source"}, shuns: clients},
@@ -87,7 +89,9 @@ func allowed(dir, imported string) bool {
 		return !within(imported, parts()[from].shuns...)
 	}
 	to := partOf(target)
-	return to == from || to >= 0 && to < from && within(target, parts()[from].uses...)
+	// Every part that comes after these two may use them.
+	basic := within(target, "internal/printable", "internal/endpoints")
+	return to == from || to >= 0 && to < from && (basic || within(target, parts()[from].uses...))
 }
 
 func TestProductImportsOneWay(t *testing.T) {
