@@ -39,6 +39,10 @@ func (v *V2) Protobuf() (*cache.Document, error) { return v.forms[protobufForm](
 // Assembler joins fragments into documents, and reuses the work of its last
 // call. The zero value is ready, and it is safe for concurrent use.
 type Assembler struct {
+	// Fragments and Chunks, if set before the first call, share what the assembler makes with other assemblers.
+	Fragments Store[*Fragment]
+	Chunks    Store[cache.Chunk]
+
 	mu     sync.Mutex
 	edited map[digest]*Fragment
 	// chunks holds those of the last document of each form. The maps are replaced, never changed.
@@ -80,13 +84,16 @@ func (a *Assembler) Assemble(serverVersion string, fragments []*Fragment) (*V2, 
 		}
 		key := e.key(f)
 		if ordered[i] = a.edited[key]; ordered[i] == nil {
-			if ordered[i], err = e.apply(f); err != nil {
+			if ordered[i], err = share(a.Fragments, key, func() (*Fragment, error) { return e.apply(f) }); err != nil {
 				return nil, fmt.Errorf("merging %s: %w", f.data.Name, err)
 			}
 		}
 		edited[key] = ordered[i]
 	}
 	a.edited = edited
+	if a.Fragments != nil {
+		a.Fragments.Retain(edited)
+	}
 
 	layouts, err := layOut(serverVersion, ordered)
 	if err != nil {
@@ -96,6 +103,7 @@ func (a *Assembler) Assemble(serverVersion string, fragments []*Fragment) (*V2, 
 		a.chunks[form] = keepUsed(a.chunks[form], layouts[form])
 		v2.forms[form] = sync.OnceValues(func() (*cache.Document, error) { return a.join(form, contentType, layouts[form]) })
 	}
+	a.retainChunks()
 	return v2, nil
 }
 
@@ -143,7 +151,7 @@ func (a *Assembler) join(form int, contentType string, layout []pack) (*cache.Do
 	a.mu.Lock()
 	known := a.chunks[form]
 	a.mu.Unlock()
-	ordered, err := compressPacks(layout, known)
+	ordered, err := compressPacks(layout, known, a.Chunks)
 	if err != nil {
 		return nil, err
 	}
@@ -154,17 +162,30 @@ func (a *Assembler) join(form int, contentType string, layout []pack) (*cache.Do
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.chunks[form] = chunks
+	a.retainChunks()
 	return cache.NewDocument(contentType, ordered...), nil
+}
+
+// allChunks and retainChunks need the lock.
+func (a *Assembler) allChunks() map[digest]cache.Chunk {
+	chunks := map[digest]cache.Chunk{}
+	for _, ofForm := range a.chunks {
+		maps.Copy(chunks, ofForm)
+	}
+	return chunks
+}
+
+func (a *Assembler) retainChunks() {
+	if a.Chunks != nil {
+		a.Chunks.Retain(a.allChunks())
+	}
 }
 
 // MarshalBinary returns the compressed chunks of the last document, so that
 // another process can assemble the same fragments without compressing them.
 func (a *Assembler) MarshalBinary() ([]byte, error) {
-	chunks := map[digest]cache.Chunk{}
 	a.mu.Lock()
-	for _, ofForm := range a.chunks {
-		maps.Copy(chunks, ofForm)
-	}
+	chunks := a.allChunks()
 	a.mu.Unlock()
 	var out bytes.Buffer
 	err := gob.NewEncoder(&out).Encode(chunks)
@@ -176,6 +197,9 @@ func (a *Assembler) UnmarshalBinary(data []byte) error {
 	var chunks map[digest]cache.Chunk
 	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&chunks); err != nil {
 		return fmt.Errorf("decoding compressed chunks: %w", err)
+	}
+	for key, chunk := range chunks {
+		chunks[key], _ = share(a.Chunks, key, func() (cache.Chunk, error) { return chunk, nil })
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()

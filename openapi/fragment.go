@@ -48,7 +48,7 @@ const (
 	formCount
 )
 
-type digest [sha256.Size]byte
+type digest = [sha256.Size]byte
 
 // section holds its entries' encodings end to end, lightly compressed: they
 // are read again only when a neighbouring fragment changes.

@@ -74,7 +74,7 @@ func splitIntoRuns(fragments []*Fragment, index int) (runs [][]*section) {
 }
 
 // compressPacks returns a chunk for each pack, compressing on all cores those that known lacks.
-func compressPacks(packs []pack, known map[digest]cache.Chunk) ([]cache.Chunk, error) {
+func compressPacks(packs []pack, known map[digest]cache.Chunk, store Store[cache.Chunk]) ([]cache.Chunk, error) {
 	made := make([]cache.Chunk, len(packs))
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
@@ -83,9 +83,11 @@ func compressPacks(packs []pack, known map[digest]cache.Chunk) ([]cache.Chunk, e
 		if made[i], found = known[p.key]; found {
 			continue
 		}
-		group.Go(func() error {
-			content, err := p.content()
-			made[i] = cache.Compress(content)
+		group.Go(func() (err error) {
+			made[i], err = share(store, p.key, func() (cache.Chunk, error) {
+				content, err := p.content()
+				return cache.Compress(content), err
+			})
 			return err
 		})
 	}

@@ -1,0 +1,140 @@
+package build
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+
+	"breakwater.dev/breakwater/cache"
+	"breakwater.dev/breakwater/internal/source"
+	"breakwater.dev/breakwater/internal/store"
+	"breakwater.dev/breakwater/openapi"
+)
+
+// Builder is one cluster's use of a [Pool]. It is safe for concurrent use.
+type Builder struct {
+	pool      *Pool
+	metrics   *metrics
+	assembler openapi.Assembler
+
+	fragments *store.Holder[*Fragment]
+	documents *store.Holder[*Document]
+	derived   *store.Holder[*openapi.Fragment]
+	chunks    *store.Holder[cache.Chunk]
+}
+
+// NewBuilder returns a cluster's builder, which must be closed.
+func (p *Pool) NewBuilder(registerer prometheus.Registerer) *Builder {
+	b := &Builder{
+		pool: p, metrics: newMetrics(registerer),
+		fragments: p.fragments.NewHolder(), documents: p.documents.NewHolder(), derived: p.derived.NewHolder(), chunks: p.chunks.NewHolder(),
+	}
+	b.assembler.Fragments = assemblyStore[*openapi.Fragment]{b.derived, p.assembly}
+	b.assembler.Chunks = assemblyStore[cache.Chunk]{b.chunks, p.assembly}
+	return b
+}
+
+// Fragment is the v2 form of one version of a CRD.
+type Fragment struct {
+	*openapi.Fragment
+	// Key is the hash of the input. It is zero if that is not known, and the fragment is then not shared.
+	Key [32]byte
+}
+
+// CRD returns the fragment for one version of a CRD.
+func (b *Builder) CRD(ctx context.Context, crd *apiextensionsv1.CustomResourceDefinition, version string) (*Fragment, error) {
+	input, err := schemaInput(crd, version)
+	if err != nil {
+		return nil, err
+	}
+	encoded, err := input.Marshal()
+	if err != nil {
+		return nil, fmt.Errorf("encoding the CRD %s: %w", crd.Name, err)
+	}
+	key, cost := sha256.Sum256(encoded), costOfCRD(input, len(encoded))
+	return b.fragments.Get(ctx, key, func() (*Fragment, error) {
+		return run(ctx, b.pool.laneFor(cost), cost, func() (*Fragment, error) {
+			built, err := b.metrics.timeBuild(source.CRD, func() (*openapi.Fragment, error) { return openapi.FromCRD(input, version) })
+			if err != nil {
+				return nil, err
+			}
+			return &Fragment{Fragment: built, Key: key}, nil
+		})
+	})
+}
+
+// schemaInput leaves out what has no bearing on one version's schema and
+// differs between clusters, such as the CA of a conversion webhook.
+func schemaInput(crd *apiextensionsv1.CustomResourceDefinition, version string) (*apiextensionsv1.CustomResourceDefinition, error) {
+	i := slices.IndexFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == version })
+	if i < 0 {
+		return nil, fmt.Errorf("the CRD %s has no version %q", crd.Name, version)
+	}
+	input := &apiextensionsv1.CustomResourceDefinition{Spec: crd.Spec}
+	input.Name, input.Spec.Conversion = crd.Name, nil
+	input.Spec.Versions = slices.Clone(crd.Spec.Versions[i : i+1])
+	input.Spec.Versions[0].Storage = false
+	return input, nil
+}
+
+// RestoreFragment takes up a fragment from a snapshot, with the key that it had.
+func (b *Builder) RestoreFragment(key [32]byte, f *openapi.Fragment) *Fragment {
+	restored := &Fragment{Fragment: f, Key: key}
+	if key == (store.Key{}) {
+		return restored
+	}
+	return b.fragments.Put(key, restored)
+}
+
+// Assemble joins fragments into the cluster's v2 document.
+func (b *Builder) Assemble(serverVersion string, fragments []*openapi.Fragment) (*openapi.V2, error) {
+	defer observeSince(b.metrics.assembly, time.Now())
+	return Guard(func() (*openapi.V2, error) { return b.assembler.Assemble(serverVersion, fragments) })
+}
+
+// Chunks encodes the compressed parts of the last document, for a snapshot.
+func (b *Builder) Chunks() ([]byte, error) { return b.assembler.MarshalBinary() }
+
+// RestoreChunks takes up the result of [Builder.Chunks].
+func (b *Builder) RestoreChunks(encoded []byte) error { return b.assembler.UnmarshalBinary(encoded) }
+
+// Retain makes these the cluster's only references. A value stays usable after it is dropped, and may be retained again.
+func (b *Builder) Retain(fragments []*Fragment, documents []*Document) {
+	b.fragments.Retain(byKey(fragments, func(f *Fragment) store.Key { return f.Key }))
+	b.documents.Retain(byKey(documents, func(d *Document) store.Key { return d.key }))
+}
+
+func byKey[V any](values []*V, keyOf func(*V) store.Key) map[store.Key]*V {
+	keyed := make(map[store.Key]*V, len(values))
+	for _, value := range values {
+		if value != nil {
+			keyed[keyOf(value)] = value
+		}
+	}
+	delete(keyed, store.Key{})
+	return keyed
+}
+
+// Close drops all of the cluster's references.
+func (b *Builder) Close() {
+	b.fragments.Close()
+	b.documents.Close()
+	b.derived.Close()
+	b.chunks.Close()
+}
+
+// assemblyStore runs an assembler's steps in the pool. They are short, and many requests may wait for one, so none is cancelled.
+type assemblyStore[V any] struct {
+	*store.Holder[V]
+	lane lane
+}
+
+func (s assemblyStore[V]) Get(key store.Key, create func() (V, error)) (V, error) {
+	ctx := context.Background()
+	return s.Holder.Get(ctx, key, func() (V, error) { return run(ctx, s.lane, assemblyStep, create) })
+}
