@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/apiserver"
+	"breakwater.dev/breakwater/internal/kubeconfig"
 )
 
 type apiOptions struct {
@@ -61,11 +62,11 @@ func (s *server) serveAPI() error {
 	return nil
 }
 
-func (s *server) delegateTo(flag, kubeconfig string) (*rest.Config, error) {
-	if kubeconfig == "" {
+func (s *server) delegateTo(flag, path string) (*rest.Config, error) {
+	if path == "" {
 		return s.upstream.account, nil
 	}
-	config, err := loadConfig(kubeconfig, "")
+	config, err := kubeconfig.ForServer(path, "")
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
