@@ -41,6 +41,8 @@ func parts() []part {
 		{name: "internal/reply", uses: []string{"cache", "internal/source"}, shuns: clients},
 		{name: "internal/store", shuns: clients},
 		{name: "internal/build", uses: []string{"cache", "openapi", "internal/source", "internal/store"}, shuns: clients},
+		{name: "internal/clustersecret"},
+		{name: "internal/fleetstatus", shuns: clients},
 		{name: "internal/certs"},
 		{name: "internal/kubeconfig"},
 		{name: "internal/private"},
