@@ -1,7 +1,6 @@
 package app
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/pflag"
@@ -33,9 +32,6 @@ func (s *server) serveAPI() error {
 
 	options := s.options.api
 	if options.port == 0 {
-		if options.authentication != "" || options.authorization != "" {
-			return errors.New("--authentication-kubeconfig and --authorization-kubeconfig need --api-port")
-		}
 		return nil
 	}
 	config := apiserver.Config{Certificate: s.certificate, Source: findings}

@@ -1,25 +1,18 @@
 package app
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/certs"
 )
-
-// A shorter life would leave a busy process no time to renew.
-const shortestCertificateLifetime = 30 * time.Second
 
 type certificateOptions struct {
 	files                       certs.Files
@@ -42,33 +35,8 @@ func (o *certificateOptions) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.apiServiceOwner, "api-service-owner", "", "A ClusterRole to make that APIService's owner, so that the two are deleted together.")
 }
 
-func (o *certificateOptions) validate() error {
-	ownFiles := o.files != certs.Files{}
-	switch {
-	case ownFiles && (o.secret != "" || len(o.names) > 0):
-		return errors.New("--tls-cert-file is served as it is, so it does not go with --ca-secret or --tls-san")
-	case ownFiles && o.apiService != "" && o.files.CA == "":
-		return errors.New("--api-service with --tls-cert-file needs --tls-ca-file")
-	case o.apiServiceOwner != "" && o.apiService == "":
-		return errors.New("--api-service-owner needs --api-service")
-	case o.secretInCluster && o.secret == "":
-		return errors.New("--ca-secret-in-cluster needs --ca-secret")
-	case o.lifetime < shortestCertificateLifetime:
-		return fmt.Errorf("--tls-cert-lifetime must be at least %v", shortestCertificateLifetime)
-	}
-	for _, name := range o.names {
-		if net.ParseIP(name) == nil && len(validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(name, "*.")))) > 0 {
-			return fmt.Errorf("--tls-san: %q is neither a host name nor an IP address", name)
-		}
-	}
-	return nil
-}
-
 // provideCertificate returns the serving certificate, and keeps it current.
 func (s *server) provideCertificate() (*certs.Provider, error) {
-	if err := s.options.certificates.validate(); err != nil {
-		return nil, err
-	}
 	provider, err := s.newCertificate()
 	if err != nil {
 		return nil, err
@@ -99,10 +67,7 @@ func (s *server) newCertificate() (*certs.Provider, error) {
 	}
 
 	shared := certs.SharedCA{Client: s.upstream.cluster.Client.CoreV1(), Dir: dir}
-	var valid bool
-	if shared.Secret, valid = namespacedName(options.secret); !valid {
-		return nil, fmt.Errorf("--ca-secret must be NAMESPACE/NAME, not %q", options.secret)
-	}
+	shared.Secret, _ = namespacedName(options.secret)
 	if options.secretInCluster {
 		config, err := rest.InClusterConfig()
 		if err == nil {
@@ -113,9 +78,4 @@ func (s *server) newCertificate() (*certs.Provider, error) {
 		}
 	}
 	return certs.Shared(s.ctx, shared, leaf)
-}
-
-func namespacedName(text string) (name types.NamespacedName, valid bool) {
-	name.Namespace, name.Name, _ = strings.Cut(text, "/")
-	return name, len(validation.IsDNS1123Label(name.Namespace))+len(validation.IsDNS1123Subdomain(name.Name)) == 0
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -23,15 +22,7 @@ func (s *server) keepAPIService(certificate *certs.Provider) error {
 	if address == "" {
 		return nil
 	}
-	if s.options.api.port == 0 {
-		return errors.New("--api-service needs --api-port")
-	}
-	service, portText, _ := net.SplitHostPort(address)
-	name, valid := namespacedName(service)
-	port, err := strconv.ParseUint(portText, 10, 16)
-	if !valid || err != nil || port == 0 {
-		return fmt.Errorf("--api-service must be NAMESPACE/NAME:PORT, not %q", address)
-	}
+	name, port, _ := servicePort(address)
 	client, err := apiregistrationclient.NewForConfig(s.upstream.account)
 	if err != nil {
 		return err

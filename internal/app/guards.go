@@ -77,9 +77,6 @@ type guards struct {
 // a delete that has been pinned to its object stays pinned when it is repeated.
 func (u *upstream) guard(ctx context.Context, next http.RoundTripper) (http.RoundTripper, error) {
 	options := u.options.guards
-	if options.dampLoops && !options.detectLoops {
-		return nil, errors.New("--damp-hot-loops needs --detect-hot-loops")
-	}
 	config := guard.Config{PathPrefix: u.cluster.Server().Path, Metrics: u.metrics, Log: klog.FromContext(ctx)}
 
 	if options.retryWebhooks.value != guardOff {

@@ -2,7 +2,6 @@ package app
 
 import (
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,17 +29,5 @@ func TestGuardsThatAreOffAreNotInTheChain(t *testing.T) {
 	got, err := guardedBy(t, transport, "--retry-webhooks=off", "--protect-kept=off", "--detect-hot-loops=false")
 	if bare, _ := got.(*http.Transport); err != nil || bare != transport {
 		t.Errorf("got %T, %v", got, err)
-	}
-}
-
-func TestBadGuardFlagsSayWhatToChange(t *testing.T) {
-	for args, want := range map[string]string{
-		"--retry-webhooks=true":                     "off, dry-run, all",
-		"--protect-kept=":                           "off, warn, deny",
-		"--damp-hot-loops --detect-hot-loops=false": "needs --detect-hot-loops",
-	} {
-		if _, err := guardedBy(t, &http.Transport{}, strings.Fields(args)...); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s gave %v", args, err)
-		}
 	}
 }

@@ -2,7 +2,6 @@
 package app
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -84,14 +83,8 @@ func AddKubeconfigFlags(flags *pflag.FlagSet, kubeconfig, context *string) {
 
 // complete fills in defaults that depend on the machine, and checks the values.
 func (o *Options) complete() error {
-	if o.UnavailableAPIs != rememberUnavailable && o.UnavailableAPIs != staleUnavailable {
-		return fmt.Errorf("--unavailable-apis is %q: use %q or %q", o.UnavailableAPIs, rememberUnavailable, staleUnavailable)
-	}
-	if min(o.AccessGrace, o.ShutdownDelay, o.ShutdownTimeout) < 0 {
-		return errors.New("--access-grace, --shutdown-delay-duration and --shutdown-timeout must not be negative")
-	}
-	if o.Profiling && o.MetricsPort == 0 {
-		return errors.New("--profiling needs --metrics-port")
+	if err := o.validate(); err != nil {
+		return err
 	}
 	if o.CacheDir == "" {
 		base, err := os.UserCacheDir()

@@ -1,7 +1,6 @@
 package app
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/pflag"
@@ -24,16 +23,13 @@ func (o *proxyOptions) addFlags(flags *pflag.FlagSet) {
 func (s *server) proxyTargets() ([]string, error) {
 	options := s.options.proxy
 	if options.port == 0 {
-		if len(options.targets) > 0 {
-			return nil, errors.New("--proxy-target needs --proxy-port")
-		}
 		return nil, nil
 	}
 	var targets []string
 	for _, address := range append([]string{s.upstream.cluster.Server().Host}, options.targets...) {
 		target, err := front.TunnelTarget(address)
 		if err != nil {
-			return nil, fmt.Errorf("--proxy-target: %w", err)
+			return nil, fmt.Errorf("the API server's address: %w", err)
 		}
 		targets = append(targets, target)
 	}

@@ -16,6 +16,8 @@ import (
 
 	"golang.org/x/net/netutil"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"breakwater.dev/breakwater/internal/status"
 )
 
 // A CONNECT request is one line and a few headers.
@@ -75,18 +77,18 @@ func isHostName(host string) bool {
 func (t *Tunnels) open(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodConnect {
 		w.Header().Set("Allow", http.MethodConnect)
-		refuseTunnel(w, http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
+		refuseTunnel(w, r, http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
 			"this port only tunnels HTTPS; give it to clients as a proxy, and keep the API server's https:// address as the server")
 		return
 	}
 	if target, err := TunnelTarget(r.Host); err != nil || !slices.Contains(t.targets, target) {
-		refuseTunnel(w, http.StatusForbidden, metav1.StatusReasonForbidden,
+		refuseTunnel(w, r, http.StatusForbidden, metav1.StatusReasonForbidden,
 			fmt.Sprintf("%.256q is not its API server; if that is another name for it, add it with --proxy-target", r.Host))
 		return
 	}
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
-		refuseTunnel(w, http.StatusInternalServerError, metav1.StatusReasonInternalError, "cannot open a tunnel: "+err.Error())
+		refuseTunnel(w, r, http.StatusInternalServerError, metav1.StatusReasonInternalError, "cannot open a tunnel: "+err.Error())
 		return
 	}
 	// The front sets deadlines of its own, as on any connection that it accepts.
@@ -102,8 +104,8 @@ func (t *Tunnels) open(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func refuseTunnel(w http.ResponseWriter, code int, reason metav1.StatusReason, cause string) {
-	refusal{code: code, reason: reason, cause: cause}.write(w)
+func refuseTunnel(w http.ResponseWriter, r *http.Request, code int, reason metav1.StatusReason, cause string) {
+	status.Refusal{Code: code, Reason: reason, Cause: cause}.Write(w, r)
 }
 
 // Accept returns the next tunnel.

@@ -19,6 +19,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/streaming/pkg/httpstream"
+
+	"breakwater.dev/breakwater/internal/status"
 )
 
 // A watch holds its copy buffer for as long as it lasts, and there are thousands.
@@ -177,19 +179,19 @@ func (f *forwarder) fail(w http.ResponseWriter, r *http.Request, err error) {
 		err = withURL.Err
 	}
 	e := exchangeOf(r)
-	refused := refusal{
-		code: http.StatusServiceUnavailable, reason: metav1.StatusReasonServiceUnavailable, retryAfter: 1,
-		cause: "cannot reach the API server: " + err.Error(),
+	refused := status.Refusal{
+		Code: http.StatusServiceUnavailable, Reason: metav1.StatusReasonServiceUnavailable, RetryAfter: 1,
+		Cause: "cannot reach the API server: " + err.Error(),
 	}
 	if e.connected.Load() {
-		refused = refusal{
-			code: http.StatusBadGateway, reason: metav1.StatusReasonUnknown,
-			cause: "the API server gave no answer, so the request may or may not have taken effect; read the object before you repeat it: " + err.Error(),
+		refused = status.Refusal{
+			Code: http.StatusBadGateway, Reason: metav1.StatusReasonUnknown,
+			Cause: "the API server gave no answer, so the request may or may not have taken effect; read the object before you repeat it: " + err.Error(),
 		}
 	}
-	f.metrics.forwarded(e, refused.code)
+	f.metrics.forwarded(e, refused.Code)
 	f.metrics.forwardFailures.Inc()
-	refused.write(w)
+	refused.Write(w, r)
 }
 
 type bufferPool struct{ pool sync.Pool }

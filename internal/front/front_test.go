@@ -5,14 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httptest"
-	"strings"
 	"testing"
-
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
-
-	"breakwater.dev/breakwater/internal/source"
 )
 
 type closeCounter struct {
@@ -44,23 +37,5 @@ func TestABodyCanBeSentAgain(t *testing.T) {
 		if again.Close(); early != 0 || original.closes != 1 {
 			t.Errorf("%+v: it was closed %d times early, and %d in all", c, early, original.closes)
 		}
-	}
-}
-
-func TestWarningsStayTextAndStayShort(t *testing.T) {
-	note := source.Note{GroupVersion: schema.GroupVersion{Group: "g", Version: "v1"}, State: source.Repaired, Detail: "a\r\nSet-Cookie: \"x\"\x1b[2J\xff" + strings.Repeat("é", 1000)}
-	recorder := httptest.NewRecorder()
-	notes := make([]source.Note, 100)
-	for i := range notes {
-		notes[i] = note
-	}
-	warnOf(recorder, notes)
-
-	warnings, errs := utilnet.ParseWarningHeaders(recorder.Header().Values("Warning"))
-	if len(errs) > 0 || len(warnings) != maxWarnings+1 || !strings.Contains(warnings[maxWarnings].Text, "92 more") {
-		t.Fatalf("got %v, %v", warnings, errs)
-	}
-	if text := warnings[0].Text; strings.ContainsAny(text, "\r\n\x1b") || len(text) > 2*maxWarningLength || !strings.Contains(text, `Set-Cookie: "x"`) {
-		t.Errorf("got %q", text)
 	}
 }

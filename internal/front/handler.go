@@ -15,6 +15,7 @@ import (
 
 	"breakwater.dev/breakwater/internal/access"
 	"breakwater.dev/breakwater/internal/reply"
+	"breakwater.dev/breakwater/internal/status"
 )
 
 const (
@@ -59,12 +60,12 @@ func (h *Handler) EndWatches() { h.endWatches() }
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if hasOnlyCertificate(r) {
 		const cause = "a client certificate does not reach the API server through Breakwater; use a bearer token, such as one from \"kubectl create token\""
-		warn(w, cause) // client-go drops the body of a failed discovery request, and prints warnings.
-		refusal{code: http.StatusUnauthorized, reason: metav1.StatusReasonUnauthorized, cause: cause}.write(w)
+		status.Warn(w.Header(), cause) // client-go drops the body of a failed discovery request, and prints warnings.
+		status.Refusal{Code: http.StatusUnauthorized, Reason: metav1.StatusReasonUnauthorized, Cause: cause}.Write(w, r)
 		return
 	}
 	if r.Method == http.MethodConnect {
-		refusal{code: http.StatusMethodNotAllowed, reason: metav1.StatusReasonMethodNotAllowed, cause: "CONNECT belongs on the port given by --proxy-port"}.write(w)
+		status.Refusal{Code: http.StatusMethodNotAllowed, Reason: metav1.StatusReasonMethodNotAllowed, Cause: "CONNECT belongs on the port given by --proxy-port"}.Write(w, r)
 		return
 	}
 	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && !isUpgrade(r) && len(r.URL.Path) <= maxDocumentPath {
@@ -105,7 +106,7 @@ func (h *Handler) serveDocument(w http.ResponseWriter, r *http.Request, kind rep
 		h.forwarder.ServeHTTP(w, r)
 		return resultForwarded
 	case access.Unknown:
-		return unavailable(w, "cannot ask the API server whether this caller may read the document", unreviewed)
+		return unavailable(w, r, "cannot ask the API server whether this caller may read the document", unreviewed)
 	case access.Graced:
 		// The review may have used up the request's patience already.
 		var cancel context.CancelFunc
@@ -121,7 +122,7 @@ func (h *Handler) serveDocument(w http.ResponseWriter, r *http.Request, kind rep
 	case errors.Is(err, reply.ErrNoDocument):
 		h.config.Access.Forget(r)
 	case err != nil && verdict == access.Graced:
-		return unavailable(w, "there is no copy of this document to fall back on while the API server does not answer", err)
+		return unavailable(w, r, "there is no copy of this document to fall back on while the API server does not answer", err)
 	case err != nil:
 		klog.FromContext(ctx).V(2).Info("Forwarding a request for a document", "path", r.URL.Path, "cause", err)
 	default:
@@ -136,11 +137,11 @@ func (h *Handler) writeDocument(w http.ResponseWriter, r *http.Request, kind rep
 	if answer.Unconfirmed != nil {
 		result = resultStale
 		h.metrics.stale.WithLabelValues(string(kind)).Inc()
-		warn(w, fmt.Sprintf("this document may be stale, as it was last confirmed at %s: %v", answer.Confirmed.UTC().Format(time.RFC3339), answer.Unconfirmed))
+		status.Warn(w.Header(), fmt.Sprintf("this document may be stale, as it was last confirmed at %s: %v", answer.Confirmed.UTC().Format(time.RFC3339), answer.Unconfirmed))
 	} else if unreviewed != nil {
-		warn(w, fmt.Sprintf("access rests on an earlier decision: %v", unreviewed))
+		status.Warn(w.Header(), fmt.Sprintf("access rests on an earlier decision: %v", unreviewed))
 	}
-	warnOf(w, answer.Notes)
+	status.WarnOfNotes(w.Header(), answer.Notes)
 
 	header := w.Header()
 	header.Set("Vary", "Accept")
@@ -169,12 +170,12 @@ func clientTimeout(r *http.Request) time.Duration {
 	return defaultClientTimeout
 }
 
-func unavailable(w http.ResponseWriter, what string, cause error) (result string) {
-	refused := refusal{code: http.StatusServiceUnavailable, reason: metav1.StatusReasonServiceUnavailable, cause: fmt.Sprintf("%s: %v", what, cause), retryAfter: 1}
+func unavailable(w http.ResponseWriter, r *http.Request, what string, cause error) (result string) {
+	refused := status.Refusal{Code: http.StatusServiceUnavailable, Reason: metav1.StatusReasonServiceUnavailable, Cause: fmt.Sprintf("%s: %v", what, cause), RetryAfter: 1}
 	var asked interface{ RetryAfter() time.Duration }
 	if errors.As(cause, &asked) {
-		refused.retryAfter = max(1, int(asked.RetryAfter().Seconds()))
+		refused.RetryAfter = max(1, int(asked.RetryAfter().Seconds()))
 	}
-	refused.write(w)
+	refused.Write(w, r)
 	return resultUnavailable
 }

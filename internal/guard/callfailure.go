@@ -33,7 +33,7 @@ func parseCallFailure(status metav1.Status) *callFailure {
 		return nil
 	}
 	cause := strings.TrimLeft(rest[len(quoted):], ":; ")
-	return &callFailure{webhook: printable(webhook), cause: printable(cause), transient: isTransient(cause)}
+	return &callFailure{webhook: oneLine(webhook), cause: oneLine(cause), transient: isTransient(cause)}
 }
 
 // isTransient looks past "failed to call webhook", which upstream also says

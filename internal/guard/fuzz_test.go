@@ -7,8 +7,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	utilnet "k8s.io/apimachinery/pkg/util/net"
 	webhookerrors "k8s.io/apiserver/pkg/admission/plugin/webhook/errors"
+
+	"breakwater.dev/breakwater/internal/status"
 )
 
 func FuzzParseCallFailure(f *testing.F) {
@@ -19,7 +20,7 @@ func FuzzParseCallFailure(f *testing.F) {
 		if failure := parseCallFailure(denial.Status()); failure != nil {
 			t.Errorf("a denial was taken for %+v", failure)
 		}
-		if failure := parseCallFailure(callError(name, `failed to call webhook: Post "`+text)); failure == nil || !failure.transient || failure.webhook != printable(name) {
+		if failure := parseCallFailure(callError(name, `failed to call webhook: Post "`+text)); failure == nil || !failure.transient || failure.webhook != oneLine(name) {
 			t.Errorf("a failed call was taken for %+v", failure)
 		}
 		parseCallFailure(metav1.Status{Reason: metav1.StatusReasonInternalError, Message: text})
@@ -61,33 +62,20 @@ func FuzzPinDeleteOptions(f *testing.F) {
 // Whatever upstream sends, looking at it changes nothing.
 func FuzzPeekingLeavesRepliesIntact(f *testing.F) {
 	for _, mediaType := range mediaTypes() {
-		status := hangUp("w")
-		f.Add(mediaType, "", encode(f, mediaType, &status))
-		f.Add(mediaType+"; charset=utf-8", "gzip", gzipped(f, encode(f, mediaType, &status)))
+		failure := hangUp("w")
+		f.Add(mediaType, "", encode(f, mediaType, &failure))
+		f.Add(mediaType+"; charset=utf-8", "gzip", gzipped(f, encode(f, mediaType, &failure)))
 	}
 	f.Add(runtime.ContentTypeJSON, "", []byte(strings.Repeat("[", 2*maxStatusBytes)))
 	loops := newDamper(WarnLoops)
 	f.Fuzz(func(t *testing.T, contentType, encoding string, body []byte) {
-		resp := newReply(nil, http.StatusInternalServerError, contentType, body)
+		resp := status.ReplyWithBody(nil, http.StatusInternalServerError, contentType, body)
 		defer resp.Body.Close()
 		resp.Header.Set("Content-Encoding", encoding)
 		statusOf(resp)
 		loops.objectIn(resp)
 		if got := readAll(t, resp.Body); got != string(body) {
 			t.Errorf("%q became %q", body, got)
-		}
-	})
-}
-
-func FuzzWarningsStayOneHeader(f *testing.F) {
-	f.Add("a\r\nSet-Cookie: b\x1b[2J\"\\\xff\u202e")
-	f.Add(strings.Repeat("é", maxText))
-	f.Fuzz(func(t *testing.T, text string) {
-		resp := &http.Response{Header: http.Header{}}
-		warn(resp, "%s", text)
-		warnings, errs := utilnet.ParseWarningHeaders(resp.Header.Values("Warning"))
-		if len(errs) > 0 || len(warnings) != 1 || strings.ContainsAny(warnings[0].Text, "\r\n\x1b") {
-			t.Errorf("got %+v, %v", warnings, errs)
 		}
 	})
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/status"
 )
 
 const (
@@ -89,7 +90,7 @@ func (g *KeptObjects) Wrap(next http.RoundTripper) http.RoundTripper {
 		}
 		closeBody(req)
 		if err != nil {
-			return statusReply(req, apierrors.NewBadRequest(printable("Breakwater cannot read the options of this delete: "+err.Error())).Status())
+			return status.Reply(req, apierrors.NewBadRequest(oneLine("Breakwater cannot read the options of this delete: "+err.Error())).Status()), nil
 		}
 		return g.deleteUnlessKept(d)
 	})
@@ -105,7 +106,7 @@ func (g *KeptObjects) forwardAndWarn(d *deletion) (*http.Response, error) {
 	}
 	if readErr != nil {
 		g.deletes.WithLabelValues("unreadable").Inc()
-		g.log.V(2).Info("Forwarded a delete without checking for kept objects", "object", printable(d.object(d.name).String()), "cause", printable(readErr.Error()))
+		g.log.V(2).Info("Forwarded a delete without checking for kept objects", "object", oneLine(d.object(d.name).String()), "cause", oneLine(readErr.Error()))
 	}
 	if kept := keptAmong(objects); len(kept) > 0 {
 		g.report(d, kept, "warned")
@@ -122,22 +123,22 @@ func (g *KeptObjects) deleteUnlessKept(d *deletion) (*http.Response, error) {
 	case errors.As(err, &kept):
 		g.report(d, kept, "denied")
 		cause := fmt.Errorf("Breakwater refuses this delete (--protect-kept=deny), because %s%s", describeKept(d.target, kept), d.progress()) //nolint:staticcheck // It begins with a name.
-		return refuse(d.req, apierrors.NewForbidden(d.GroupResource, kept[0].name, cause).Status(), "refused to delete "+describeObjects(d.target, kept))
+		return refuse(d.req, apierrors.NewForbidden(d.GroupResource, kept[0].name, cause).Status(), "refused to delete "+describeObjects(d.target, kept)), nil
 	case errors.As(err, &unreadable):
 		if unreadable.code == http.StatusUnauthorized {
 			// Clients refresh their credentials on a 401, so it must reach them as one.
-			return statusReply(d.req, apierrors.NewUnauthorized("Unauthorized").Status())
+			return status.Reply(d.req, apierrors.NewUnauthorized("Unauthorized").Status()), nil
 		}
 		g.deletes.WithLabelValues("unreadable").Inc()
-		g.log.Info("Refused a delete that could not be checked for kept objects", "object", printable(d.object(d.name).String()), "cause", printable(unreadable.Error()))
-		return refuse(d.req, unreadable.status(d), "refused a delete that it could not check for kept objects")
+		g.log.Info("Refused a delete that could not be checked for kept objects", "object", oneLine(d.object(d.name).String()), "cause", oneLine(unreadable.Error()))
+		return refuse(d.req, unreadable.status(d), "refused a delete that it could not check for kept objects"), nil
 	}
 	return resp, err
 }
 
 func (g *KeptObjects) report(d *deletion, kept []metadata, action string) {
-	client, dryRun := printable(d.req.UserAgent()), isDryRun(d.options.DryRun)
-	g.log.Info("Saw a delete of a kept object", "object", printable(describeObjects(d.target, kept)), "action", action, "dryRun", dryRun, "client", client)
+	client, dryRun := oneLine(d.req.UserAgent()), isDryRun(d.options.DryRun)
+	g.log.Info("Saw a delete of a kept object", "object", oneLine(describeObjects(d.target, kept)), "action", action, "dryRun", dryRun, "client", client)
 	denied := g.policy == DenyKept
 	if dryRun && !denied {
 		// Nothing was lost and nothing failed.

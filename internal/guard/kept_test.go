@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
+
+	"breakwater.dev/breakwater/internal/status"
 )
 
 // These tests cover what a real API server cannot be made to do on demand; test/guards covers the rest.
@@ -26,7 +28,7 @@ func objectReply(t testing.TB, req *http.Request, resourceVersion, policy string
 	object := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
 		Name: "db", UID: "uid", ResourceVersion: resourceVersion, Annotations: map[string]string{policyAnnotation: policy},
 	}}
-	return newReply(req, http.StatusOK, runtime.ContentTypeJSON, encode(t, runtime.ContentTypeJSON, object)), nil
+	return status.ReplyWithBody(req, http.StatusOK, runtime.ContentTypeJSON, encode(t, runtime.ContentTypeJSON, object)), nil
 }
 
 func TestAnUnreadableObject(t *testing.T) {
@@ -44,7 +46,7 @@ func TestAnUnreadableObject(t *testing.T) {
 		"no connection":    {func(*http.Request) (*http.Response, error) { return nil, errors.New("connection refused") }, 503, ""},
 		"no object":        {okReply, 503, ""},
 		"a login page": {func(req *http.Request) (*http.Response, error) {
-			return newReply(req, http.StatusOK, "text/html", []byte("<html>")), nil
+			return status.ReplyWithBody(req, http.StatusOK, "text/html", []byte("<html>")), nil
 		}, 503, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -73,7 +75,7 @@ func TestOnlyARealDeleteOfAKeptHookIsReported(t *testing.T) {
 		hook := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
 			Name: "db", Annotations: map[string]string{policyAnnotation: "keep", "argocd.argoproj.io/hook": "PreSync"},
 		}}
-		return newReply(req, http.StatusOK, runtime.ContentTypeJSON, encode(t, runtime.ContentTypeJSON, hook)), nil
+		return status.ReplyWithBody(req, http.StatusOK, runtime.ContentTypeJSON, encode(t, runtime.ContentTypeJSON, hook)), nil
 	})
 	guard := NewKeptObjects(testConfig(), WarnKept)
 	for reported, query := range []string{"?dryRun=All", ""} {

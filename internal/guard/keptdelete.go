@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+
+	"breakwater.dev/breakwater/internal/status"
 )
 
 const (
@@ -193,18 +195,16 @@ func (l *deletedList) add(resp *http.Response) {
 // reply gives the list if it can, and else the Status that the API also allows.
 func (l *deletedList) reply(d *deletion) (resp *http.Response, err error) {
 	if l.whole {
-		var body []byte
-		if body, err = json.Marshal(&l.list); err == nil {
-			resp = newReply(d.req, http.StatusOK, runtime.ContentTypeJSON, body)
+		body, err := json.Marshal(&l.list)
+		if err != nil {
+			return nil, err
 		}
+		resp = status.ReplyWithBody(d.req, http.StatusOK, runtime.ContentTypeJSON, body)
 	} else {
-		resp, err = statusReply(d.req, metav1.Status{
+		resp = status.Reply(d.req, metav1.Status{
 			Status: metav1.StatusSuccess, Code: http.StatusOK,
 			Details: &metav1.StatusDetails{Group: d.Group, Kind: d.Resource},
 		})
-	}
-	if err != nil {
-		return nil, err
 	}
 	for _, warning := range l.warnings {
 		resp.Header.Add("Warning", warning)

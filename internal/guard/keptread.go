@@ -47,7 +47,7 @@ func metadataOf(object *metav1.PartialObjectMetadata) (metadata, error) {
 func hookOf(annotations map[string]string) string {
 	for _, key := range []string{"argocd.argoproj.io/hook", "helm.sh/hook"} {
 		if value := annotations[key]; value != "" {
-			return key + ": " + printable(value)
+			return key + ": " + oneLine(value)
 		}
 	}
 	return ""
@@ -86,7 +86,7 @@ func (e *readError) status(d *deletion) metav1.Status {
 		status.Code, status.Reason = http.StatusBadRequest, metav1.StatusReasonBadRequest
 	}
 	status.Message = fmt.Sprintf("Breakwater refuses this delete (--protect-kept=deny), because it could not check for the annotation %s: %s%s%s",
-		policyAnnotation, printable(e.message), advice, d.progress())
+		policyAnnotation, oneLine(e.message), advice, d.progress())
 	return status
 }
 

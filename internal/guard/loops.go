@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/hotloop"
 )
@@ -122,8 +123,8 @@ func (g *Loops) Wrap(next http.RoundTripper) http.RoundTripper {
 				closeBody(req)
 				g.damped.Inc()
 				message := fmt.Sprintf("Breakwater is slowing this caller's writes (--damp-hot-loops), because %s", describeLoop(loop))
-				status := apierrors.NewTooManyRequests(printable(message), int(math.Ceil(wait.Seconds()))).Status()
-				return refuse(req, status, "slowing this caller's writes, because "+describeLoop(loop))
+				status := apierrors.NewTooManyRequests(oneLine(message), int(math.Ceil(wait.Seconds()))).Status()
+				return refuse(req, status, "slowing this caller's writes, because "+describeLoop(loop)), nil
 			}
 		}
 		resp, err := g.forward(next, req, w)
@@ -134,7 +135,7 @@ func (g *Loops) Wrap(next http.RoundTripper) http.RoundTripper {
 			g.regainTurn(w)
 		}
 		g.seldom.Do(func() {
-			g.log.Info("A caller keeps a write loop going", "loop", printable(describeLoop(loop)), "manager", w.Caller.Manager, "rate", loop.Rate)
+			g.log.Info("A caller keeps a write loop going", "loop", oneLine(describeLoop(loop)), "manager", w.Caller.Manager, "rate", loop.Rate)
 		})
 		// The text holds no rate, so that clients that drop repeated warnings can.
 		warn(resp, "%s", describeLoop(loop))
@@ -166,14 +167,8 @@ func (g *Loops) writeOf(req *http.Request) (hotloop.Write, bool) {
 	// Upstream names the manager in the same way.
 	agent, _, _ := strings.Cut(req.UserAgent(), "/")
 	manager := cmp.Or(query.Get("fieldManager"), agent)
-	w.Caller.Manager = printable(manager[:min(len(manager), maxManager)])
-	for name, values := range req.Header {
-		if name == "Authorization" || strings.HasPrefix(name, "Impersonate-") {
-			for _, value := range values {
-				w.Caller.Identity += maphash.Comparable(g.seed, [2]string{name, value})
-			}
-		}
-	}
+	w.Caller.Manager = oneLine(manager[:min(len(manager), maxManager)])
+	w.Caller.Identity = maphash.Comparable(g.seed, caller.IDOf(req))
 	return w, true
 }
 
@@ -235,7 +230,7 @@ func (g *Loops) takeTurn(w hotloop.Write, loop diagnose.WriteLoop) time.Duration
 	t := g.turns[w]
 	if t == nil {
 		g.forget()
-		g.log.Info("Damping a caller's writes to an object", "object", printable(loop.Object.String()), "manager", w.Caller.Manager, "rate", loop.Rate)
+		g.log.Info("Damping a caller's writes to an object", "object", oneLine(loop.Object.String()), "manager", w.Caller.Manager, "rate", loop.Rate)
 		t = &turn{}
 		g.turns[w] = t
 	}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"breakwater.dev/breakwater/internal/hotloop"
+	"breakwater.dev/breakwater/internal/status"
 )
 
 // store answers each write with an object that holds the request's body.
@@ -47,9 +48,9 @@ func (s *store) RoundTrip(req *http.Request) (*http.Response, error) {
 		Data:       map[string]string{"key": s.value},
 	})
 	if s.mediaType != runtime.ContentTypeProtobuf {
-		return newReply(req, http.StatusOK, s.mediaType, body), nil
+		return status.ReplyWithBody(req, http.StatusOK, s.mediaType, body), nil
 	}
-	resp := newReply(req, http.StatusOK, s.mediaType, gzipped(s.t, body))
+	resp := status.ReplyWithBody(req, http.StatusOK, s.mediaType, gzipped(s.t, body))
 	resp.Header.Set("Content-Encoding", "gzip")
 	return resp, nil
 }

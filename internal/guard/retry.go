@@ -205,7 +205,7 @@ func (g *WebhookRetry) settle(resp *http.Response, t target, charged []string) {
 	}
 	g.repeats.WithLabelValues(outcome).Inc()
 	webhook, tries := charged[len(charged)-1], len(charged)+1
-	g.log.Info("Repeated a request after a failed webhook call", "webhook", webhook, "object", printable(t.object(t.name).String()), "tries", tries, "outcome", outcome)
+	g.log.Info("Repeated a request after a failed webhook call", "webhook", webhook, "object", oneLine(t.object(t.name).String()), "tries", tries, "outcome", outcome)
 	if resp != nil {
 		warn(resp, "sent this request %d times, because the API server could not call webhook %q", tries, webhook)
 	}
@@ -214,7 +214,7 @@ func (g *WebhookRetry) settle(resp *http.Response, t target, charged []string) {
 func (g *WebhookRetry) abandon(resp *http.Response, t target, failure callFailure, tries int, reason obstacle) {
 	g.abandoned.WithLabelValues(reason.label).Inc()
 	g.seldom.Do(func() {
-		g.log.Info("Passed on a failed webhook call", "webhook", failure.webhook, "object", printable(t.object(t.name).String()), "tries", tries, "limit", reason.label, "cause", failure.cause)
+		g.log.Info("Passed on a failed webhook call", "webhook", failure.webhook, "object", oneLine(t.object(t.name).String()), "tries", tries, "limit", reason.label, "cause", failure.cause)
 	})
 	warn(resp, "gave up on this request after try %d at webhook %q: %s", tries, failure.webhook, reason.text)
 }

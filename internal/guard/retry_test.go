@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	webhookerrors "k8s.io/apiserver/pkg/admission/plugin/webhook/errors"
 	"k8s.io/apiserver/pkg/util/webhook"
+
+	"breakwater.dev/breakwater/internal/status"
 )
 
 const (
@@ -119,7 +121,7 @@ func TestFailuresAreReadInEveryEncoding(t *testing.T) {
 			upstream := roundTripFunc(func(req *http.Request) (*http.Response, error) {
 				calls++
 				readAll(t, req.Body)
-				resp := newReply(req, http.StatusInternalServerError, mediaType, body)
+				resp := status.ReplyWithBody(req, http.StatusInternalServerError, mediaType, body)
 				if compress {
 					resp.Header.Set("Content-Encoding", "gzip")
 				}

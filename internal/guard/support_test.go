@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/internal/status"
 )
 
 // Every test runs behind a path prefix, as on a cluster that is reached through Rancher.
@@ -89,4 +91,8 @@ func gzipped(t testing.TB, data []byte) []byte {
 
 func okReply(req *http.Request) (*http.Response, error) {
 	return statusReply(req, metav1.Status{Status: metav1.StatusSuccess, Code: http.StatusOK})
+}
+
+func statusReply(req *http.Request, answer metav1.Status) (*http.Response, error) {
+	return status.Reply(req, answer), nil
 }
