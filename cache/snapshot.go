@@ -20,7 +20,9 @@ import (
 const (
 	snapshotMagic   = "breakwater snapshot\n"
 	snapshotVersion = 1
-	maxSnapshotSize = 2 << 30
+	framingSize     = len(snapshotMagic) + 4 + 2 + sha256.Size
+	// The file is read whole. That of 1,000 large CRDs has about 20 MB.
+	maxSnapshotSize = 256 << 20
 
 	partialInfix = ".partial-"
 	// A partial file this old belongs to a process that died while writing.
@@ -38,6 +40,9 @@ type Snapshot struct {
 func (s Snapshot) Save(path string) error {
 	if len(s.Identity) > math.MaxUint16 {
 		return fmt.Errorf("the snapshot's identity has %d bytes; the limit is %d", len(s.Identity), math.MaxUint16)
+	}
+	if size := framingSize + len(s.Identity) + len(s.Data); size > maxSnapshotSize {
+		return fmt.Errorf("the snapshot has %d bytes; the limit is %d", size, maxSnapshotSize)
 	}
 	dir, prefix := filepath.Dir(path), filepath.Base(path)+partialInfix
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -88,11 +93,20 @@ func removeAbandoned(dir, prefix string) {
 // LoadSnapshot reads the file at path. It refuses one that is cut, altered or
 // of a later version. The error for a missing file matches [os.ErrNotExist].
 func LoadSnapshot(path string) (Snapshot, error) {
-	if info, err := os.Stat(path); err == nil && info.Size() > maxSnapshotSize {
-		return Snapshot{}, fmt.Errorf("the file has %d bytes; the limit is %d", info.Size(), int64(maxSnapshotSize))
-	}
-	content, err := os.ReadFile(path)
+	file, err := os.Open(path)
 	if err != nil {
+		return Snapshot{}, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return Snapshot{}, err
+	}
+	if info.Size() > maxSnapshotSize {
+		return Snapshot{}, fmt.Errorf("the file has %d bytes; the limit is %d", info.Size(), maxSnapshotSize)
+	}
+	content := make([]byte, info.Size())
+	if _, err := io.ReadFull(file, content); err != nil {
 		return Snapshot{}, err
 	}
 	return decodeSnapshot(content)

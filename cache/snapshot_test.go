@@ -45,6 +45,19 @@ func TestDamagedSnapshotsAreRefused(t *testing.T) {
 	}
 }
 
+func TestAHugeFileIsRefusedUnread(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "snapshot")
+	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, 1500e6)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := LoadSnapshot(path); err == nil || !strings.Contains(err.Error(), "the limit is") {
+		t.Errorf("loading gave: %v", err)
+	}
+	if err := (Snapshot{Data: make([]byte, maxSnapshotSize)}).Save(path); err == nil || !strings.Contains(err.Error(), "the limit is") {
+		t.Errorf("saving what could not be loaded gave: %v", err)
+	}
+}
+
 // The child does nothing but save, so nearly every kill lands inside a save.
 func TestKillsLeaveAWholeSnapshot(t *testing.T) {
 	const setting, size = "SNAPSHOT_TO_SAVE", 256 << 10

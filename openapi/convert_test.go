@@ -54,7 +54,10 @@ func TestRefusals(t *testing.T) {
 		"more objects":      v3(`"A":{"allOf":[{}` + strings.Repeat(`,{}`, maxObjects) + `]}`),
 		"the limit is":      make([]byte, MaxSourceSize+1),
 		"unknown list type": v3(`"A":{"type":"array","items":{},"x-kubernetes-list-type":"bag"}`),
-		"more JSON tokens":  v3(`"A":{"enum":[0` + strings.Repeat(",0", maxTokens) + `]}`),
+		"more JSON tokens":  v3(`"A":{"required":[""` + strings.Repeat(`,""`, maxTokens) + `]}`),
+		"enums and":         v3(`"A":{"enum":[0` + strings.Repeat(",0", 200_000) + `]}`),
+		"names, enums":      v3(`"` + strings.Repeat("A", 1<<20) + `":{"allOf":[{}` + strings.Repeat(`,{}`, 40) + `]}`),
+		"extensions expand": v3(`"A":{"x-deep":` + strings.Repeat(`{"a":`, 200) + `"` + strings.Repeat(`a\n`, 50_000) + `"` + strings.Repeat(`}`, 201)),
 		"parameters expand": []byte(`{"openapi":"3.0.0","paths":{"/apis/g/v1/a":{"parameters":[{}` + strings.Repeat(`,{"$ref":"#/components/parameters/p"}`, 100) +
 			`]}},"components":{"parameters":{"p":{"name":"name","in":"path","description":"` + strings.Repeat("x", MaxSourceSize/99) + `"}}}}`),
 	} {

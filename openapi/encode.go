@@ -23,7 +23,7 @@ type draft struct {
 	repairs  repairLog
 }
 
-// fragment encodes the draft, and returns it only if clients can parse it.
+// fragment uses up the draft, and returns its encoding only if clients can parse it.
 func (d *draft) fragment(name string, r rank) (*Fragment, error) {
 	f := &Fragment{data: fragmentData{Name: name, Rank: r, Repairs: d.repairs.lines()}}
 	var items [sectionCount][]item
@@ -35,7 +35,9 @@ func (d *draft) fragment(name string, r rank) (*Fragment, error) {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.definitions)) {
-		it, err := encodeDefinition(name, d.definitions[name])
+		definition := d.definitions[name]
+		delete(d.definitions, name) // So that a huge one is not in memory in every form at once.
+		it, err := encodeDefinition(name, definition)
 		if err != nil {
 			return nil, err
 		}

@@ -8,9 +8,9 @@ import (
 
 // What a build holds at its peak, in bytes, for each part of its input.
 const (
-	costPerByte   = 6
-	costPerSchema = 2 << 10
-	costPerValue  = 256
+	costPerByte   = 8
+	costPerSchema = 1536
+	costPerValue  = 512
 )
 
 // costOfJSON counts braces and commas inside strings too, which errs on the safe side.

@@ -10,7 +10,10 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"k8s.io/kube-openapi/pkg/handler3"
+	"github.com/google/gnostic-models/compiler"
+	gnostic "github.com/google/gnostic-models/openapiv3"
+	yaml "go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/proto"
 	"k8s.io/kube-openapi/pkg/spec3"
 
 	"breakwater.dev/breakwater/cache"
@@ -150,11 +153,25 @@ func (d *Document) toProtobuf() (*cache.Document, error) {
 	if _, err := io.ReadFull(d.JSON.Reader(), body); err != nil {
 		return nil, err
 	}
-	body, err := handler3.ToV3ProtoBinary(body)
+	body, err := toV3Protobuf(body)
 	if err != nil {
 		return nil, err
 	}
 	return cache.NewDocument(v3ProtobufType, cache.Compress(body)).WithTag(d.Hash), nil
+}
+
+// toV3Protobuf converts as the API server does, but without the library's process-wide lock.
+func toV3Protobuf(body []byte) ([]byte, error) {
+	var parsed yaml.Node
+	if err := yaml.Unmarshal(body, &parsed); err != nil {
+		return nil, err
+	}
+	root := parsed.Content[0]
+	document, err := gnostic.NewDocument(root, compiler.NewContext("$root", root, nil))
+	if err != nil {
+		return nil, err
+	}
+	return proto.Marshal(document)
 }
 
 func definedKinds(document *spec3.OpenAPI) map[string]bool {

@@ -5,12 +5,14 @@ package build
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 
 	"golang.org/x/sync/semaphore"
 
 	"breakwater.dev/breakwater/cache"
+	"breakwater.dev/breakwater/internal/printable"
 	"breakwater.dev/breakwater/internal/store"
 	"breakwater.dev/breakwater/openapi"
 )
@@ -72,12 +74,18 @@ func run[T any](ctx context.Context, l lane, cost int64, work func() (T, error))
 	return Guard(work)
 }
 
+const longestError = 2 << 10
+
 // Guard runs a parse or a conversion of outside data. The libraries that read
 // Kubernetes' documents were not written for bad input, so a panic in them becomes that input's error.
 func Guard[T any](parse func() (T, error)) (result T, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the schema parser failed: %v", cause)
+		}
+		// A parser lists every fault that it finds, and the error is kept and shown.
+		if err != nil && len(err.Error()) > longestError {
+			err = errors.New(printable.Short(err.Error(), longestError))
 		}
 	}()
 	return parse()

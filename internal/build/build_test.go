@@ -1,0 +1,207 @@
+package build
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/prometheus/client_golang/prometheus"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/kube-openapi/pkg/handler3"
+
+	"breakwater.dev/breakwater/openapi"
+	"breakwater.dev/breakwater/test/crdgen"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func v3(definitions string) openapi.V3Source {
+	return openapi.V3Source{Path: "apis/g/v1", JSON: fmt.Appendf(nil,
+		`{"openapi":"3.0.0","info":{"title":"Test","version":"1"},"paths":{},"components":{"schemas":{%s}}}`, definitions)}
+}
+
+func builds(registry *prometheus.Registry) (count uint64) {
+	for _, family := range must(registry.Gather()) {
+		if family.GetName() == "breakwater_fragment_build_seconds" {
+			for _, series := range family.Metric {
+				count += series.Histogram.GetSampleCount()
+			}
+		}
+	}
+	return count
+}
+
+func (p *Pool) held() [4]int {
+	return [4]int{p.fragments.Len(), p.documents.Len(), p.derived.Len(), p.chunks.Len()}
+}
+
+func TestEqualClustersAreBuiltAndHeldOnce(t *testing.T) {
+	pool := NewPool()
+	start := func(ca string) (*Builder, uint64) {
+		registry := prometheus.NewRegistry()
+		b := pool.NewBuilder(registry)
+		crd := crdgen.Simple("example.com", "Widget")
+		crd.ResourceVersion = ca
+		crd.Spec.Conversion = &apiextensionsv1.CustomResourceConversion{Webhook: &apiextensionsv1.WebhookConversion{
+			ClientConfig: &apiextensionsv1.WebhookClientConfig{CABundle: []byte(ca)},
+		}}
+		fragment, document := must(b.CRD(t.Context(), crd, "v1")), must(b.V3(t.Context(), v3(`"io.k8s.apimachinery.pkg.apis.meta.v1.Status":{}`)))
+		must(must(b.Assemble("v1.0.0", []*openapi.Fragment{fragment.Fragment, document.Fragment})).Protobuf())
+		b.Retain([]*Fragment{fragment}, []*Document{document})
+		return b, builds(registry)
+	}
+	first, firstBuilds := start("one")
+	alone := pool.held()
+	second, secondBuilds := start("two")
+	if firstBuilds != 2 || secondBuilds != 0 || pool.held() != alone || min(alone[0], alone[1], alone[2], alone[3]) == 0 {
+		t.Errorf("the clusters ran %d and %d builds; the pool held %v, then %v", firstBuilds, secondBuilds, alone, pool.held())
+	}
+	if first.Close(); pool.held() != alone {
+		t.Errorf("one cluster's end left %v of %v", pool.held(), alone)
+	}
+	if second.Close(); pool.held() != [4]int{} {
+		t.Errorf("the last cluster's end left %v", pool.held())
+	}
+}
+
+func TestTheKeyCoversAllThatShapesAFragment(t *testing.T) {
+	b := NewPool().NewBuilder(nil)
+	for _, crd := range crdgen.Features() {
+		for _, version := range crd.Spec.Versions {
+			got, want := must(b.CRD(t.Context(), crd, version.Name)), must(openapi.FromCRD(crd, version.Name))
+			if !bytes.Equal(must(got.MarshalBinary()), must(want.MarshalBinary())) {
+				t.Errorf("%s %s differs from the build of the whole CRD", crd.Name, version.Name)
+			}
+		}
+	}
+}
+
+func TestRestoredValuesSpareABuildOnlyIfTheyAreCurrent(t *testing.T) {
+	source, crd := v3(`"A":{}`), crdgen.Simple("example.com", "Widget")
+	earlier := NewPool().NewBuilder(nil)
+	d, f := must(earlier.V3(t.Context(), source)), must(earlier.CRD(t.Context(), crd, "v1"))
+	for want, restore := range map[uint64]func(*Builder){
+		0: func(b *Builder) {
+			b.RestoreDocument(source.Path, false, d.Hash, d.Title, d.Chunk, d.Fragment)
+			b.RestoreFragment(f.Key, f.Fragment)
+		},
+		2: func(b *Builder) {
+			b.Retain([]*Fragment{b.RestoreFragment([32]byte{}, f.Fragment)}, []*Document{b.RestoreDocument(source.Path, false, d.Hash, d.Title, d.Chunk, nil)})
+		},
+	} {
+		registry := prometheus.NewRegistry()
+		b := NewPool().NewBuilder(registry)
+		restore(b)
+		must(b.CRD(t.Context(), crd, "v1"))
+		if must(b.V3(t.Context(), source)).Fragment == nil || builds(registry) != want {
+			t.Errorf("got %d builds, want %d", builds(registry), want)
+		}
+	}
+}
+
+func TestBuildsAreBoundedByMemoryAndHugeOnesHoldUpNoOthers(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(32))
+	synctest.Test(t, func(t *testing.T) {
+		pool := NewPool()
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		for _, c := range []struct{ cost, want int64 }{{400 << 20, 1}, {mediumBudget / 3, 3}, {smallBudget / 8, 8}} {
+			var running atomic.Int64
+			for range 32 {
+				go func() {
+					_, _ = run(ctx, pool.laneFor(c.cost), c.cost, func() (int, error) { running.Add(1); <-ctx.Done(); return 0, nil })
+				}()
+			}
+			if synctest.Wait(); running.Load() != c.want {
+				t.Errorf("%d builds of %d bytes run at once, want %d", running.Load(), c.cost, c.want)
+			}
+		}
+	})
+}
+
+func TestARefusedSchemaKeepsItsV3Document(t *testing.T) {
+	b := NewPool().NewBuilder(nil)
+	var definitions []string
+	for i := range 500 {
+		definitions = append(definitions, fmt.Sprintf(`"D%d":{"type":"array","items":{},"x-kubernetes-list-type":"bag"}`, i))
+	}
+	d := must(b.V3(t.Context(), v3(strings.Join(definitions, ","))))
+	if d.Fragment != nil || d.Refusal == nil || len(d.Refusal.Error()) > longestError+len("...") {
+		t.Errorf("got the refusal %.100v", d.Refusal)
+	}
+	if _, err := b.V3(t.Context(), v3(`"A":1`)); err == nil {
+		t.Error("a document that clients cannot read was accepted")
+	}
+}
+
+func TestV3ProtobufIsTheAPIServers(t *testing.T) {
+	source := v3(`"A":{"type":"object","default":{},"x-kubernetes-group-version-kind":[{"kind":"A"}]}`)
+	d := must(NewPool().NewBuilder(nil).Verbatim(t.Context(), source.JSON))
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := d.Protobuf(cancelled); !errors.Is(err, context.Canceled) {
+		t.Errorf("a caller that had left got: %v", err)
+	}
+	if got := must(io.ReadAll(must(d.Protobuf(t.Context())).Reader())); !bytes.Equal(got, must(handler3.ToV3ProtoBinary(source.JSON))) || !d.Kinds["A"] {
+		t.Errorf("got %q, with the kinds %v", got, d.Kinds)
+	}
+}
+
+const nullItems = `"A":{"type":"array","items":[null]}`
+
+func TestAPanicInAConversionIsAnError(t *testing.T) {
+	d := must(NewPool().NewBuilder(nil).V3(t.Context(), v3(nullItems)))
+	for range 2 {
+		if _, err := d.Protobuf(t.Context()); err == nil || !strings.Contains(err.Error(), "the schema parser failed") {
+			t.Errorf("got: %v", err)
+		}
+	}
+}
+
+func TestTitleOf(t *testing.T) {
+	for body, want := range map[string]string{
+		`{"openapi":"3.0.0","x":{"title":"no"},"info":{"version":"1","title":"yes"},"cut short`: "yes",
+		`{"info":{"title":1}}`: "", `{"info":[]}`: "", `[]`: "", ``: "",
+	} {
+		if got := TitleOf([]byte(body)); got != want {
+			t.Errorf("%s: got %q", body, got)
+		}
+	}
+}
+
+// FuzzDocument takes a backend's document through every parse and conversion.
+func FuzzDocument(f *testing.F) {
+	for _, definitions := range []string{
+		nullItems, `"A":null`, `"A":{"additionalProperties":null,"allOf":[null],"enum":[null],"default":null}`,
+		`"A":{"properties":{"b":{"properties":{"c":{"$ref":"#/components/schemas/A"}},"x-kubernetes-map-type":"atomic"}}}`,
+	} {
+		f.Add(v3(definitions).JSON)
+	}
+	f.Add([]byte(`{"openapi":"3.0.0","paths":{"/apis/g/v1/a":{"patch":{"parameters":[null,{"name":"dryRun","in":"query"}],"responses":{"200":null}}}}}`))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		b := NewPool().NewBuilder(nil)
+		_, _ = b.Verbatim(t.Context(), body)
+		d, err := b.V3(t.Context(), openapi.V3Source{Path: "apis/g/v1", JSON: body})
+		if err != nil {
+			return
+		}
+		if form, err := d.Protobuf(t.Context()); (form == nil) == (err == nil) || (d.Fragment == nil) == (d.Refusal == nil) {
+			t.Fatalf("got both or neither of a result and an error: %v; %v", err, d.Refusal)
+		}
+		if d.Fragment != nil {
+			must(must(b.Assemble("v1.0.0", []*openapi.Fragment{d.Fragment})).Protobuf())
+		}
+	})
+}
