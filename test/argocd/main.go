@@ -12,6 +12,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/argoproj/gitops-engine/pkg/cache"
@@ -32,10 +33,15 @@ type report struct {
 	// ClusterErrors has one entry for each failed try.
 	ClusterErrors []string `json:"clusterErrors"`
 	Loaded        bool     `json:"loaded"`
-	// Watched holds apiVersion/Kind, as Argo CD would pass it to Helm.
+	// Capabilities is what Argo CD would pass to Helm as --api-versions.
+	Capabilities []string `json:"capabilities"`
+	// Watched holds apiVersion/Kind for each kind that the last try listed, and then watched.
 	Watched []string   `json:"watched"`
 	Sync    *operation `json:"sync"`
 }
+
+// userAgent is what Argo CD's controller sends to a managed cluster: client-go's default, under the controller's name.
+const userAgent = "argocd-application-controller/v0.0.0 (" + runtime.GOOS + "/" + runtime.GOARCH + ") kubernetes/$Format"
 
 func main() {
 	var o options
@@ -61,7 +67,9 @@ func run(o options) error {
 	if err != nil {
 		return err
 	}
-	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	config.QPS, config.WarningHandler, config.UserAgent = -1, rest.NoWarnings{}, userAgent
+	var lists listLog
+	config.Wrap(lists.wrap)
 
 	var result report
 	cluster := cache.NewClusterCache(config, cache.SetClusterSyncRetryTimeout(0))
@@ -69,6 +77,7 @@ func run(o options) error {
 		if try > 0 {
 			time.Sleep(o.pause)
 		}
+		lists.paths.Clear()
 		if err := cluster.EnsureSynced(); err != nil {
 			result.ClusterErrors = append(result.ClusterErrors, err.Error())
 		} else {
@@ -76,9 +85,7 @@ func run(o options) error {
 		}
 	}
 	if result.Loaded {
-		for _, api := range cluster.GetAPIResources() {
-			result.Watched = append(result.Watched, api.GroupVersionResource.GroupVersion().String()+"/"+api.GroupKind.Kind)
-		}
+		result.Capabilities, result.Watched = capabilities(cluster.GetAPIResources()), lists.kinds(cluster.GetAPIResources())
 		if o.manifests != "" {
 			if result.Sync, err = syncManifests(cluster, config, o); err != nil {
 				return err

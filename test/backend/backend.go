@@ -37,6 +37,8 @@ type Options struct {
 	ClusterScoped           bool
 	// SchemaFault is the fault that it starts with.
 	SchemaFault SchemaFault
+	// FailingV3Paths adds that many made-up group/versions to its v3 index, whose documents are 500.
+	FailingV3Paths int
 }
 
 // Backend is an aggregated API server that keeps its objects in memory, also while it is stopped.
@@ -52,6 +54,8 @@ type Backend struct {
 	documents  atomic.Pointer[documents]
 	store      *store
 	registered atomic.Bool
+	lists      atomic.Pointer[injected[ListFault]]
+	discovery  atomic.Pointer[injected[DiscoveryFault]]
 
 	mu       sync.Mutex
 	requests map[string]int
@@ -68,6 +72,8 @@ func Start(cluster *harness.Cluster, options Options) (*Backend, error) {
 		requests:   map[string]int{},
 	}
 	b.store = newStore(b.GVR.GroupResource(), gvk.Kind, b.namespaced)
+	b.SetListFault(ListsWork)
+	b.SetDiscoveryFault(DiscoveryFault{})
 	var err error
 	if b.api, err = newAPI(gvk, b.GVR.Resource, b.store); err != nil {
 		return nil, fmt.Errorf("building the backend for %s: %w", gvk, err)
@@ -75,6 +81,7 @@ func Start(cluster *harness.Cluster, options Options) (*Backend, error) {
 	if b.healthy, err = readDocuments(b.api, gvk); err != nil {
 		return nil, err
 	}
+	b.healthy.failingPaths = options.FailingV3Paths
 	if err := b.publish(options.SchemaFault); err != nil {
 		return nil, err
 	}
@@ -125,14 +132,26 @@ func (b *Backend) SetSchemaFault(ctx context.Context, fault SchemaFault) error {
 	return b.Nudge(ctx)
 }
 
-// SetListFault changes how lists and new watches are answered. Discovery stays healthy.
-func (b *Backend) SetListFault(fault ListFault) { b.store.setFault(fault) }
+// Fill adds objects until the backend holds count. Lists are paged by their limit, so 501 make two pages for Argo CD.
+func (b *Backend) Fill(count int) { b.store.fill(count) }
 
 // Requests returns how many requests have come for a path, whatever their method and query.
 func (b *Backend) Requests(path string) int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.requests[path]
+}
+
+// RequestsUnder is Requests for all paths with a prefix.
+func (b *Backend) RequestsUnder(prefix string) (count int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for path, requests := range b.requests {
+		if strings.HasPrefix(path, prefix) {
+			count += requests
+		}
+	}
+	return count
 }
 
 func (b *Backend) publish(fault SchemaFault) error {
@@ -147,9 +166,14 @@ func (b *Backend) serve(w http.ResponseWriter, r *http.Request) {
 	b.mu.Lock()
 	b.requests[r.URL.Path]++
 	b.mu.Unlock()
-	if strings.HasPrefix(r.URL.Path, "/openapi/") {
+	switch {
+	case strings.HasPrefix(r.URL.Path, "/openapi/"):
 		b.documents.Load().ServeHTTP(w, r)
-		return
+	case r.URL.Path == "/apis/"+b.GVK.GroupVersion().String():
+		b.serveDiscovery(w, r)
+	case r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, "/"+b.GVR.Resource):
+		b.serveList(w, r)
+	default:
+		b.api.ServeHTTP(w, r)
 	}
-	b.api.ServeHTTP(w, r)
 }

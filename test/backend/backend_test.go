@@ -24,7 +24,7 @@ import (
 func TestBehindARealAPIServer(t *testing.T) {
 	cluster := harness.NewCluster(t, harness.ClusterOptions{})
 	for name, test := range map[string]func(*testing.T, *harness.Cluster){
-		"objects": testObjects, "schema faults": testSchemaFaults, "admission": testAdmission, "conversion": testConversion,
+		"list faults": testListFaults, "objects": testObjects, "schema faults": testSchemaFaults, "admission": testAdmission, "conversion": testConversion,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -86,6 +86,61 @@ func testObjects(t *testing.T, cluster *harness.Cluster) {
 	harness.Must(t, b.Start())
 	harness.Must(t, b.WaitAvailable(ctx, true))
 	harness.Eventually(t, "the API to return", list)
+}
+
+func testListFaults(t *testing.T, cluster *harness.Cluster) {
+	ctx := t.Context()
+	b := backend.New(t, cluster, backend.Options{Group: "lists.example.com"})
+	harness.Must(t, b.Register(ctx))
+	b.Fill(5)
+	// list returns how many objects came before the list ended.
+	list := func(limit int64) (count int, err error) {
+		for options := (metav1.ListOptions{Limit: limit}); ; {
+			page, err := cluster.Dynamic.Resource(b.GVR).List(ctx, options)
+			if err != nil {
+				return count, err
+			}
+			count += len(page.Items)
+			if options.Continue = page.GetContinue(); options.Continue == "" {
+				return count, nil
+			}
+		}
+	}
+	harness.Eventually(t, "the API", func() error { _, err := list(0); return err })
+
+	for _, c := range []struct {
+		fault backend.ListFault
+		limit int64
+		want  int
+	}{
+		{backend.ListsWork, 2, 5},
+		{backend.ListFault{Status: http.StatusGone, Page: 3}, 2, 4},
+		{backend.ListFault{Status: http.StatusGatewayTimeout, MinLimit: 2}, 1, 5},
+		{backend.ListFault{Status: http.StatusGatewayTimeout, MinLimit: 2}, 2, 0},
+		{backend.ListFault{Body: backend.CutBody, Page: 2}, 2, 2},
+		{backend.ListFault{Body: backend.ShortBody}, 2, 0},
+		{backend.ListFault{Body: backend.HTMLBody}, 2, 0},
+		{backend.ListFault{Body: backend.HangUp}, 2, 0},
+	} {
+		b.SetListFault(c.fault)
+		if got, err := list(c.limit); got != c.want || (err == nil) != (c.want == 5) {
+			t.Errorf("%+v with limit %d: got %d objects and %v, want %d", c.fault, c.limit, got, err, c.want)
+		}
+	}
+
+	b.SetListFault(backend.ListsUnversioned)
+	page, err := cluster.Dynamic.Resource(b.GVR).List(ctx, metav1.ListOptions{})
+	if err != nil || page.GetResourceVersion() != "" {
+		t.Errorf("got %v and %v, want a list with no resourceVersion", page, err)
+	}
+
+	b.SetDiscoveryFault(backend.DiscoveryFault{Status: http.StatusInternalServerError, Times: 1})
+	harness.Must(t, b.WaitAvailable(ctx, true))
+	for _, want := range []int{http.StatusInternalServerError, http.StatusOK} {
+		reply, err := harness.Get(ctx, cluster.Config(cluster.Admin), "/apis/lists.example.com/v1")
+		harness.Must(t, err)
+		harness.Must(t, reply.Expect(want))
+	}
 }
 
 func testSchemaFaults(t *testing.T, cluster *harness.Cluster) {

@@ -23,16 +23,21 @@ import (
 
 // healthyDocuments are the generic API server's own, in JSON.
 type healthyDocuments struct {
-	gvk    schema.GroupVersionKind
-	v2, v3 []byte
+	gvk          schema.GroupVersionKind
+	v2, v3       []byte
+	failingPaths int
 }
 
 // documents are what the backend serves under one fault.
 type documents struct {
-	fault  SchemaFault
-	v3Name string
-	v2, v3 []byte
+	fault        SchemaFault
+	v3Name       string
+	failingPaths int
+	v2, v3       []byte
 }
+
+// FailingV3Prefix starts the paths that Options.FailingV3Paths adds.
+const FailingV3Prefix = "/openapi/v3/apis/made-up-"
 
 // DefinitionName returns the kind's name in a healthy document. A CRD's would be the same.
 func (b *Backend) DefinitionName() string { return definitionName(b.GVK) }
@@ -87,10 +92,11 @@ func (h healthyDocuments) with(fault SchemaFault) (*documents, error) {
 		strings.Repeat(`{"type":"object","properties":{"inner":`, deepLevels)+`{"type":"string"}`+strings.Repeat("}}", deepLevels),
 	)
 	return &documents{
-		fault:  fault,
-		v3Name: "apis/" + h.gvk.GroupVersion().String(),
-		v2:     []byte(finish.Replace(string(v2JSON))),
-		v3:     []byte(finish.Replace(string(v3JSON))),
+		fault:        fault,
+		failingPaths: h.failingPaths,
+		v3Name:       "apis/" + h.gvk.GroupVersion().String(),
+		v2:           []byte(finish.Replace(string(v2JSON))),
+		v3:           []byte(strings.ReplaceAll(finish.Replace(string(v3JSON)), `{"description":"`+nullItemsMarker+`"}`, `{"type":"array","items":[null]}`)),
 	}, errors.Join(v2Err, v3Err)
 }
 
@@ -101,9 +107,14 @@ func (d *documents) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// The API server holds all of this one in memory.
 		d.send(w, r, d.v2, 8)
 	case r.URL.Path == "/openapi/v3" && d.fault != NoV3:
-		writeJSON(w, handler3.OpenAPIV3Discovery{Paths: map[string]handler3.OpenAPIV3DiscoveryGroupVersion{
-			d.v3Name: {ServerRelativeURL: v3Path + "?hash=" + d.hash(d.v3)},
-		}})
+		paths := map[string]handler3.OpenAPIV3DiscoveryGroupVersion{d.v3Name: {ServerRelativeURL: v3Path + "?hash=" + d.hash(d.v3)}}
+		for i := range d.failingPaths {
+			url := fmt.Sprintf("%s%d.example.com/v1", FailingV3Prefix, i)
+			paths[strings.TrimPrefix(url, "/openapi/v3/")] = handler3.OpenAPIV3DiscoveryGroupVersion{ServerRelativeURL: url + "?hash=" + d.hash(nil)}
+		}
+		writeJSON(w, handler3.OpenAPIV3Discovery{Paths: paths})
+	case strings.HasPrefix(r.URL.Path, FailingV3Prefix):
+		http.Error(w, "this document cannot be built", http.StatusInternalServerError)
 	case r.URL.Path == v3Path && d.fault != NoV3:
 		if given := r.URL.Query().Get("hash"); given != "" && given != d.hash(d.v3) {
 			http.Redirect(w, r, v3Path+"?hash="+d.hash(d.v3), http.StatusMovedPermanently)

@@ -36,12 +36,16 @@ const (
 	EndlessDocument SchemaFault = "endless-document"
 	// DeepDocument nests one field 2,000 objects deep.
 	DeepDocument SchemaFault = "deep-document"
+	// NullItems gives an array "items":[null], in v3 alone.
+	NullItems SchemaFault = "null-items"
 )
 
 const (
 	deepLevels = 2000
 	// deepMarker is replaced in the encoded text, because the library's encoder is quadratic in depth.
 	deepMarker = "nest here"
+	// nullItemsMarker is replaced too, because the library's types cannot hold a null there.
+	nullItemsMarker = "null items here"
 )
 
 // spoil changes the definitions. References start with refPrefix.
@@ -73,6 +77,8 @@ func (f SchemaFault) spoil(definitions spec.Definitions, refPrefix string) error
 		addField("extra", spec.RefSchema(refPrefix+configMap))
 	case DeepDocument:
 		addField("extra", new(spec.Schema).WithDescription(deepMarker))
+	case NullItems:
+		addField("extra", new(spec.Schema).WithDescription(nullItemsMarker))
 	case Healthy, SlashNames, NoV3, HangingDocument, EmptyDocument, EndlessDocument:
 	default:
 		return fmt.Errorf("unknown schema fault %q", f)

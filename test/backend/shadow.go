@@ -38,6 +38,18 @@ func (b *Backend) WaitOutage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := b.WaitV2Fetched(ctx); err != nil {
+		return err
+	}
+	reply, err := harness.Get(ctx, admin, "/openapi/v2")
+	if err == nil && reply.Status != http.StatusServiceUnavailable {
+		return fmt.Errorf("/openapi/v2 is %d and not 503: was it asked for earlier?", reply.Status)
+	}
+	return err
+}
+
+// WaitV2Fetched waits until the API server holds the backend's present v2, without asking for its own.
+func (b *Backend) WaitV2Fetched(ctx context.Context) error {
 	// Each request is fetched anew only after the one before it has been stored.
 	for range 2 {
 		fetches := b.Requests("/openapi/v2")
@@ -51,9 +63,5 @@ func (b *Backend) WaitOutage(ctx context.Context) error {
 			return err
 		}
 	}
-	reply, err := harness.Get(ctx, admin, "/openapi/v2")
-	if err == nil && reply.Status != http.StatusServiceUnavailable {
-		return fmt.Errorf("/openapi/v2 is %d and not 503: was it asked for earlier?", reply.Status)
-	}
-	return err
+	return nil
 }

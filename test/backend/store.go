@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
@@ -21,28 +22,18 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// ListFault is a way in which lists go wrong.
-type ListFault string
-
-// ListsFail answers 500. ListsHang holds the request until its caller leaves or the fault is lifted.
-const (
-	ListsWork ListFault = ""
-	ListsFail ListFault = "lists-fail"
-	ListsHang ListFault = "lists-hang"
-)
-
 // store keeps objects and their whole history. An object's resourceVersion is its place in that.
 type store struct {
 	rest.TableConvertor
-	resource   schema.GroupResource
-	kind       string
-	namespaced bool
+	resource    schema.GroupResource
+	kind        string
+	namespaced  bool
+	unversioned atomic.Bool
 
 	mu      sync.Mutex
 	objects map[string]*object
 	history []watch.Event
-	fault   ListFault
-	changed chan struct{} // closed and replaced when the history or the fault changes
+	changed chan struct{} // closed and replaced when the history grows
 }
 
 func newStore(resource schema.GroupResource, kind string, namespaced bool) *store {
@@ -144,29 +135,18 @@ func (s *store) announce() {
 	s.changed = make(chan struct{})
 }
 
-func (s *store) setFault(fault ListFault) {
+// fill adds objects to the namespace "default" until there are count in all.
+func (s *store) fill(count int) {
+	ctx := context.Background()
+	if s.namespaced {
+		ctx = request.WithNamespace(ctx, metav1.NamespaceDefault)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.fault = fault
-	s.announce()
-}
-
-func (s *store) sufferFault(ctx context.Context) error {
-	for {
-		s.mu.Lock()
-		fault, changed := s.fault, s.changed
-		s.mu.Unlock()
-		switch fault {
-		case ListsWork:
-			return nil
-		case ListsFail:
-			return apierrors.NewInternalError(errors.New("the backend's database is down"))
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return apierrors.NewTimeoutError("the backend's database did not answer", 0)
-		}
+	for len(s.objects) < count {
+		filler := &object{ObjectMeta: metav1.ObjectMeta{Name: "filler-" + strconv.Itoa(s.version())}}
+		rest.FillObjectMetaSystemFields(filler)
+		s.commit(ctx, watch.Added, filler, nil)
 	}
 }
 
@@ -177,11 +157,25 @@ func selects(ctx context.Context, options *internalversion.ListOptions, candidat
 }
 
 func (s *store) List(ctx context.Context, options *internalversion.ListOptions) (runtime.Object, error) {
-	if err := s.sufferFault(ctx); err != nil {
-		return nil, err
-	}
 	list, _ := s.list(ctx, options)
+	page, after := parseContinue(options.Continue)
+	list.Items = slices.DeleteFunc(list.Items, func(item object) bool { return item.Namespace+"/"+item.Name <= after })
+	if options.Limit > 0 && int64(len(list.Items)) > options.Limit {
+		list.Items = list.Items[:options.Limit]
+		last := list.Items[options.Limit-1]
+		list.Continue = strconv.Itoa(page+1) + ":" + last.Namespace + "/" + last.Name
+	}
+	if s.unversioned.Load() {
+		list.ResourceVersion = ""
+	}
 	return list, nil
+}
+
+// parseContinue returns the number of the page that a token asks for, and the key after which it starts.
+func parseContinue(token string) (page int, after string) {
+	number, after, _ := strings.Cut(token, ":")
+	page, _ = strconv.Atoi(number)
+	return max(page, 1), after
 }
 
 func (s *store) list(ctx context.Context, options *internalversion.ListOptions) (*objectList, int) {
@@ -197,9 +191,6 @@ func (s *store) list(ctx context.Context, options *internalversion.ListOptions) 
 }
 
 func (s *store) Watch(ctx context.Context, options *internalversion.ListOptions) (watch.Interface, error) {
-	if err := s.sufferFault(ctx); err != nil {
-		return nil, err
-	}
 	var pending []watch.Event
 	seen, _ := strconv.Atoi(options.ResourceVersion)
 	if initial := ptr.Deref(options.SendInitialEvents, false); initial || seen <= 0 {

@@ -2,29 +2,22 @@ package faults
 
 import (
 	"bytes"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"k8s.io/client-go/rest"
-
-	"breakwater.dev/breakwater/internal/reply"
 	"breakwater.dev/breakwater/test/crdgen"
 	"breakwater.dev/breakwater/test/harness"
 )
 
 // slowLink stands between Breakwater and the API server.
 type slowLink struct {
-	proxy *httputil.ReverseProxy
 	// slowChecks delays each /apis beyond Breakwater's patience.
 	slowChecks atomic.Bool
 	// slowView delays only the protobuf form, which Breakwater reads for itself.
@@ -34,12 +27,16 @@ type slowLink struct {
 	stalled   atomic.Int32
 }
 
-const stalledDocument = "/openapi/v3/apis/apps/v1"
+const (
+	stalledDocument = "/openapi/v3/apis/apps/v1"
+	// lateness is beyond the 2 seconds for which Breakwater waits for a check.
+	lateness = 2500 * time.Millisecond
+)
 
-func (l *slowLink) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (l *slowLink) intercept(w http.ResponseWriter, r *http.Request, upstream http.Handler) {
 	switch upgrading := l.upgrading.Load(); {
 	case r.URL.Path == "/apis" && (l.slowChecks.Load() || l.slowView.Load() && strings.Contains(r.Header.Get("Accept"), "protobuf")):
-		time.Sleep(reply.Patience * 5 / 4)
+		time.Sleep(lateness)
 	case r.URL.Path == stalledDocument && upgrading:
 		l.stalled.Add(1)
 		defer l.stalled.Add(-1)
@@ -48,34 +45,11 @@ func (l *slowLink) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == "/openapi/v3" && upgrading:
 		index := httptest.NewRecorder()
 		r.Header.Del("Accept-Encoding")
-		l.proxy.ServeHTTP(index, r)
+		upstream.ServeHTTP(index, r)
 		_, _ = w.Write(bytes.Replace(index.Body.Bytes(), []byte(stalledDocument+"?hash="), []byte(stalledDocument+"?hash=0"), 1))
 		return
 	}
-	l.proxy.ServeHTTP(w, r)
-}
-
-// start returns the configuration with which Breakwater's account goes through the link.
-func (l *slowLink) start(t *testing.T, cluster *harness.Cluster) *rest.Config {
-	account, err := cluster.BreakwaterAccount(t.Context())
-	harness.Must(t, err)
-	config := cluster.Config(account)
-	upstream, err := url.Parse(config.Host)
-	harness.Must(t, err)
-	l.proxy = httputil.NewSingleHostReverseProxy(upstream)
-	l.proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(config))
-	harness.Must(t, err)
-
-	pair, err := cluster.Authority.Server()
-	harness.Must(t, err)
-	certificate, err := pair.TLS()
-	harness.Must(t, err)
-	server := httptest.NewUnstartedServer(l)
-	server.TLS, server.EnableHTTP2 = &tls.Config{Certificates: []tls.Certificate{certificate}}, true
-	server.StartTLS()
-	t.Cleanup(server.Close)
-	config.Host = server.URL
-	return config
+	upstream.ServeHTTP(w, r)
 }
 
 // testSlowLink uses a server that answers everything, and some of it late.
@@ -83,7 +57,7 @@ func (b *bed) testSlowLink(t *testing.T) {
 	ctx := t.Context()
 	link := &slowLink{}
 	link.slowChecks.Store(true)
-	slow := withFront(t, b.cluster, harness.BreakwaterOptions{Upstream: link.start(t, b.cluster)})
+	slow := withFront(t, b.cluster, harness.BreakwaterOptions{Upstream: harness.NewLink(t, b.cluster, link.intercept).Upstream(t)})
 
 	var firstWarnings []string
 	harness.Eventually(t, "a stale v2 whose time of confirmation moves on", func() error {

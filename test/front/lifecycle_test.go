@@ -3,14 +3,9 @@ package front
 import (
 	"bytes"
 	"context"
-	"encoding/pem"
 	"io"
-	"log"
 	"net"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"strings"
 	"sync"
 	"syscall"
@@ -27,28 +22,14 @@ import (
 // gateV3 returns a way to the cluster, as Breakwater's account, on which OpenAPI v3 is held up until
 // open is called. A front's first build cannot end before then.
 func gateV3(t *testing.T, cluster *harness.Cluster) (gated *rest.Config, open func()) {
-	account, err := cluster.BreakwaterAccount(t.Context())
-	harness.Must(t, err)
-	target, err := url.Parse(cluster.URL)
-	harness.Must(t, err)
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.Transport, err = rest.TransportFor(cluster.Config(harness.User{}))
-	harness.Must(t, err)
-	proxy.ErrorLog = log.New(io.Discard, "", 0)
-
 	opened, open := context.WithCancel(t.Context())
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	link := harness.NewLink(t, cluster, func(w http.ResponseWriter, r *http.Request, upstream http.Handler) {
 		if strings.HasPrefix(r.URL.Path, "/openapi/v3") {
 			<-opened.Done()
 		}
-		proxy.ServeHTTP(w, r)
-	}))
-	server.EnableHTTP2 = true
-	server.StartTLS()
-	t.Cleanup(server.Close)
-	gated = cluster.Config(account)
-	gated.Host, gated.CAData = server.URL, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	return gated, open
+		upstream.ServeHTTP(w, r)
+	})
+	return link.Upstream(t), open
 }
 
 // Upstream's v2 is frozen here, so only the front's own has the aggregated API.

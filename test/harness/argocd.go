@@ -19,6 +19,8 @@ type ArgoResult struct {
 	// ClusterErrors has one entry for each failed try to load the cluster.
 	ClusterErrors []string `json:"clusterErrors"`
 	Loaded        bool     `json:"loaded"`
+	// Capabilities is what Argo CD would pass to Helm as --api-versions: each apiVersion and apiVersion/Kind.
+	Capabilities []string `json:"capabilities"`
 	// Watched holds apiVersion/Kind for each kind that the engine lists and watches.
 	Watched []string `json:"watched"`
 	// Sync is nil unless manifests were given and the cluster loaded.

@@ -11,6 +11,11 @@ import (
 
 // HelmInstall installs a chart whose only template is the given text.
 func HelmInstall(ctx context.Context, config *rest.Config, release, template string) (Output, error) {
+	return HelmChart(ctx, config, template, "install", release)
+}
+
+// HelmChart runs Helm with args, followed by the path of a chart whose only template is the given text.
+func HelmChart(ctx context.Context, config *rest.Config, template string, args ...string) (Output, error) {
 	chart, err := newWorkspace("chart")
 	if err != nil {
 		return Output{}, err
@@ -22,5 +27,5 @@ func HelmInstall(ctx context.Context, config *rest.Config, release, template str
 	if err := errors.Join(err, chart.err); err != nil {
 		return Output{}, err
 	}
-	return Helm(ctx, config, "install", release, chart.dir)
+	return Helm(ctx, config, append(args, chart.dir)...)
 }

@@ -53,9 +53,11 @@ type Cluster struct {
 	Aggregator aggregator.Interface
 
 	workspace *workspace
+	etcdURL   string
 
-	mu          sync.Mutex
-	controllers []*Process
+	mu sync.Mutex
+	// others holds the controllers and the peers.
+	others []*Process
 }
 
 // StartCluster starts a control plane and waits until it is ready. The caller must close it.
@@ -82,8 +84,7 @@ func (c *Cluster) start(ctx context.Context, options ClusterOptions) (err error)
 	if c.Path, err = ProgramAPIServer.pathAt(ctx, c.Version); err != nil {
 		return err
 	}
-	etcdURL, err := c.startEtcd(ctx)
-	if err != nil {
+	if c.etcdURL, err = c.startEtcd(ctx); err != nil {
 		return err
 	}
 	credentialFlags, err := c.credentialFlags()
@@ -93,7 +94,7 @@ func (c *Cluster) start(ctx context.Context, options ClusterOptions) (err error)
 	port := c.workspace.port()
 	c.URL = "https://" + port.Address()
 	c.Args = append(credentialFlags,
-		"--etcd-servers="+etcdURL,
+		"--etcd-servers="+c.etcdURL,
 		"--bind-address=127.0.0.1",
 		"--secure-port="+port.String(),
 		// Every address that the API server may dial is on loopback, those of Services included.
@@ -207,7 +208,7 @@ func (c *Cluster) StartControllers(ctx context.Context, names ...string) (*Proce
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	prefix := c.workspace.path(fmt.Sprintf("controllers-%d", len(c.controllers)))
+	prefix := c.workspace.path(fmt.Sprintf("controllers-%d", len(c.others)))
 	if err := WriteKubeconfig(prefix+".kubeconfig", c.Config(c.Admin)); err != nil {
 		return nil, err
 	}
@@ -219,7 +220,7 @@ func (c *Cluster) StartControllers(ctx context.Context, names ...string) (*Proce
 	for _, name := range names {
 		process.Args = append(process.Args, "--controllers="+name)
 	}
-	c.controllers = append(c.controllers, process)
+	c.others = append(c.others, process)
 	return process, process.Start(ctx)
 }
 
@@ -227,7 +228,7 @@ func (c *Cluster) StartControllers(ctx context.Context, names ...string) (*Proce
 func (c *Cluster) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, process := range append(c.controllers, c.Process, c.Etcd) {
+	for _, process := range append(c.others, c.Process, c.Etcd) {
 		process.Kill()
 	}
 	return c.workspace.remove()

@@ -15,7 +15,9 @@ type Version string
 // The releases that the tests run against.
 const (
 	Newest Version = "1.34.3"
-	Oldest Version = "1.29.4"
+	// Previous is the release from which a control plane is upgraded to Newest.
+	Previous Version = "1.33.4"
+	Oldest   Version = "1.29.4"
 )
 
 // Program is the name of an executable that the harness can find or install.

@@ -91,6 +91,19 @@ func (c *Cluster) Grant(ctx context.Context, user User, rules ...rbacv1.PolicyRu
 	return c.WaitAllowed(ctx, user, "", rules...)
 }
 
+// GrantPresentGroups allows user everything in the API groups that exist now, and nothing in later ones.
+func (c *Cluster) GrantPresentGroups(ctx context.Context, user User) error {
+	groups, err := c.Client.Discovery().ServerGroups()
+	if err != nil {
+		return err
+	}
+	rule := rbacv1.PolicyRule{Resources: []string{"*"}, Verbs: []string{"*"}}
+	for _, group := range groups.Groups {
+		rule.APIGroups = append(rule.APIGroups, group.Name)
+	}
+	return c.Grant(ctx, user, rule)
+}
+
 // Revoke deletes what Grant gave user. The API server notices a moment later.
 func (c *Cluster) Revoke(ctx context.Context, user User) error {
 	return c.Client.RbacV1().ClusterRoleBindings().Delete(ctx, grantName(user), metav1.DeleteOptions{})
