@@ -3,12 +3,15 @@ package openapi
 import (
 	"bytes"
 	"fmt"
+	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/test/crdgen"
 )
 
@@ -180,6 +183,60 @@ func TestPromise4FaultySourcesAssembleIntoAParseableDocument(t *testing.T) {
 		again := must(seasoned.Assemble("v1.0.0", restored))
 		if !bytes.Equal(content(must(again.JSON())), content(must(v2.JSON()))) || must(again.Protobuf()).Tag() != must(v2.Protobuf()).Tag() {
 			t.Fatalf("seed %d: the document depends on the order of fragments, on storing them or on earlier calls", seed)
+		}
+	}
+}
+
+// Linking every fragment is the reference for an assembler that links only some, and remembers the outcome.
+func TestLinkingOnlyContestedFragmentsGivesTheSameDocument(t *testing.T) {
+	pool := []*Fragment{
+		extension("apis/numbered/v1", `"B_v2":{"type":"boolean"}`), extension("apis/kind/v1", `"Own":{`+claims("A")+`}`),
+		extension("apis/meta/v1", `"io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta":{}`), extension("apis/alone/v1", `"Alone":{}`),
+		must(FromCRD(crdgen.Simple("example.com", "Widget"), "v1")),
+	}
+	for seed := range 4 {
+		pool = append(pool, faultySources().Example(seed)...)
+	}
+	var seasoned Assembler
+	random, skipped := rand.New(rand.NewPCG(1, 2)), 0
+	for step := range 200 {
+		fragments := slices.DeleteFunc(slices.Clone(pool), func(*Fragment) bool { return random.IntN(3) > 0 })
+		got := must(seasoned.Assemble("v1.0.0", fragments))
+		skipped += len(fragments) - len(seasoned.linked.inputs)
+
+		var reference Assembler
+		reference.roster.update(fragments, must(crdCommon()).fragment)
+		for _, m := range reference.roster.ordered {
+			if (m.contested > 0) != (seasoned.roster.byFragment[m.fragment].contested > 0) {
+				t.Fatalf("step %d: whether %s is linked depends on earlier calls", step, m.fragment.data.Name)
+			}
+			m.contested++
+		}
+		want := must(reference.Assemble("v1.0.0", fragments))
+		if must(got.JSON()).Tag() != must(want.JSON()).Tag() || must(got.Lean()).Tag() != must(want.Lean()).Tag() || !maps.EqualFunc(got.Conflicts, want.Conflicts, slices.Equal) {
+			t.Fatalf("step %d: got\n%s\nwant\n%s", step, content(must(got.JSON())), content(must(want.JSON())))
+		}
+	}
+	if must(seasoned.Assemble("v1.0.0", nil)); skipped == 0 || len(seasoned.roster.byID) != 1 {
+		t.Errorf("%d fragments went unlinked, and an empty document leaves %d members", skipped, len(seasoned.roster.byID))
+	}
+}
+
+// BenchmarkOneChange adds and removes one CRD. Building its fragment is not counted.
+func BenchmarkOneChange(b *testing.B) {
+	var fragments []*Fragment
+	for _, crd := range crdgen.Providers(1, 2000) {
+		fragments = append(fragments, must(FromCRD(crd, crd.Spec.Versions[0].Name)))
+	}
+	for _, size := range []int{200, 2000} {
+		for name, form := range map[string]func(*V2) (*cache.Document, error){"full": (*V2).Protobuf, "lean": (*V2).Lean} {
+			b.Run(fmt.Sprint(name, size), func(b *testing.B) {
+				var assembler Assembler
+				must(form(must(assembler.Assemble("v1.0.0", fragments[:size]))))
+				for i := 0; b.Loop(); i++ {
+					must(form(must(assembler.Assemble("v1.0.0", slices.Delete(slices.Clone(fragments[:size]), i%size, i%size+1)))))
+				}
+			})
 		}
 	}
 }

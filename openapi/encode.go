@@ -43,11 +43,15 @@ func (d *draft) fragment(name string, r rank) (*Fragment, error) {
 		}
 		items[definitionSection] = append(items[definitionSection], it)
 	}
-	if err := validate(items[definitionSection], d.borrowed); err != nil {
-		return nil, err
-	}
 	for i := range items {
 		f.data.Sections[i] = newSection(items[i])
+	}
+	definitions, err := f.data.Sections[definitionSection].content(protobufForm)
+	if err != nil {
+		return nil, err
+	}
+	if err := validate(definitions, d.borrowed); err != nil {
+		return nil, err
 	}
 	return f, nil
 }

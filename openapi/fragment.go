@@ -7,13 +7,20 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/klauspost/compress/s2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // Fragment is one source's part of the v2 document. It is immutable.
-type Fragment struct{ data fragmentData }
+type Fragment struct {
+	data fragmentData
+	// lean is made from data on first use.
+	lean     atomic.Pointer[leanPart]
+	trimming sync.Mutex
+}
 
 // fragmentData is stored in snapshots with encoding/gob, which matches fields by name.
 type fragmentData struct {

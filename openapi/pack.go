@@ -4,9 +4,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"hash/crc32"
-	"runtime"
-
-	"golang.org/x/sync/errgroup"
 
 	"breakwater.dev/breakwater/cache"
 )
@@ -19,6 +16,11 @@ const packSize = 384 << 10
 type pack struct {
 	key     digest
 	content func() ([]byte, error)
+}
+
+func (p pack) compress() (cache.Chunk, error) {
+	content, err := p.content()
+	return cache.Compress(content), err
 }
 
 func literalPack(content []byte) pack {
@@ -63,7 +65,7 @@ func splitIntoRuns(fragments []*Fragment, index int) (runs [][]*section) {
 			continue
 		}
 		run = append(run, s)
-		if lot := crc32.ChecksumIEEE([]byte(f.data.Name)) % packSize; int(lot) < s.size(jsonForm) {
+		if f.endsRun(s.size(jsonForm), packSize) {
 			runs, run = append(runs, run), nil
 		}
 	}
@@ -73,26 +75,7 @@ func splitIntoRuns(fragments []*Fragment, index int) (runs [][]*section) {
 	return runs
 }
 
-// compressPacks returns a chunk for each pack, compressing on all cores those that known lacks.
-func compressPacks(packs []pack, known map[digest]cache.Chunk, store Store[cache.Chunk]) ([]cache.Chunk, error) {
-	made := make([]cache.Chunk, len(packs))
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, p := range packs {
-		var found bool
-		if made[i], found = known[p.key]; found {
-			continue
-		}
-		group.Go(func() (err error) {
-			made[i], err = share(store, p.key, func() (cache.Chunk, error) {
-				content, err := p.content()
-				return cache.Compress(content), err
-			})
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return nil, fmt.Errorf("reading a fragment: %w", err)
-	}
-	return made, nil
+// endsRun draws lots by the fragment's name, with a chance that follows its size.
+func (f *Fragment) endsRun(size int, meanRun uint32) bool {
+	return int(crc32.ChecksumIEEE([]byte(f.data.Name))%meanRun) < size
 }

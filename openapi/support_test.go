@@ -51,6 +51,12 @@ func parse(t testing.TB, v2 *V2) *spec.Swagger {
 	if err != nil {
 		t.Fatalf("clients refuse the document: %v\n%s", err, content(must(v2.JSON())))
 	}
+	lean := leanOf(t, v2)
+	for _, definition := range document.GetDefinitions().GetAdditionalProperties() {
+		if lean.LookupModel(definition.Name) == nil {
+			t.Fatalf("the lean form lacks %s", definition.Name)
+		}
+	}
 	swagger := &spec.Swagger{}
 	if err := json.Unmarshal(content(must(v2.JSON())), swagger); err != nil {
 		t.Fatalf("%v\n%s", err, content(must(v2.JSON())))
@@ -64,6 +70,26 @@ func parse(t testing.TB, v2 *V2) *spec.Swagger {
 		}
 	}
 	return swagger
+}
+
+// leanOf holds the lean form to what clients do with it.
+func leanOf(t testing.TB, v2 *V2) models.Models {
+	t.Helper()
+	document := &gnostic.Document{}
+	if err := proto.Unmarshal(content(must(v2.Lean())), document); err != nil {
+		t.Fatal(err)
+	}
+	parsed, err := models.NewOpenAPIData(document)
+	if err == nil {
+		_, err = managedfields.NewGVKParser(parsed, false)
+	}
+	if err != nil {
+		t.Fatalf("clients refuse the lean form: %v", err)
+	}
+	if listed := len(document.GetDefinitions().GetAdditionalProperties()); listed != len(parsed.ListModels()) {
+		t.Fatalf("the lean form has %d definitions under %d names", listed, len(parsed.ListModels()))
+	}
+	return parsed
 }
 
 func assemble(t testing.TB, fragments ...*Fragment) *spec.Swagger {

@@ -13,16 +13,14 @@ import (
 // kubectl, Helm and Argo CD run. Those parsers judge one definition at a time,
 // except that references must resolve and a kind must have one definition;
 // link keeps both true across fragments, so the whole need not be parsed again.
-func validate(definitions []item, borrowed []string) error {
+func validate(definitions []byte, borrowed []string) error {
 	document := &gnostic.Document{Definitions: &gnostic.Definitions{}}
 	for _, name := range borrowed {
 		document.Definitions.AdditionalProperties = append(document.Definitions.AdditionalProperties,
 			&gnostic.NamedSchema{Name: name, Value: &gnostic.Schema{}})
 	}
-	for _, definition := range definitions {
-		if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(definition.encoded[protobufForm], document); err != nil {
-			return fmt.Errorf("clients cannot decode %s: %w", definition.Name, err)
-		}
+	if err := (proto.UnmarshalOptions{Merge: true}).Unmarshal(definitions, document); err != nil {
+		return fmt.Errorf("clients cannot decode the schema: %w", err)
 	}
 	parsed, err := models.NewOpenAPIData(document)
 	if err == nil {

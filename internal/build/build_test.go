@@ -201,7 +201,9 @@ func FuzzDocument(f *testing.F) {
 			t.Fatalf("got both or neither of a result and an error: %v; %v", err, d.Refusal)
 		}
 		if d.Fragment != nil {
-			must(must(b.Assemble("v1.0.0", []*openapi.Fragment{d.Fragment})).Protobuf())
+			v2 := must(b.Assemble("v1.0.0", []*openapi.Fragment{d.Fragment}))
+			must(v2.Protobuf())
+			must(v2.Lean())
 		}
 	})
 }

@@ -34,8 +34,9 @@ func (p *Pool) NewBuilder(registerer prometheus.Registerer) *Builder {
 		pool: p, metrics: newMetrics(registerer),
 		fragments: p.fragments.NewHolder(), documents: p.documents.NewHolder(), derived: p.derived.NewHolder(), chunks: p.chunks.NewHolder(),
 	}
-	b.assembler.Fragments = assemblyStore[*openapi.Fragment]{b.derived, p.assembly}
-	b.assembler.Chunks = assemblyStore[cache.Chunk]{b.chunks, p.assembly}
+	b.assembler.Fragments = assemblyStore[*openapi.Fragment]{b.derived}
+	b.assembler.Chunks = assemblyStore[cache.Chunk]{b.chunks}
+	b.assembler.Schedule = p.assemblyStep
 	return b
 }
 
@@ -128,13 +129,9 @@ func (b *Builder) Close() {
 	b.chunks.Close()
 }
 
-// assemblyStore runs an assembler's steps in the pool. They are short, and many requests may wait for one, so none is cancelled.
-type assemblyStore[V any] struct {
-	*store.Holder[V]
-	lane lane
-}
+// assemblyStore is a holder as an assembler uses it.
+type assemblyStore[V any] struct{ *store.Holder[V] }
 
 func (s assemblyStore[V]) Get(key store.Key, create func() (V, error)) (V, error) {
-	ctx := context.Background()
-	return s.Holder.Get(ctx, key, func() (V, error) { return run(ctx, s.lane, assemblyStep, create) })
+	return s.Holder.Get(context.Background(), key, create)
 }

@@ -35,8 +35,8 @@ const (
 	smallBudget    = 32 << 20
 	mediumBudget   = 96 << 20
 	assemblyBudget = 32 << 20
-	// assemblyStep is about what it takes to compress one chunk.
-	assemblyStep = 4 << 20
+	// assemblyStepCost is about what it takes to compress one chunk.
+	assemblyStepCost = 4 << 20
 )
 
 // NewPool returns an empty pool. A process needs one.
@@ -53,6 +53,12 @@ func (p *Pool) laneFor(cost int64) lane {
 	default:
 		return p.huge
 	}
+}
+
+// assemblyStep cannot be cancelled, since a step is short and many requests may wait for it.
+func (p *Pool) assemblyStep(step func() error) error {
+	_, err := run(context.Background(), p.assembly, assemblyStepCost, func() (struct{}, error) { return struct{}{}, step() })
+	return err
 }
 
 // lane admits builds in order of arrival, while their costs fit its budget.

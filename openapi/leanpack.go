@@ -1,0 +1,149 @@
+package openapi
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+
+	gnostic "github.com/google/gnostic-models/openapiv2"
+	"github.com/klauspost/compress/s2"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+)
+
+// leanPart is a fragment in the lean form.
+type leanPart struct {
+	// encoded holds, lightly compressed, the fragment's own paths and definitions and then each shape.
+	encoded []byte
+	digest  digest
+	shapes  []shapeID
+	// bounds has the start of each shape in the content, and lastly its end.
+	bounds []int32
+}
+
+// makeLean gives f its lean part. That stays with the fragment, so all documents that have the fragment share it.
+func (f *Fragment) makeLean() error {
+	f.trimming.Lock()
+	defer f.trimming.Unlock()
+	if f.lean.Load() != nil {
+		return nil
+	}
+	full := &gnostic.Document{}
+	for _, section := range []int{pathSection, definitionSection} {
+		content, err := f.data.Sections[section].content(protobufForm)
+		if err == nil {
+			err = proto.UnmarshalOptions{Merge: true}.Unmarshal(content, full)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	t := &trimmer{known: map[shapeID]bool{}, referenced: map[string]bool{}}
+	own := full.GetDefinitions().GetAdditionalProperties()
+	for _, definition := range own {
+		definition.Value = t.trim(definition.Value, true)
+	}
+	if t.err != nil {
+		return t.err
+	}
+
+	part := &leanPart{}
+	pieces := []*gnostic.Document{{Paths: &gnostic.Paths{Path: trimPaths(full.GetPaths().GetPath())}, Definitions: full.Definitions}}
+	for _, s := range t.shapes {
+		part.shapes = append(part.shapes, s.id)
+		pieces = append(pieces, &gnostic.Document{Definitions: &gnostic.Definitions{AdditionalProperties: []*gnostic.NamedSchema{{Name: s.id.name(), Value: s.schema}}}})
+	}
+	var content []byte
+	for _, piece := range pieces {
+		var err error
+		if content, err = (proto.MarshalOptions{Deterministic: true}).MarshalAppend(content, piece); err != nil {
+			return err
+		}
+		part.bounds = append(part.bounds, int32(len(content)))
+	}
+	for _, definition := range own {
+		delete(t.referenced, definition.Name)
+	}
+	if err := validate(content, slices.Collect(maps.Keys(t.referenced))); err != nil {
+		return err
+	}
+	part.encoded, part.digest = bytes.Clone(s2.Encode(nil, content)), sha256.Sum256(content)
+	f.lean.Store(part)
+	return nil
+}
+
+// leanPackSize is smaller than packSize because what two fragments have in common is already left out.
+const leanPackSize = 256 << 10
+
+// leanSelection is a part, and those of its shapes that no earlier part has.
+type leanSelection struct {
+	part   *leanPart
+	shapes []int
+}
+
+// layOutLean lists the packs of the lean form.
+func (a *Assembler) layOutLean(head []byte, fragments []*Fragment) ([]pack, error) {
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, f := range fragments {
+		if f.lean.Load() != nil {
+			continue
+		}
+		group.Go(func() error {
+			if err := a.schedule(f.makeLean); err != nil {
+				return fmt.Errorf("making the lean form of %s: %w", f.data.Name, err)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+
+	layout := []pack{literalPack(head)}
+	placed := make(map[shapeID]struct{}, 8*len(fragments))
+	var run []leanSelection
+	for i, f := range fragments {
+		selection := leanSelection{part: f.lean.Load()}
+		for j, id := range selection.part.shapes {
+			if _, found := placed[id]; !found {
+				placed[id] = struct{}{}
+				selection.shapes = append(selection.shapes, j)
+			}
+		}
+		run = append(run, selection)
+		if size := selection.part.bounds[len(selection.part.shapes)]; f.endsRun(int(size), leanPackSize) || i == len(fragments)-1 {
+			layout, run = append(layout, leanPack(run)), nil
+		}
+	}
+	return layout, nil
+}
+
+func leanPack(run []leanSelection) pack {
+	key := []byte("lean")
+	for _, selection := range run {
+		key = append(key, selection.part.digest[:]...)
+		chosen := len(key)
+		key = append(key, make([]byte, (len(selection.part.shapes)+7)/8)...)
+		for _, i := range selection.shapes {
+			key[chosen+i/8] |= 1 << (i % 8)
+		}
+	}
+	return pack{key: sha256.Sum256(key), content: func() (joined []byte, err error) {
+		for _, selection := range run {
+			content, err := s2.Decode(nil, selection.part.encoded)
+			if err != nil {
+				return nil, err
+			}
+			bounds := selection.part.bounds
+			joined = append(joined, content[:bounds[0]]...)
+			for _, i := range selection.shapes {
+				joined = append(joined, content[bounds[i]:bounds[i+1]]...)
+			}
+		}
+		return joined, nil
+	}}
+}
