@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"path"
-	"strings"
 
+	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/specs-go"
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
@@ -54,8 +54,9 @@ func indexOf(manifests ...oci.Descriptor) oci.Index {
 
 // writeImage writes an image that holds the binary and nothing else.
 func (r release) writeImage(name string, platforms []platform) error {
-	tag := name[strings.LastIndex(name, ":")+1:]
-	if tag == name || tag == "" || strings.Contains(tag, "/") {
+	parsed, err := reference.ParseNormalizedNamed(name)
+	tagged, hasTag := parsed.(reference.NamedTagged)
+	if err != nil || !hasTag {
 		return fmt.Errorf("the image's name must be NAME:TAG, not %q", name)
 	}
 	var l layout
@@ -75,8 +76,8 @@ func (r release) writeImage(name string, platforms []platform) error {
 	if len(manifests) > 1 {
 		top = l.addBlob(oci.MediaTypeImageIndex, l.check(json.Marshal(indexOf(manifests...))))
 	}
-	// OCI tools look an image up by its tag, and containerd by its whole name.
-	top.Annotations = map[string]string{oci.AnnotationRefName: tag, "io.containerd.image.name": name}
+	// OCI tools look an image up by its tag, and containerd by its whole name, default registry included.
+	top.Annotations = map[string]string{oci.AnnotationRefName: tagged.Tag(), "io.containerd.image.name": tagged.String()}
 	l.addFile(oci.ImageIndexFile, l.check(json.Marshal(indexOf(top))))
 	l.addFile(oci.ImageLayoutFile, l.check(json.Marshal(oci.ImageLayout{Version: oci.ImageLayoutVersion})))
 	archive := l.check(tarOf(l.entries, r.date))

@@ -112,6 +112,9 @@ func TestImage(t *testing.T) {
 	var top, index oci.Index
 	check(t, json.Unmarshal(files[oci.ImageIndexFile].data, &top))
 	check(t, json.Unmarshal(blob(top.Manifests[0]), &index))
+	if name := top.Manifests[0].Annotations["io.containerd.image.name"]; name != "docker.io/library/breakwater:v1" {
+		t.Errorf("containerd would not find %q for a pod with the image breakwater:v1", name)
+	}
 	for i, p := range platforms {
 		var manifest oci.Manifest
 		var config oci.Image
