@@ -11,7 +11,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/app"
-	"breakwater.dev/breakwater/internal/kubeconfig"
 	"breakwater.dev/breakwater/internal/private"
 )
 
@@ -50,16 +49,12 @@ the front could not start, 126 if the command could not, and 127 if it was not f
 				return commandStatus{private.StatusOfFailedStart(child.Err), child.Err}
 			}
 			child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
-			user, err := kubeconfig.ForUser(options.Kubeconfig, options.Context)
-			if err != nil {
-				return commandStatus{private.StatusNoFront, err}
-			}
 			// The terminal is the command's. What the front repairs reaches it as warnings.
 			if !klog.V(1).Enabled() {
 				klog.SetLogger(logr.Discard())
 			}
 			status, err := app.Exec(command.Context(), app.ExecConfig{
-				Options: options, User: user, Command: child, Patience: patience, Progress: command.ErrOrStderr(),
+				Options: options, Command: child, Patience: patience, Progress: command.ErrOrStderr(),
 			})
 			if status == 0 {
 				return err

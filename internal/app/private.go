@@ -3,6 +3,7 @@ package app
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -21,6 +23,7 @@ import (
 	"breakwater.dev/breakwater/internal/certs"
 	"breakwater.dev/breakwater/internal/front"
 	"breakwater.dev/breakwater/internal/kubeconfig"
+	"breakwater.dev/breakwater/internal/printable"
 	"breakwater.dev/breakwater/internal/private"
 )
 
@@ -30,16 +33,17 @@ const quietStart = 2 * time.Second
 // ExecConfig describes one run of "breakwater exec".
 type ExecConfig struct {
 	Options *Options
-	User    kubeconfig.User
 	Command *exec.Cmd
 	// Patience bounds the wait for the first schema.
 	Patience time.Duration
 	Progress io.Writer
 }
 
-// privateFront is the front of one command.
+// privateFront is the front of one command, for one cluster.
 type privateFront struct {
 	ExecConfig
+	load     func(path, context string) (kubeconfig.User, error)
+	user     kubeconfig.User
 	gate     private.Gate
 	target   private.Target
 	upstream *upstream
@@ -54,10 +58,21 @@ func Exec(ctx context.Context, config ExecConfig) (status int, err error) {
 	// The front outlives every signal: a command that is told to stop may need it to roll back.
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	p := &privateFront{ExecConfig: config, gate: private.NewGate()}
-	p.tasks, ctx = errgroup.WithContext(ctx)
+	gate, tasks := private.NewGate(), &errgroup.Group{}
+	newFront := func(load func(path, context string) (kubeconfig.User, error)) *privateFront {
+		return &privateFront{ExecConfig: config, load: load, gate: gate, tasks: tasks}
+	}
+	// Each client must reach the cluster that it would have reached alone, and a script may run both.
+	fronts := []*privateFront{newFront(kubeconfig.ForUser)}
+	switch program := strings.TrimSuffix(filepath.Base(config.Command.Path), ".exe"); {
+	case !kubeconfig.HelmDiffers() || program == "kubectl":
+	case program == "helm":
+		fronts[0] = newFront(kubeconfig.ForHelm)
+	default:
+		fronts = append(fronts, newFront(kubeconfig.ForHelm))
+	}
 	started := make(chan error, 1)
-	go func() { started <- p.start(ctx) }()
+	go func() { started <- startAny(ctx, fronts) }()
 	select {
 	case received := <-signals:
 		// A credential plugin may be waiting for a person, and cannot be cancelled.
@@ -69,7 +84,7 @@ func Exec(ctx context.Context, config ExecConfig) (status int, err error) {
 	}
 	defer func() {
 		stop()
-		_ = p.tasks.Wait() // for the snapshot; the command has reported what failed for it
+		_ = tasks.Wait() // for the snapshot; the command has reported what failed for it
 	}()
 
 	dir, err := os.MkdirTemp("", "breakwater-exec-")
@@ -77,24 +92,48 @@ func Exec(ctx context.Context, config ExecConfig) (status int, err error) {
 		return private.StatusNoFront, fmt.Errorf("cannot write the command's kubeconfig: %w", err)
 	}
 	defer os.RemoveAll(dir)
-	if p.Command.Env, err = p.gate.Environment(dir, p.target); err != nil {
+	var helm *private.Target
+	if len(fronts) > 1 {
+		helm = &fronts[1].target
+	}
+	if config.Command.Env, err = gate.Environment(dir, fronts[0].target, helm); err != nil {
 		return private.StatusNoFront, fmt.Errorf("cannot write the command's kubeconfig: %w", err)
 	}
-	return private.Run(p.Command, signals)
+	return private.Run(config.Command, signals)
 }
 
-func (p *privateFront) start(ctx context.Context) error {
+// startAny fails only if no front starts, since the command may have no use for the other.
+func startAny(ctx context.Context, fronts []*privateFront) error {
+	var failures []error
+	for _, p := range fronts {
+		if err := p.start(ctx); err != nil {
+			failures = append(failures, err)
+		}
+	}
+	if len(failures) == len(fronts) {
+		return errors.Join(failures...)
+	}
+	for _, err := range failures {
+		fmt.Fprintln(fronts[0].Progress, "breakwater: the kubeconfig and the HELM_KUBE variables each choose a cluster, and one has no front:", printable.Line(err.Error()))
+	}
+	return nil
+}
+
+func (p *privateFront) start(ctx context.Context) (err error) {
 	if err := p.Options.complete(); err != nil {
 		return err
 	}
-	account := rest.CopyConfig(p.User.Config)
+	if p.user, err = p.load(p.Options.Kubeconfig, p.Options.Context); err != nil {
+		return err
+	}
+	account := rest.CopyConfig(p.user.Config)
 	account.UserAgent = "breakwater/" + version.Get().GitVersion
 	callers, err := userTransport(account)
 	if err != nil {
 		return fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
 	// Two contexts of one cluster may be allowed to see different things.
-	key := sha256.Sum256([]byte(account.Host + "\n" + p.User.Context))
+	key := sha256.Sum256([]byte(account.Host + "\n" + p.user.Context))
 	p.upstream, err = newUpstream(ctx, upstreamConfig{
 		options: p.Options, account: account, callers: callers, mayBeLimited: true, metrics: prometheus.NewRegistry(),
 		snapshotPath: filepath.Join(p.Options.CacheDir, "exec", fmt.Sprintf("%.12x", key)),
@@ -105,14 +144,18 @@ func (p *privateFront) start(ctx context.Context) error {
 	// "serve" waits for an API server that is down, and a command should not. This
 	// request has no deadline, so that a credential plugin can ask a person to log in.
 	err = p.upstream.cluster.Client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error()
-	if err != nil && !apierrors.IsForbidden(err) {
+	// Any answer but "who are you?" may be about /version alone.
+	var answer apierrors.APIStatus
+	if err != nil && (!errors.As(err, &answer) || apierrors.IsUnauthorized(err)) {
 		return fmt.Errorf("cannot reach %s: %w", p.upstream.cluster.Address(), explain(err))
 	}
 	if err := p.serve(ctx); err != nil {
 		return err
 	}
-	p.tasks.Go(func() error { return p.upstream.run(ctx) })
-	return p.awaitSchema(ctx)
+	// If Breakwater cannot follow the cluster, the front still forwards.
+	stopped := make(chan error, 1)
+	p.tasks.Go(func() error { stopped <- p.upstream.run(ctx); return nil })
+	return p.awaitSchema(ctx, stopped)
 }
 
 // userTransport adds the user's credentials, of whatever kind, to every request.
@@ -135,7 +178,7 @@ func (p *privateFront) serve(ctx context.Context) error {
 		return fmt.Errorf("cannot open a port on loopback: %w", err)
 	}
 	p.target = private.Target{
-		URL: "https://" + listener.Addr().String(), CA: certificate.CABundle(), Context: p.User.Context, Namespace: p.User.Namespace,
+		URL: "https://" + listener.Addr().String(), CA: certificate.CABundle(), Context: p.user.Context, Namespace: p.user.Namespace,
 	}
 	server := front.NewServer(ctx, p.gate.Guard(p.upstream.handler), certificate.GetCertificate)
 	p.tasks.Go(func() error { return server.Serve(listener) })
@@ -150,7 +193,7 @@ func (p *privateFront) serve(ctx context.Context) error {
 
 // awaitSchema spares the command a first build that would outlast its own
 // timeout, and makes sure that even a short command leaves a snapshot.
-func (p *privateFront) awaitSchema(ctx context.Context) error {
+func (p *privateFront) awaitSchema(ctx context.Context, stopped <-chan error) error {
 	poll := time.NewTicker(10 * time.Millisecond)
 	defer poll.Stop()
 	slow, timeout := time.After(quietStart), time.After(p.Patience)
@@ -161,6 +204,9 @@ func (p *privateFront) awaitSchema(ctx context.Context) error {
 			fmt.Fprintln(p.Progress, "breakwater: building the schema")
 		case <-timeout:
 			fmt.Fprintln(p.Progress, "breakwater: the schema is not ready within --schema-timeout, so the command runs without it; -v=1 shows why")
+			return nil
+		case err := <-stopped:
+			fmt.Fprintln(p.Progress, "breakwater: the command runs without the schema:", printable.Line(fmt.Sprint(err)))
 			return nil
 		case <-ctx.Done():
 			return context.Cause(ctx)

@@ -23,17 +23,21 @@ type User struct {
 	Context, Namespace string
 }
 
-// ForUser chooses a cluster exactly as kubectl and Helm do. It prefers ~/.kube/config
+// ForUser chooses a cluster exactly as kubectl does. It prefers ~/.kube/config
 // to the pod's service account, or a CI job would act on the cluster that runs it.
 func ForUser(path, context string) (User, error) {
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rulesFor(path), &clientcmd.ConfigOverrides{CurrentContext: context})
+	return forUser(path, &clientcmd.ConfigOverrides{CurrentContext: context})
+}
+
+func forUser(path string, overrides *clientcmd.ConfigOverrides) (User, error) {
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rulesFor(path), overrides)
 	config, err := restConfig(loader)
 	if err != nil {
 		return User{}, err
 	}
 	raw, rawErr := loader.RawConfig()
 	namespace, _, namespaceErr := loader.Namespace()
-	return User{Config: config, Context: cmp.Or(context, raw.CurrentContext), Namespace: namespace}, errors.Join(rawErr, namespaceErr)
+	return User{Config: config, Context: cmp.Or(overrides.CurrentContext, raw.CurrentContext), Namespace: namespace}, errors.Join(rawErr, namespaceErr)
 }
 
 // ForServer returns Breakwater's own account in a cluster that it fronts. It tries path,

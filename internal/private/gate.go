@@ -9,8 +9,11 @@ package private
 import (
 	"crypto/rand"
 	"crypto/subtle"
-	"io"
 	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"breakwater.dev/breakwater/internal/status"
 )
 
 // Gate admits the holder of its token.
@@ -19,16 +22,14 @@ type Gate struct{ token string }
 // NewGate returns a gate with a new token.
 func NewGate() Gate { return Gate{token: rand.Text()} }
 
-const refusal = `{"apiVersion":"v1","kind":"Status","status":"Failure","code":401,"reason":"Unauthorized",` +
-	`"message":"Breakwater: this front serves only the command that it was started for"}`
-
 // Guard passes on the requests that hold the token, without the token.
 func (g Gate) Guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+g.token)) != 1 {
-			w.Header().Set("Content-Type", "application/json")
-			w.WriteHeader(http.StatusUnauthorized)
-			_, _ = io.WriteString(w, refusal) // fails only if the client has gone
+			status.Refusal{
+				Code: http.StatusUnauthorized, Reason: metav1.StatusReasonUnauthorized,
+				Cause: "this front serves only the command that it was started for",
+			}.Write(w, r)
 			return
 		}
 		r = r.Clone(r.Context())

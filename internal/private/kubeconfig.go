@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"breakwater.dev/breakwater/internal/kubeconfig"
 )
 
-// Target is the private front as its command sees it.
+// Target is a private front as its command sees it. One with no URL could not start.
 type Target struct {
 	URL string
 	CA  []byte
@@ -17,17 +21,39 @@ type Target struct {
 	Context, Namespace string
 }
 
-// Environment writes into dir a kubeconfig that leads to target and holds none
-// of the user's credentials. It returns this process's environment, pointed there.
-func (g Gate) Environment(dir string, target Target) ([]string, error) {
-	name, path := cmp.Or(target.Context, "breakwater"), filepath.Join(dir, "kubeconfig")
-	err := clientcmd.WriteToFile(clientcmdapi.Config{
-		CurrentContext: name,
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: target.Namespace}},
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: target.URL, CertificateAuthorityData: target.CA}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: g.token}},
-	}, path)
+// Environment writes into dir a kubeconfig that leads to target and holds none of the user's
+// credentials. It returns this process's environment, pointed there. If helm is not nil, Helm is
+// sent there instead.
+func (g Gate) Environment(dir string, target Target, helm *Target) ([]string, error) {
+	config, path := clientcmdapi.NewConfig(), filepath.Join(dir, "kubeconfig")
+	config.CurrentContext = cmp.Or(target.Context, "breakwater")
+	g.addContext(config, config.CurrentContext, target)
+
+	// These would take Helm round the front, or give the front a token that is not its own.
+	environment := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return slices.Contains(kubeconfig.HelmVariables(), name)
+	})
+	if helm != nil {
+		name := cmp.Or(helm.Context, "helm")
+		if name == config.CurrentContext {
+			name += "-helm"
+		}
+		g.addContext(config, name, *helm)
+		environment = append(environment, kubeconfig.HelmContextVariable+"="+name)
+	}
 	// kubectl and Helm cache discovery by port. That would leave a folder behind at
 	// each run, and one day serve another cluster's.
-	return append(os.Environ(), "KUBECONFIG="+path, "KUBECACHEDIR="+filepath.Join(dir, "cache")), err
+	return append(environment, "KUBECONFIG="+path, "KUBECACHEDIR="+filepath.Join(dir, "cache")), clientcmd.WriteToFile(*config, path)
+}
+
+// addContext leaves out a front that could not start. A client that needs it then
+// fails for want of its context, and does not fall back to another cluster.
+func (g Gate) addContext(config *clientcmdapi.Config, name string, target Target) {
+	if target.URL == "" {
+		return
+	}
+	config.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name, Namespace: target.Namespace}
+	config.Clusters[name] = &clientcmdapi.Cluster{Server: target.URL, CertificateAuthorityData: target.CA}
+	config.AuthInfos[name] = &clientcmdapi.AuthInfo{Token: g.token}
 }

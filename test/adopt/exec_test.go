@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -158,4 +159,45 @@ func TestExecStatuses(t *testing.T) {
 			t.Errorf("%q: status %d and %q, want %d, %q and no log line", test.command, output.ExitCode, output.Stderr, test.status, test.stderr)
 		}
 	}
+}
+
+func TestExecSendsEachClientWhereItWouldGoAlone(t *testing.T) {
+	t.Parallel()
+	c, cacheDir := brokenCluster(t), t.TempDir()
+	helm, kubectl := program(t, harness.ProgramHelm), program(t, harness.ProgramKubectl)
+	// Helm validates a List against /openapi/v2, so it installs only through a front.
+	chart := filepath.Dir(writeFile(t, "Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0}"))
+	harness.Must(t, os.Mkdir(filepath.Join(chart, "templates"), 0o700))
+	harness.Must(t, os.WriteFile(filepath.Join(chart, "templates", "app.yaml"),
+		[]byte("{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: ConfigMap, metadata: {name: app}}]}"), 0o600))
+	variables := []string{
+		"HELM_KUBEAPISERVER=" + c.URL, "HELM_KUBETOKEN=" + c.Admin.Token, "HELM_NAMESPACE=helm-variables",
+		"HELM_KUBECAFILE=" + writeFile(t, "ca.crt", string(c.Authority.PEM)),
+	}
+	run := func(user *rest.Config, command ...string) (harness.Output, error) {
+		return harness.RunClient(t.Context(), user, "env", slices.Concat(variables, command)...)
+	}
+	upgrade := []string{helm, "upgrade", "--install", "app", chart, "--create-namespace"}
+	underExec := func(command ...string) []string {
+		return append([]string{binary(t)}, execArgs(cacheDir, command...)...)
+	}
+	_, err := run(nil, upgrade...)
+	wantError(t, err, "unable to handle the request")
+
+	t.Log("With no kubeconfig, as in many CI jobs.")
+	_, err = run(nil, underExec(upgrade...)...)
+	harness.Must(t, err)
+
+	t.Log("In a script, kubectl stays the kubeconfig's user.")
+	output, err := run(c.Config(c.Nobody), underExec(slices.Concat([]string{"sh", "-c", `env && "$0" auth whoami && "$@"`, kubectl}, upgrade)...)...)
+	harness.Must(t, err)
+	wantText(t, output.Stdout, "nobody", "REVISION: 2")
+	if strings.Contains(output.Stdout, c.Admin.Token) {
+		t.Error("the command got Helm's token")
+	}
+
+	t.Log("A kubeconfig that no longer works costs only those who use it.")
+	output, err = run(c.Config(harness.User{Token: "expired"}), underExec(slices.Concat([]string{"sh", "-c", `! "$0" auth whoami && "$@"`, kubectl}, upgrade)...)...)
+	harness.Must(t, err)
+	wantText(t, output.Stdout+output.Stderr, "REVISION: 3", "one has no front")
 }

@@ -44,9 +44,9 @@ func parts() []part {
 		{name: "internal/build", uses: []string{"cache", "openapi", "internal/source", "internal/store"}, shuns: clients},
 		{name: "internal/clustersecret"},
 		{name: "internal/fleetstatus", shuns: clients},
-		{name: "internal/certs"},
+		{name: "internal/certs", uses: []string{"internal/endpoints"}},
 		{name: "internal/kubeconfig"},
-		{name: "internal/private"},
+		{name: "internal/private", uses: []string{"internal/kubeconfig", "internal/status"}},
 		{name: "internal/connect", uses: []string{"internal/certs"}},
 
 		// What handles callers' requests has no client, and so no credentials of its own.
