@@ -78,6 +78,7 @@ func (s *server) start() error {
 	if err != nil {
 		return err
 	}
+	s.addOwnClusterNames(account)
 	callers, err := front.NewTransport(account)
 	if err != nil {
 		return fmt.Errorf("cannot use the kubeconfig's certificate-authority: %w", err)
