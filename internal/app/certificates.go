@@ -1,6 +1,7 @@
 package app
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -8,7 +9,7 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/certs"
@@ -66,16 +67,18 @@ func (s *server) newCertificate() (*certs.Provider, error) {
 		return certs.SelfSigned(s.ctx, dir, leaf)
 	}
 
-	shared := certs.SharedCA{Client: s.upstream.cluster.Client.CoreV1(), Dir: dir}
+	shared, account := certs.SharedCA{Dir: dir}, s.upstream.account
 	shared.Secret, _ = namespacedName(options.secret)
 	if options.secretInCluster {
-		config, err := rest.InClusterConfig()
-		if err == nil {
-			shared.Client, err = corev1client.NewForConfig(config)
-		}
-		if err != nil {
+		if account, err = rest.InClusterConfig(); err != nil {
 			return nil, fmt.Errorf("--ca-secret-in-cluster needs a pod's service account: %w", err)
 		}
 	}
+	client, err := kubernetes.NewForConfig(account)
+	if err != nil {
+		return nil, err
+	}
+	shared.Client = client.CoreV1()
+	shared.Alone = func(ctx context.Context) bool { return certs.NoReplicaServes(ctx, client, shared.Secret) }
 	return certs.Shared(s.ctx, shared, leaf)
 }

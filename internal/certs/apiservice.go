@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +23,8 @@ import (
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	apiregistrationclient "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset/typed/apiregistration/v1"
 	"k8s.io/utils/ptr"
+
+	"breakwater.dev/breakwater/internal/endpoints"
 )
 
 const (
@@ -61,12 +65,30 @@ type Registration struct {
 
 func (r *Registration) name() string { return r.API.Version + "." + r.API.Group }
 
-// Run keeps the APIService current until ctx ends.
+func (r *Registration) owns(registered *apiregistrationv1.APIService) bool {
+	service := registered.Spec.Service
+	return service != nil && service.Namespace == r.Service.Namespace && service.Name == r.Service.Name
+}
+
+// Run keeps the APIService current until ctx ends, and deletes it as soon as the Service's namespace is being deleted.
 func (r *Registration) Run(ctx context.Context) {
-	log := klog.FromContext(ctx).WithValues("apiService", r.name())
+	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithValues("apiService", r.name()))
+	staying, leave := context.WithCancel(ctx)
+	var keeping sync.WaitGroup
+	keeping.Go(func() { r.keep(staying) })
+	r.awaitNamespaceDeletion(ctx)
+	leave()
+	keeping.Wait()
+	if ctx.Err() == nil {
+		r.withdraw(ctx)
+	}
+}
+
+func (r *Registration) keep(ctx context.Context) {
+	log := klog.FromContext(ctx)
 	var reported string
 	for {
-		err := r.sync(klog.NewContext(ctx, log))
+		err := r.sync(ctx)
 		waiting := errors.Is(err, errNotYet) || apierrors.IsConflict(err)
 		switch {
 		case err == nil:
@@ -106,7 +128,7 @@ func (r *Registration) sync(ctx context.Context) error {
 	r.seen = true
 
 	// Two installations would otherwise take it from each other for ever.
-	if service := registered.Spec.Service; service == nil || service.Namespace != r.Service.Namespace || service.Name != r.Service.Name {
+	if !r.owns(registered) {
 		return errors.New("it leads to another Service, or to none; if it is left over, delete it and restart a replica")
 	}
 	if apiequality.Semantic.DeepEqual(registered.Spec.Service, &r.Service) && bytes.Equal(registered.Spec.CABundle, r.CABundle()) {
@@ -138,7 +160,7 @@ func (r *Registration) create(ctx context.Context) error {
 		return err
 	}
 	if reachable, err := r.serviceIsReachable(ctx); !reachable {
-		return cmp.Or(err, fmt.Errorf("the Service does %w have a ready endpoint", errNotYet))
+		return cmp.Or(err, fmt.Errorf("the Service does %w have a ready endpoint for the API's port", errNotYet))
 	}
 	wanted := apiregistrationv1.APIService{
 		TypeMeta:   metav1.TypeMeta{APIVersion: apiregistrationv1.SchemeGroupVersion.String(), Kind: "APIService"},
@@ -177,17 +199,15 @@ func (r *Registration) serviceIsReachable(ctx context.Context) (bool, error) {
 	if service.Spec.Type == corev1.ServiceTypeExternalName {
 		return true, nil
 	}
-	slices, err := r.Cluster.DiscoveryV1().EndpointSlices(r.Service.Namespace).List(ctx,
-		metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + r.Service.Name})
+	list, err := r.Cluster.DiscoveryV1().EndpointSlices(r.Service.Namespace).List(ctx, endpoints.Of(r.Service.Name))
 	if err != nil {
 		return false, err
 	}
-	for _, slice := range slices.Items {
-		for _, endpoint := range slice.Endpoints {
-			if ptr.Deref(endpoint.Conditions.Ready, true) {
-				return true, nil
-			}
-		}
-	}
-	return false, nil
+	// In the upgrade that turns the API on, the old replicas are ready and lack its port.
+	at := slices.IndexFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Port == *r.Service.Port })
+	return at >= 0 && slices.ContainsFunc(list.Items, func(slice discoveryv1.EndpointSlice) bool {
+		return endpoints.AnyReady(slice) && slices.ContainsFunc(slice.Ports, func(port discoveryv1.EndpointPort) bool {
+			return ptr.Deref(port.Name, "") == service.Spec.Ports[at].Name
+		})
+	}), nil
 }

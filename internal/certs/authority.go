@@ -26,6 +26,8 @@ const (
 	authorityLifetime = 10 * 365 * 24 * time.Hour
 	// Certificates are backdated for clients whose clocks run behind.
 	clockSkew = time.Hour
+
+	ownCAPrefix = "breakwater-ca@"
 )
 
 // Leaf describes the serving certificate that a CA is to sign.
@@ -59,7 +61,7 @@ type authority struct {
 func newAuthority() (*authority, error) {
 	now := time.Now()
 	certPEM, keyPEM, err := sign(&x509.Certificate{
-		Subject:               pkix.Name{CommonName: fmt.Sprintf("breakwater-ca@%d", now.Unix())},
+		Subject:               pkix.Name{CommonName: fmt.Sprint(ownCAPrefix, now.Unix())},
 		NotBefore:             now.Add(-clockSkew),
 		NotAfter:              now.Add(authorityLifetime),
 		KeyUsage:              x509.KeyUsageCertSign,
@@ -72,6 +74,12 @@ func newAuthority() (*authority, error) {
 		return nil, err
 	}
 	return parseAuthority(certPEM, keyPEM)
+}
+
+// IsOwnCA reports whether a certificate is named as the CAs that Breakwater makes are.
+func IsOwnCA(certPEM []byte) bool {
+	parsed, err := certutil.ParseCertsPEM(certPEM)
+	return err == nil && strings.HasPrefix(parsed[0].Subject.CommonName, ownCAPrefix)
 }
 
 // parseAuthority picks from the bundle the CA that belongs to the key.
@@ -138,7 +146,12 @@ func (a *authority) renew(current *material, leaf Leaf) (*material, error) {
 	if err != nil {
 		return nil, fmt.Errorf("signing a certificate for %q: %w", leaf.Names, err)
 	}
-	return newMaterial(certPEM, keyPEM, a.bundlePEM)
+	signed, err := newMaterial(certPEM, keyPEM, a.bundlePEM)
+	if err != nil {
+		return nil, err
+	}
+	signed.issuer = a
+	return signed, nil
 }
 
 // sign makes a key and its certificate. With no issuer, the key signs for itself.

@@ -192,3 +192,26 @@ func TestOnlyACAWithItsKeyIsAccepted(t *testing.T) {
 		t.Error("picked the wrong CA from a bundle")
 	}
 }
+
+func TestCertificateForAClustersOwnName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := must(SelfSigned(t.Context(), "", localLeaf()))
+		if must(p.CertificateFor("localhost")).Leaf != served(p) {
+			t.Error("a name that the serving certificate has got another certificate")
+		}
+		roots := x509.NewCertPool()
+		roots.AppendCertsFromPEM(p.CABundle())
+		for range 2 {
+			named := must(p.CertificateFor("prod.test", "192.0.2.7"))
+			for _, name := range []string{"prod.test", "192.0.2.7"} {
+				if _, err := named.Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: name}); err != nil {
+					t.Error(err)
+				}
+			}
+			if must(p.CertificateFor("prod.test", "192.0.2.7")) != named {
+				t.Error("it was signed twice")
+			}
+			elapse(2 * DefaultLifetime)
+		}
+	})
+}

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/lru"
 )
 
 // checkInterval is how soon a changed file or a due renewal takes effect.
@@ -31,6 +32,8 @@ type material struct {
 	// caPEM is what clients should trust. It is empty if that is not known.
 	caPEM []byte
 	pair  tls.Certificate
+	// issuer is nil unless this process holds the CA's key.
+	issuer *authority
 }
 
 func newMaterial(certPEM, keyPEM, caPEM []byte) (*material, error) {
@@ -56,6 +59,7 @@ type Provider struct {
 	next    source
 	current atomic.Pointer[material]
 	expiry  *prometheus.Desc
+	named   *lru.Cache
 
 	mu        sync.Mutex
 	listeners []dynamiccertificates.Listener
@@ -63,8 +67,9 @@ type Provider struct {
 
 func newProvider(name string, first *material, next source) *Provider {
 	p := &Provider{
-		name: name,
-		next: next,
+		name:  name,
+		next:  next,
+		named: lru.New(maxNamed),
 		expiry: prometheus.NewDesc("breakwater_certificate_expiry_timestamp_seconds",
 			"When the serving certificate, or the CA that signed it, expires.", []string{"certificate"}, nil),
 	}

@@ -34,6 +34,8 @@ type SharedCA struct {
 	// Dir keeps the last serving certificate, never the CA's key, for a start
 	// while the API server is down. It may be empty.
 	Dir string
+	// Alone, if set, reports whether it is certain that no other replica holds a CA.
+	Alone func(context.Context) bool
 }
 
 // Shared serves certificates signed by the CA in a Secret. The first replica to
@@ -70,10 +72,11 @@ func (s *shared) awaitRestore(ctx context.Context) {
 	_ = wait.PollUntilContextTimeout(ctx, checkInterval, restorePatience, true, func(ctx context.Context) (bool, error) {
 		secret, err := s.Client.Secrets(s.Secret.Namespace).Get(ctx, s.Secret.Name, metav1.GetOptions{})
 		empty := apierrors.IsNotFound(err) || err == nil && isEmpty(secret)
-		if empty {
-			announce()
+		if !empty || s.Alone != nil && s.Alone(ctx) {
+			return true, nil
 		}
-		return !empty, nil
+		announce()
+		return false, nil
 	})
 }
 

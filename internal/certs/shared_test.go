@@ -69,7 +69,7 @@ func TestReplicasThatRaceShareOneCA(t *testing.T) {
 		var starts sync.WaitGroup
 		for range 3 {
 			starts.Go(func() {
-				p := must(Shared(t.Context(), SharedCA{Client: store}, localLeaf()))
+				p := must(Shared(t.Context(), SharedCA{Client: store, Alone: func(context.Context) bool { return true }}, localLeaf()))
 				if err := verify(p, store.get(CAName), "localhost"); err != nil {
 					t.Error(err)
 				}
@@ -147,6 +147,18 @@ func TestSharedCAThroughAnOutage(t *testing.T) {
 		}
 		if !bytes.Equal(store.get(CAName), caPEM) {
 			t.Error("a half-filled Secret was overwritten")
+		}
+	})
+}
+
+func TestAFirstReplicaDoesNotWaitForACA(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, alone := range []bool{true, false} {
+			start := time.Now()
+			must(Shared(t.Context(), SharedCA{Client: &secretStore{}, Alone: func(context.Context) bool { return alone }}, localLeaf()))
+			if waited := time.Since(start); (waited < checkInterval) != alone {
+				t.Errorf("alone: %v, and it waited %v", alone, waited)
+			}
 		}
 	})
 }

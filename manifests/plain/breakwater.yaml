@@ -119,6 +119,13 @@ rules:
     resources: [secrets]
     resourceNames: [breakwater-ca]
     verbs: [get, update]
+  # Whether another replica is running, which may hold a CA that was in the Secret.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -157,7 +164,8 @@ spec:
     app.kubernetes.io/instance: "breakwater"
   ports:
     - {name: https, port: 443, targetPort: https, protocol: TCP}
-    - {name: proxy, port: 8080, targetPort: proxy, protocol: TCP}
+    # Istio would take this port for plain HTTP, and refuse CONNECT.
+    - {name: proxy, port: 8080, targetPort: proxy, protocol: TCP, appProtocol: tcp}
 ---
 # Metrics need no credentials, so they stay off a Service that may be exposed.
 apiVersion: v1

@@ -26,6 +26,11 @@ const (
 	apiServiceName = "v1alpha1.breakwater.dev"
 	// Every option that needs no other operator.
 	chartOptions = "--set=apiService.enabled=true,networkPolicy.enabled=true,flowSchema.enabled=true,dashboard.enabled=true,protectKeptPolicy.enabled=true"
+
+	replicaSlice = `{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4,
+metadata: {name: %s, namespace: breakwater, labels: {kubernetes.io/service-name: breakwater}},
+ports: [%s], endpoints: [{conditions: {ready: %t}, addresses: [%s]}]}`
+	awaitingCA = "waiting in case a running replica puts its CA back"
 )
 
 // release is the chart in a cluster of its own, with a process standing in for its pods.
@@ -45,6 +50,8 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 	r.checkAccount(t)
 	r.register(t)
 	r.leave(t)
+	r.install(t)
+	r.deleteNamespace(t)
 }
 
 func (r *release) helm(t *testing.T, args ...string) {
@@ -88,6 +95,12 @@ func (r *release) install(t *testing.T) {
 		admitted = list.Items
 		return nil
 	})
+
+	// As in the upgrade that turns the API on, a replica may be ready that has no port for it.
+	apply(t, r.Cluster, fmt.Sprintf(replicaSlice, "old", "{name: https, port: 8443}", r.front == nil, podAddress))
+	_, err = r.Client.CoreV1().Services("breakwater").Patch(t.Context(), "breakwater", types.JSONPatchType,
+		fmt.Appendf(nil, `[{"op": "replace", "path": "/spec/ports/2/port", "value": %s}]`, r.api), metav1.PatchOptions{})
+	harness.Must(t, err)
 
 	// The pod's own flags, but for where it listens and writes.
 	flags := slices.DeleteFunc(admitted[0].Spec.Containers[0].Args[1:], func(flag string) bool {
@@ -162,14 +175,11 @@ func (r *release) awaitAPIService(t *testing.T, available bool) {
 func (r *release) register(t *testing.T) {
 	waitForLog(t, r.front.Process, "does not yet have a ready endpoint")
 	harness.Must(t, r.checkUnregistered(t.Context()))
-	apply(t, r.Cluster, fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, endpoints: [{addresses: [%s]}],
-metadata: {name: breakwater, namespace: breakwater, labels: {kubernetes.io/service-name: breakwater}}}`, podAddress))
+	wantText(t, r.front.Log(), awaitingCA)
+	apply(t, r.Cluster, fmt.Sprintf(replicaSlice, "new", "{name: api, port: 8444}", true, podAddress))
 	r.awaitAPIService(t, false)
 
-	// With no kube-proxy, this is how the API server reaches the process.
-	_, err := r.Client.CoreV1().Services("breakwater").Patch(t.Context(), "breakwater", types.MergePatchType,
-		[]byte(`{"spec": {"type": "ExternalName", "externalName": "localhost"}}`), metav1.PatchOptions{})
-	harness.Must(t, err)
+	r.exposeAPI(t)
 
 	t.Log("A damaged caBundle is mended.")
 	service, err := r.apiServices().Patch(t.Context(), apiServiceName, types.MergePatchType, []byte(`{"spec": {"caBundle": null}}`), metav1.PatchOptions{})
@@ -220,6 +230,13 @@ func (r *release) leave(t *testing.T) {
 	reply, err := harness.Get(t.Context(), through(argo.restConfig("prod"), r.proxy.Address(), r.ca(t)), "/version")
 	harness.Must(t, errors.Join(err, reply.Expect(http.StatusOK)))
 
+	for _, name := range []string{"kubernetes.default.svc", "kubernetes.default.svc.cluster.local", "kubernetes.default"} {
+		inPod := through(r.Config(r.Admin), r.proxy.Address(), r.ca(t))
+		inPod.Host = "https://" + name
+		reply, err := harness.Get(t.Context(), inPod, "/version")
+		harness.Must(t, errors.Join(err, reply.Expect(http.StatusOK)))
+	}
+
 	r.front.Kill()
 	r.awaitAPIService(t, false)
 	namespaces := r.Client.CoreV1().Namespaces()
@@ -246,12 +263,36 @@ func (r *release) leave(t *testing.T) {
 	r.helm(t, "uninstall", "breakwater")
 	harness.Must(t, r.checkUnregistered(t.Context()))
 	harness.Must(t, namespaces.Delete(t.Context(), "breakwater", metav1.DeleteOptions{}))
-	for _, name := range []string{"held-up", "breakwater"} {
-		harness.Eventually(t, "the namespace to go", func() error {
-			if namespace, err := namespaces.Get(t.Context(), name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-				return errors.Join(err, fmt.Errorf("%s has %v", name, namespace.Status.Conditions))
-			}
-			return nil
-		})
+	r.awaitGone(t, "held-up")
+	r.awaitGone(t, "breakwater")
+}
+
+// deleteNamespace leaves with no uninstall.
+func (r *release) deleteNamespace(t *testing.T) {
+	if strings.Contains(r.front.Log(), awaitingCA) {
+		t.Error("a first install waited for a CA that no replica could have")
 	}
+	r.exposeAPI(t)
+	r.awaitAPIService(t, true)
+	harness.Must(t, r.Client.CoreV1().Namespaces().Delete(t.Context(), "breakwater", metav1.DeleteOptions{}))
+	waitForLog(t, r.front.Process, "Deleted the APIService")
+	r.front.Kill()
+	harness.Must(t, r.checkUnregistered(t.Context()))
+	r.awaitGone(t, "breakwater")
+}
+
+// exposeAPI is how the API server reaches the process with no kube-proxy.
+func (r *release) exposeAPI(t *testing.T) {
+	_, err := r.Client.CoreV1().Services("breakwater").Patch(t.Context(), "breakwater", types.MergePatchType,
+		[]byte(`{"spec": {"type": "ExternalName", "externalName": "localhost"}}`), metav1.PatchOptions{})
+	harness.Must(t, err)
+}
+
+func (r *release) awaitGone(t *testing.T, name string) {
+	harness.Eventually(t, "the namespace to go", func() error {
+		if namespace, err := r.Client.CoreV1().Namespaces().Get(t.Context(), name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+			return errors.Join(err, fmt.Errorf("%s has %v", name, namespace.Status.Conditions))
+		}
+		return nil
+	})
 }

@@ -41,7 +41,7 @@ rules:
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
     resourceNames: [v1alpha1.breakwater.dev]
-    verbs: [create, patch, update]
+    verbs: [create, patch, update, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
     resourceNames: [breakwater-reader]

@@ -40,6 +40,13 @@ rules:
     resources: [secrets]
     resourceNames: [{{ include "breakwater.caSecret" . }}]
     verbs: [get, update]
+  # Whether another replica is running, which may hold a CA that was in the Secret.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

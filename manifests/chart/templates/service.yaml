@@ -15,7 +15,8 @@ spec:
     {{- include "breakwater.selector" . | nindent 4 }}
   ports:
     - {name: https, port: 443, targetPort: https, protocol: TCP}
-    - {name: proxy, port: 8080, targetPort: proxy, protocol: TCP}
+    # Istio would take this port for plain HTTP, and refuse CONNECT.
+    - {name: proxy, port: 8080, targetPort: proxy, protocol: TCP, appProtocol: tcp}
     {{- if .Values.apiService.enabled }}
     - {name: api, port: 8444, targetPort: api, protocol: TCP}
     {{- end }}
