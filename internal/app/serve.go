@@ -40,6 +40,7 @@ func Serve(ctx context.Context, options *Options) error {
 	if err := options.complete(); err != nil {
 		return err
 	}
+	followContainerMemoryLimit(ctx)
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s := &server{options: options, registry: newRegistry()}
 	s.tasks, s.ctx = errgroup.WithContext(background)
@@ -103,6 +104,7 @@ func (s *server) start() error {
 		return err
 	}
 	s.front = front.NewServer(s.ctx, s.upstream.handler, s.certificate.GetCertificate)
+	s.registry.MustRegister(s.front.Metrics()...)
 	for _, start := range []func() error{s.serveProxy, s.serveAPI} {
 		if err := start(); err != nil {
 			return err

@@ -1,8 +1,6 @@
 package front
 
 import (
-	"context"
-	"crypto/tls"
 	"net"
 	"net/http"
 	"strconv"
@@ -22,17 +20,6 @@ const (
 
 var batches = sync.Pool{New: func() any { return new(make([]byte, 0, batchSize+32<<10)) }}
 
-// batchListener accepts connections that can batch their writes.
-type batchListener struct{ net.Listener }
-
-func (l batchListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return &batchConn{Conn: conn}, nil
-}
-
 // batchConn lies under TLS, which makes a system call for each 16 KB record.
 // It gathers the records of one reply into larger writes.
 type batchConn struct {
@@ -48,21 +35,13 @@ type batchConn struct {
 	err      error
 }
 
-type batchConnKey struct{}
-
-func withBatchConn(ctx context.Context, conn net.Conn) context.Context {
-	if secure, ok := conn.(*tls.Conn); ok {
-		return context.WithValue(ctx, batchConnKey{}, secure.NetConn())
-	}
-	return ctx
-}
-
 // batchWrites batches the writes on a request's connection until end is called.
 func batchWrites(r *http.Request) (end func()) {
-	c, ok := r.Context().Value(batchConnKey{}).(*batchConn)
+	client, ok := r.Context().Value(clientConnKey{}).(*clientConn)
 	if !ok {
 		return func() {}
 	}
+	c := client.batch
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.senders++
@@ -83,11 +62,10 @@ func batchShortReply(w http.ResponseWriter, r *http.Request) {
 	if r.ProtoMajor != 2 || r.Method == http.MethodHead || length <= 0 || length > maxShortReply {
 		return
 	}
-	if c, ok := r.Context().Value(batchConnKey{}).(*batchConn); ok {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.holdNext = true
-	}
+	c := clientConnOf(r).batch
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.holdNext = true
 }
 
 func (c *batchConn) Write(p []byte) (int, error) {

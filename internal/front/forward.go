@@ -11,7 +11,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,6 +19,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/streaming/pkg/httpstream"
 
+	"breakwater.dev/breakwater/internal/budget"
+	"breakwater.dev/breakwater/internal/replay"
 	"breakwater.dev/breakwater/internal/status"
 )
 
@@ -28,6 +29,9 @@ const (
 	replyBufferSize = 32 << 10
 	watchBufferSize = 4 << 10
 )
+
+// All clusters share the buffers.
+var replyBuffers, watchBuffers = newBufferPool(replyBufferSize), newBufferPool(watchBufferSize)
 
 // forwarder sends a request upstream and relays the reply.
 type forwarder struct {
@@ -52,14 +56,14 @@ func exchangeOf(r *http.Request) *exchange { return r.Context().Value(exchangeKe
 
 func newForwarder(draining context.Context, config Config, m *metrics) *forwarder {
 	f := &forwarder{server: config.Server, metrics: m, draining: draining}
-	proxy := func(transport http.RoundTripper, bufferSize int) *httputil.ReverseProxy {
+	proxy := func(transport http.RoundTripper, buffers *bufferPool) *httputil.ReverseProxy {
 		return &httputil.ReverseProxy{
 			Rewrite: f.rewrite, Transport: transport, ModifyResponse: f.observe, ErrorHandler: f.fail,
-			BufferPool: newBufferPool(bufferSize),
+			BufferPool: buffers,
 			ErrorLog:   log.New(io.Discard, "", 0), // It reports only cut streams, which the client sees for itself.
 		}
 	}
-	f.replies, f.watches, f.upgrades = proxy(config.Guarded, replyBufferSize), proxy(config.Transport, watchBufferSize), proxy(config.Transport, replyBufferSize)
+	f.replies, f.watches, f.upgrades = proxy(config.Guarded, replyBuffers), proxy(config.Transport, watchBuffers), proxy(config.Transport, replyBuffers)
 	f.watches.FlushInterval = -1
 	return f
 }
@@ -114,12 +118,13 @@ func isUpgrade(r *http.Request) bool {
 	return (r.Method == http.MethodGet || r.Method == http.MethodPost) && r.Header.Get("Upgrade") != "" && httpstream.IsUpgradeRequest(r)
 }
 
+// isWatch reads the parameter as the API server does, for which any value but two means true.
 func isWatch(u *url.URL) bool {
-	if !strings.Contains(u.RawQuery, "watch=") {
+	if !strings.Contains(u.RawQuery, "watch") {
 		return false
 	}
-	watch, _ := strconv.ParseBool(u.Query().Get("watch"))
-	return watch
+	values := u.Query()["watch"]
+	return len(values) > 0 && values[0] != "0" && !strings.EqualFold(values[0], "false")
 }
 
 func (e *exchange) isRead() bool { return e.verb == verbGet || e.verb == verbWatch }
@@ -146,6 +151,21 @@ func (f *forwarder) observe(response *http.Response) error {
 		body := response.Body
 		response.Body = &drainedBody{ReadCloser: body, draining: f.draining, release: context.AfterFunc(f.draining, func() { body.Close() })}
 	}
+	client := clientRequestOf(response.Request)
+	if client == nil || response.StatusCode == http.StatusSwitchingProtocols {
+		return nil
+	}
+	if response.StatusCode >= http.StatusMultipleChoices {
+		client.upload.abandon()
+	}
+	if fitsOneBuffer := response.ContentLength >= 0 && response.ContentLength <= replyBufferSize; fitsOneBuffer && client.upload == nil {
+		return nil
+	}
+	loss := lossIfCut(response.Request)
+	if e.verb == verbWatch {
+		loss = budget.Retry // The API server ends a watch that falls behind, too, and its client resumes.
+	}
+	response.Body = &relayedReply{source: response.Body, request: client, loss: loss}
 	return nil
 }
 
@@ -170,27 +190,42 @@ func (b *drainedBody) Close() error {
 	return b.ReadCloser.Close()
 }
 
+// fail answers a request to which the API server has not.
 func (f *forwarder) fail(w http.ResponseWriter, r *http.Request, err error) {
-	if r.Context().Err() != nil {
+	if cause := context.Cause(r.Context()); errors.Is(cause, errOverBudget) {
+		err = cause
+	} else if cause != nil && !errors.Is(err, errOverBudget) {
 		// The caller has gone, or only closed its half. Returning would send it an empty 200.
 		panic(http.ErrAbortHandler)
 	}
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}
-	e := exchangeOf(r)
-	refused := status.Refusal{
-		Code: http.StatusServiceUnavailable, Reason: metav1.StatusReasonServiceUnavailable, RetryAfter: 1,
-		Cause: "cannot reach the API server: " + err.Error(),
-	}
-	if e.connected.Load() {
+	e, overBudget := exchangeOf(r), errors.Is(err, errOverBudget)
+	var refused status.Refusal
+	switch {
+	case overBudget && (!e.connected.Load() || clientRequestOf(r).upload.hadNoEffect()):
+		refused = tooManyRequests()
+	case !e.connected.Load(), errors.Is(err, replay.ErrNoCopy):
+		refused = status.Refusal{
+			Code: http.StatusServiceUnavailable, Reason: metav1.StatusReasonServiceUnavailable, RetryAfter: 1,
+			Cause: "cannot reach the API server: " + err.Error(),
+		}
+	default:
 		refused = status.Refusal{
 			Code: http.StatusBadGateway, Reason: metav1.StatusReasonUnknown,
 			Cause: "the API server gave no answer, so the request may or may not have taken effect; read the object before you repeat it: " + err.Error(),
 		}
 	}
 	f.metrics.forwarded(e, refused.Code)
-	f.metrics.forwardFailures.Inc()
+	if !overBudget {
+		f.metrics.forwardFailures.Inc()
+	} else if r.ProtoMajor == 1 {
+		w.Header().Set("Connection", "close") // The deadline that stopped the upload has spoilt the connection.
+	}
+	if client := clientRequestOf(r); client != nil {
+		client.upload.abandon()
+	}
 	refused.Write(w, r)
 }
 

@@ -156,10 +156,7 @@ func (h *Handler) writeDocument(w http.ResponseWriter, r *http.Request, kind rep
 	}
 	// net/http lifts the deadline when the request ends. Without one the reply is still right.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(documentWriteTimeout))
-	if answer.Document.CompressedSize() > minBatched {
-		defer batchWrites(r)()
-	}
-	answer.Document.ServeHTTP(w, r)
+	sendDocument(w, r, answer.Document)
 	return result
 }
 

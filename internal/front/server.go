@@ -7,84 +7,63 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
-	"golang.org/x/net/netutil"
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 )
 
-// Limits on clients. Those on headers and idle connections are the API server's own.
-const (
-	maxHeaderBytes = 1 << 20
-	idleTimeout    = 90 * time.Second
-	// headerTimeout covers the TLS handshake too.
-	headerTimeout  = 15 * time.Second
-	maxConnections = 16384
-	maxStreams     = 1000
-	// stallTimeout closes an HTTP/2 connection that takes no bytes at all.
-	stallTimeout = time.Minute
-	// bodyTimeout is twice what the API server allows. It sets no limit on an upload to a pod or a Service.
-	bodyTimeout, uploadTimeout = 2 * time.Minute, time.Hour
-)
-
-// Server serves a handler over TLS, on any number of listeners.
+// Server serves a handler over TLS, on any number of listeners. All its clients share one memory budget.
 type Server struct {
-	http *http.Server
+	http   *http.Server
+	budget *memoryBudget
 	// active counts requests, since http.Server loses sight of upgraded ones.
 	active atomic.Int64
 }
 
-// NewServer returns a Server that logs to ctx's logger.
+// NewServer returns a Server that logs to ctx's logger. Its budget follows Go's memory limit at this time.
 func NewServer(ctx context.Context, handler http.Handler, certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)) *Server {
-	s := &Server{}
 	log := klog.FromContext(ctx)
+	open, buffers := budgetSizes()
+	s := &Server{budget: newMemoryBudget(log, open, buffers)}
 	s.http = &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			s.active.Add(1)
 			defer s.active.Add(-1)
-			limitBodyTime(w, r)
-			handler.ServeHTTP(w, r)
+			s.budget.serveWithinBudget(w, r, handler)
 			batchShortReply(w, r)
 		}),
 		TLSConfig: &tls.Config{
 			MinVersion:     tls.VersionTLS12,
 			GetCertificate: certificate,
-			// The certificate authenticates no one. It is asked for so that its owner can be told why.
+			// The certificate is not verified here. The handler decides what its owner gets.
 			ClientAuth: tls.RequestClientCert,
 		},
 		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
 		HTTP2: &http.HTTP2Config{
-			MaxConcurrentStreams: maxStreams, WriteByteTimeout: stallTimeout,
-			SendPingTimeout: time.Minute, PingTimeout: 30 * time.Second,
+			MaxConcurrentStreams: maxStreams,
+			// A connection keeps a buffer for its largest frame, and so does its client.
+			MaxReadFrameSize: 16 << 10,
+			// With equal windows, one body that waits for the API server would hold up the client's other writes.
+			MaxReceiveBufferPerStream: uploadWindow, MaxReceiveBufferPerConnection: maxUnhandledUploads,
 		},
 		BaseContext: func(net.Listener) context.Context { return klog.NewContext(context.Background(), log) },
-		ConnContext: withBatchConn,
+		ConnContext: withClientConn,
+		ConnState:   func(conn net.Conn, state http.ConnState) { asClientConn(conn).setState(state) },
 		ErrorLog:    slog.NewLogLogger(logr.ToSlogHandler(log), slog.LevelInfo),
 	}
 	return s
 }
 
-// limitBodyTime frees the connection of a caller who stops sending. Upstream's answer
-// does not: net/http reads the rest of an HTTP/1.1 body before it replies.
-func limitBodyTime(w http.ResponseWriter, r *http.Request) {
-	if r.ContentLength == 0 {
-		return
-	}
-	timeout := bodyTimeout
-	if strings.Contains(r.URL.Path+"/", "/proxy/") {
-		timeout = uploadTimeout
-	}
-	// net/http lifts the deadline once the body has been read.
-	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(timeout))
-}
+// Metrics returns the metrics of the memory budget.
+func (s *Server) Metrics() []prometheus.Collector { return s.budget.metrics }
 
 // Serve accepts connections until Shutdown.
 func (s *Server) Serve(listener net.Listener) error {
-	err := s.http.ServeTLS(batchListener{netutil.LimitListener(listener, maxConnections)}, "", "")
+	err := s.http.ServeTLS(budgetListener{listener, s.budget}, "", "")
 	if errors.Is(err, http.ErrServerClosed) {
 		return nil
 	}

@@ -12,15 +12,19 @@ import (
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
 	"k8s.io/utils/lru"
+
+	"breakwater.dev/breakwater/internal/replay"
 )
 
 const maxTokens = 16384
 
 // Transport carries callers' requests upstream.
 type Transport struct {
-	proxy func(*http.Request) (*url.URL, error)
-	pools atomic.Pointer[pools]
+	proxy  func(*http.Request) (*url.URL, error)
+	dialer *connrotation.Dialer
+	pools  atomic.Pointer[pools]
 	// tokens holds a hash of each token that upstream has accepted. It grants nothing.
 	tokens *lru.Cache
 }
@@ -30,6 +34,10 @@ type pools struct {
 	// accepted and untried prefer HTTP/2, and open another connection when one has
 	// no stream to spare. They are apart because the API server retires a connection
 	// after one anonymous or wrong token, which would let anyone slow every caller.
+	//
+	// Short requests would cost a little less over HTTP/1.1, but would then spread over
+	// many connections. While a control plane is upgraded, those reach servers of different
+	// versions, and one may answer 404 for a kind that another's discovery has offered.
 	accepted, untried *http.Transport
 	// upgradable speaks HTTP/1.1, which SPDY and WebSocket need.
 	upgradable *http.Transport
@@ -50,7 +58,7 @@ func NewTransport(config *rest.Config) (*Transport, error) {
 func (t *Transport) Trust(config *rest.Config) error {
 	tlsConfig, err := rest.TLSConfigFor(rest.AnonymousClientConfig(config))
 	if err == nil {
-		t.pools.Swap(newPools(tlsConfig, t.proxy)).closeIdle()
+		t.pools.Swap(t.newPools(tlsConfig)).closeIdle()
 	}
 	return err
 }
@@ -60,16 +68,18 @@ func NewTLSTransport(tlsConfig *tls.Config, proxy func(*http.Request) (*url.URL,
 	if proxy == nil {
 		proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
-	t := &Transport{proxy: proxy, tokens: lru.New(maxTokens)}
-	t.pools.Store(newPools(tlsConfig, proxy))
+	// The timeouts here and in newPools are client-go's, so the front waits as long as a direct client would.
+	dialer := &net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}
+	t := &Transport{proxy: proxy, dialer: connrotation.NewDialer(dialer.DialContext), tokens: lru.New(maxTokens)}
+	t.pools.Store(t.newPools(tlsConfig))
 	return t
 }
 
-func newPools(tlsConfig *tls.Config, proxy func(*http.Request) (*url.URL, error)) *pools {
+func (t *Transport) newPools(tlsConfig *tls.Config) *pools {
 	build := func(http2 bool) *http.Transport {
-		t := &http.Transport{
-			Proxy:               proxy,
-			DialContext:         (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext,
+		pool := &http.Transport{
+			Proxy:               t.proxy,
+			DialContext:         t.dialer.DialContext,
 			TLSClientConfig:     tlsConfig.Clone(),
 			TLSHandshakeTimeout: 10 * time.Second,
 			MaxIdleConnsPerHost: 100,
@@ -78,13 +88,13 @@ func newPools(tlsConfig *tls.Config, proxy func(*http.Request) (*url.URL, error)
 			Protocols:           &http.Protocols{},
 			HTTP2: &http.HTTP2Config{
 				SendPingTimeout: 30 * time.Second, PingTimeout: 15 * time.Second,
-				// This much is held for a caller who stops reading.
-				MaxReceiveBufferPerStream: 1 << 20,
+				// The connection's own window is a thousand times as large, so a caller who stops reading holds up no other.
+				MaxReceiveBufferPerStream: replyWindow,
 			},
 		}
-		t.Protocols.SetHTTP1(true)
-		t.Protocols.SetHTTP2(http2)
-		return t
+		pool.Protocols.SetHTTP1(true)
+		pool.Protocols.SetHTTP2(http2)
+		return pool
 	}
 	return &pools{accepted: build(true), untried: build(true), upgradable: build(false)}
 }
@@ -95,8 +105,14 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if isUpgrade(r) {
 		return pools.upgradable.RoundTrip(r)
 	}
-	r, settle := withReplayableBody(r)
-	defer settle()
+	r = withoutRetryInvitation(r)
+	if r.GetBody == nil && r.Body != nil {
+		// net/http sends a write again only if the API server has said that it did not process
+		// it, as it does for the requests in flight when it retires a connection.
+		var recording *replay.Recording
+		r, recording = replay.Record(r)
+		defer recording.Release()
+	}
 	token, bearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 	if !bearer || token == "" || strings.Contains(token, " ") {
 		return pools.untried.RoundTrip(r)
@@ -112,10 +128,34 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	case err != nil:
 	case response.StatusCode == http.StatusUnauthorized:
 		t.tokens.Remove(key)
-	case !known && response.StatusCode < http.StatusBadRequest:
+	case !known && provesAuthentication(response.StatusCode):
 		t.tokens.Add(key, nil)
 	}
 	return response, err
+}
+
+// provesAuthentication is false for the codes that the API server, or a proxy before it, also gives to strangers.
+func provesAuthentication(code int) bool {
+	return code != http.StatusForbidden && code != http.StatusTooManyRequests && code < http.StatusInternalServerError
+}
+
+// withoutRetryInvitation hides the headers that net/http takes as leave to repeat a write whose
+// outcome is unknown. It looks for their canonical names, and sends them under any.
+func withoutRetryInvitation(r *http.Request) *http.Request {
+	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+		if values, present := r.Header[name]; present {
+			r = r.Clone(r.Context())
+			delete(r.Header, name)
+			r.Header[strings.ToLower(name)] = values
+		}
+	}
+	return r
+}
+
+// Close closes every connection, and so ends the requests that are under way.
+func (t *Transport) Close() {
+	t.CloseIdleConnections()
+	t.dialer.CloseAll()
 }
 
 // CloseIdleConnections closes the connections that carry no request.

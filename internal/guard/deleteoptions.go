@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/yaml"
+
+	"breakwater.dev/breakwater/internal/replay"
 )
 
 // maxOptionsBytes bounds the body of a delete. Real ones are under 1 KiB.
@@ -44,6 +46,15 @@ func parseDeleteOptions(req *http.Request, body []byte) (deleteOptions, error) {
 	}
 	options.gzipped = isGzipped(req.Header)
 	return options, options.body.decode(&options.DeleteOptions)
+}
+
+// sentOptions returns the options of a delete that has been forwarded.
+func sentOptions(req *http.Request, recording *replay.Recording) (deleteOptions, error) {
+	body, whole := recording.Body()
+	if !whole || len(body) > maxOptionsBytes {
+		return deleteOptions{}, errors.New("its body was not kept")
+	}
+	return parseDeleteOptions(req, body)
 }
 
 // pin returns a copy of a delete that applies only to one version of one object.

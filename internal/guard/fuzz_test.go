@@ -69,11 +69,13 @@ func FuzzPeekingLeavesRepliesIntact(f *testing.F) {
 	f.Add(runtime.ContentTypeJSON, "", []byte(strings.Repeat("[", 2*maxStatusBytes)))
 	loops := newDamper(WarnLoops)
 	f.Fuzz(func(t *testing.T, contentType, encoding string, body []byte) {
-		resp := status.ReplyWithBody(nil, http.StatusInternalServerError, contentType, body)
+		resp := status.ReplyWithBody(newRequest(t, "GET", secret, ""), http.StatusInternalServerError, contentType, body)
 		defer resp.Body.Close()
 		resp.Header.Set("Content-Encoding", encoding)
 		statusOf(resp)
-		loops.objectIn(resp)
+		if reply, err := peekReply(resp, maxObjectBytes); err == nil {
+			loops.objectIn(reply)
+		}
 		if got := readAll(t, resp.Body); got != string(body) {
 			t.Errorf("%q became %q", body, got)
 		}

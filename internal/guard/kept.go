@@ -17,14 +17,15 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/replay"
 	"breakwater.dev/breakwater/internal/status"
 )
 
 const (
 	policyAnnotation = "helm.sh/resource-policy"
 
-	// warnPatience is the longest that a delete waits for a check that can only warn.
-	warnPatience = 2 * time.Second
+	// warnCheckTimeout is the longest that a delete waits for a check that can only warn.
+	warnCheckTimeout = 2 * time.Second
 	// A kept object's deletion is reported for keptMemory, for at most maxKeptRecords objects.
 	keptMemory     = time.Hour
 	maxKeptRecords = 256
@@ -42,7 +43,7 @@ const (
 
 // KeptObjects watches over objects that are annotated helm.sh/resource-policy: keep.
 type KeptObjects struct {
-	router
+	writeParser
 	policy  KeptPolicy
 	log     klog.Logger
 	deletes *prometheus.CounterVec
@@ -54,10 +55,10 @@ type KeptObjects struct {
 // NewKeptObjects returns the guard and registers its metrics.
 func NewKeptObjects(config Config, policy KeptPolicy) *KeptObjects {
 	g := &KeptObjects{
-		router:  newRouter(config.PathPrefix),
-		policy:  policy,
-		log:     config.Log,
-		records: map[diagnose.Object]diagnose.KeptDelete{},
+		writeParser: newWriteParser(config.PathPrefix),
+		policy:      policy,
+		log:         config.Log,
+		records:     map[diagnose.Object]diagnose.KeptDelete{},
 		deletes: promauto.With(config.Metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "breakwater_kept_deletes_total",
 			Help: "Deletes of kept objects that were warned of or denied, and deletes whose object was unreadable.",
@@ -75,20 +76,18 @@ func (g *KeptObjects) Wrap(next http.RoundTripper) http.RoundTripper {
 		if req.Method != http.MethodDelete {
 			return next.RoundTrip(req)
 		}
-		t, ok := g.write(req)
+		t, ok := g.parseWrite(req)
 		if !ok || t.subresource != "" {
 			return next.RoundTrip(req)
 		}
-		body, req, whole := peekRequest(req, maxOptionsBytes)
 		d := &deletion{next: next, req: req, target: t}
-		err := fmt.Errorf("it was cut short, or is larger than %d bytes", maxOptionsBytes)
-		if whole {
-			d.options, err = parseDeleteOptions(req, body)
-		}
 		if g.policy == WarnKept {
 			return g.forwardAndWarn(d)
 		}
-		closeBody(req)
+		err := d.readOptions()
+		if cause := context.Cause(req.Context()); cause != nil {
+			return nil, cause
+		}
 		if err != nil {
 			return status.Reply(req, apierrors.NewBadRequest(oneLine("Breakwater cannot read the options of this delete: "+err.Error())).Status()), nil
 		}
@@ -96,11 +95,17 @@ func (g *KeptObjects) Wrap(next http.RoundTripper) http.RoundTripper {
 	})
 }
 
+// forwardAndWarn never refuses, and leaves the delete most of its caller's time.
 func (g *KeptObjects) forwardAndWarn(d *deletion) (*http.Response, error) {
-	ctx, cancel := context.WithTimeout(d.req.Context(), warnPatience)
+	deadline, _ := deadlineOf(d.req)
+	ctx, cancel := context.WithTimeout(d.req.Context(), min(warnCheckTimeout, time.Until(deadline)/4))
 	objects, readErr := d.read(ctx)
 	cancel()
-	resp, err := d.next.RoundTrip(d.req)
+	kept := keptAmong(objects)
+
+	req, recording := replay.Record(d.req)
+	defer recording.Release()
+	resp, err := d.next.RoundTrip(req)
 	if err != nil || !succeeded(resp) {
 		return resp, err
 	}
@@ -108,7 +113,8 @@ func (g *KeptObjects) forwardAndWarn(d *deletion) (*http.Response, error) {
 		g.deletes.WithLabelValues("unreadable").Inc()
 		g.log.V(2).Info("Forwarded a delete without checking for kept objects", "object", oneLine(d.object(d.name).String()), "cause", oneLine(readErr.Error()))
 	}
-	if kept := keptAmong(objects); len(kept) > 0 {
+	if len(kept) > 0 {
+		d.options, _ = sentOptions(req, recording) // Without them, a dry run counts as a real delete.
 		g.report(d, kept, "warned")
 		warn(resp, "let this delete through, although %s", describeKept(d.target, kept))
 	}

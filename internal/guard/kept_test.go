@@ -102,7 +102,7 @@ func TestWarnForwardsTheDeleteUnchangedAfterAHungRead(t *testing.T) {
 		})
 		began := time.Now()
 		got := send(t, NewKeptObjects(testConfig(), WarnKept).Wrap(upstream), newRequest(t, "DELETE", secret, body))
-		if got.code != http.StatusOK || time.Since(began) != warnPatience {
+		if got.code != http.StatusOK || time.Since(began) != warnCheckTimeout {
 			t.Errorf("got %+v after %v", got, time.Since(began))
 		}
 	})
@@ -186,7 +186,7 @@ func TestDenyRefusesOptionsThatItCannotPin(t *testing.T) {
 	for cause, req := range map[string]*http.Request{
 		"parse error":       newRequest(t, "DELETE", secret, "{"),
 		"text/xml":          newRequest(t, "DELETE", secret, "<a/>", "Content-Type", "text/xml"),
-		"cut short":         newRequest(t, "DELETE", secret, strings.Repeat(" ", maxOptionsBytes+1)),
+		"larger than 65536": newRequest(t, "DELETE", secret, strings.Repeat(" ", maxOptionsBytes+1)),
 		"it is larger than": newRequest(t, "DELETE", secret, bomb, "Content-Encoding", "gzip"),
 	} {
 		if got := send(t, NewKeptObjects(testConfig(), DenyKept).Wrap(upstream), req); got.code != http.StatusBadRequest || !strings.Contains(got.body, cause) {

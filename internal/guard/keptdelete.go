@@ -42,6 +42,18 @@ type keptError []metadata
 
 func (e keptError) Error() string { return fmt.Sprintf("%d kept objects", len(e)) }
 
+// readOptions reads and closes the request's body, which each pinned delete replaces.
+func (d *deletion) readOptions() error {
+	body, unread, err := peek(d.req.Context(), d.req.Body, maxOptionsBytes)
+	if unread != nil {
+		unread.Close()
+	}
+	if err == nil {
+		d.options, err = parseDeleteOptions(d.req, body)
+	}
+	return err
+}
+
 // run deletes only the very versions that it has seen to be not kept. Upstream
 // enforces that, through preconditions, in the transaction that deletes.
 func (d *deletion) run() (*http.Response, error) {

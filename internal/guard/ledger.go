@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,10 +20,10 @@ const (
 	// reportFailures failed calls raise a finding.
 	reportFailures = 3
 	// A webhook is forgotten when it has not failed for webhookMemory, or when
-	// healedAfter writes in a row have passed where it last failed.
-	webhookMemory = 5 * time.Minute
-	healedAfter   = 30
-	maxWebhooks   = 256
+	// passesToRecover writes in a row have passed where it last failed.
+	webhookMemory   = 5 * time.Minute
+	passesToRecover = 30
+	maxWebhooks     = 256
 )
 
 // webhookLedger holds the failures and the retry budget of each failing webhook.
@@ -36,8 +37,9 @@ type webhookLedger struct {
 type webhookAccount struct {
 	diagnose.WebhookFailure
 	budget int
-	// scene is the resource and namespace of the last failure, and passes the successes there since.
-	scene  diagnose.Object
+	// lastFailedTarget is a resource and a namespace.
+	lastFailedTarget diagnose.Object
+	// passes counts the writes to lastFailedTarget that have succeeded since.
 	passes int
 }
 
@@ -59,18 +61,18 @@ func (l *webhookLedger) failed(failure callFailure, t target) {
 	}
 	account.Failures++
 	account.Last, account.Cause = time.Now(), failure.cause
-	account.scene, account.passes = t.object(""), 0
+	account.lastFailedTarget, account.passes = t.object(""), 0
 }
 
 func (l *webhookLedger) passed(t target) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	scene := diagnose.Object{Group: t.Group, Resource: t.Resource, Namespace: t.namespace}
+	written := diagnose.Object{Group: t.Group, Resource: t.Resource, Namespace: t.namespace}
 	for webhook, account := range l.accounts {
-		if account.scene != scene {
+		if account.lastFailedTarget != written {
 			continue
 		}
-		if account.passes++; account.passes >= healedAfter {
+		if account.passes++; account.passes >= passesToRecover {
 			delete(l.accounts, webhook)
 		}
 	}
@@ -81,11 +83,11 @@ func (l *webhookLedger) earn(webhook string) { l.credit(webhook, 1) }
 
 // refund returns the cost of repeats that ended well, and one more. A webhook
 // that only blips therefore never runs out, and one that comes back builds up again.
-func (l *webhookLedger) refund(charged []string) {
-	for _, webhook := range charged {
+func (l *webhookLedger) refund(repeatedFor []string) {
+	for _, webhook := range repeatedFor {
 		l.credit(webhook, repeatCost)
 	}
-	l.credit(charged[len(charged)-1], repeatCost)
+	l.credit(repeatedFor[len(repeatedFor)-1], repeatCost)
 }
 
 func (l *webhookLedger) credit(webhook string, amount int) {
@@ -114,7 +116,8 @@ func (l *webhookLedger) failing() []diagnose.WebhookFailure {
 	l.forget()
 	var failures []diagnose.WebhookFailure
 	for _, account := range l.accounts {
-		if account.Failures >= reportFailures {
+		// A certificate that the API server does not trust is no blip.
+		if account.Failures >= reportFailures || strings.Contains(account.Cause, "x509:") {
 			failures = append(failures, account.WebhookFailure)
 		}
 	}

@@ -21,9 +21,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/internal/budget"
 	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/hotloop"
+	"breakwater.dev/breakwater/internal/replay"
 )
 
 const (
@@ -33,6 +35,8 @@ const (
 	dampedMemory = 10 * time.Second
 	// maxManager is the API server's own limit on the name of a field manager.
 	maxManager = 128
+	// A decoded object takes up to decodedSize times the memory of its encoding.
+	decodedSize = 8
 )
 
 // LoopPolicy says what [Loops] does about a caller that keeps a loop up.
@@ -47,7 +51,7 @@ const (
 
 // Loops shows forwarded writes to a detector, and acts on callers that it finds looping.
 type Loops struct {
-	router
+	writeParser
 	policy   LoopPolicy
 	detector *hotloop.Detector
 	// types decodes protobuf, which does not describe itself.
@@ -55,8 +59,8 @@ type Loops struct {
 	seed   maphash.Seed
 	log    klog.Logger
 	damped prometheus.Counter
-	// seldom keeps a loop from flooding the log.
-	seldom rate.Sometimes
+	// logLimit keeps a loop from flooding the log.
+	logLimit rate.Sometimes
 
 	mu sync.Mutex
 	// turns has an entry only for callers that the detector has confirmed, which bounds it.
@@ -66,8 +70,8 @@ type Loops struct {
 // turn is when a damped caller may next write.
 type turn struct {
 	next time.Time
-	// regained is when a conflict last gave a turn back.
-	regained time.Time
+	// lastConflict is when a conflict last gave a turn back.
+	lastConflict time.Time
 }
 
 // NewLoops returns the guard and registers its metrics. Writes in protobuf are
@@ -79,14 +83,14 @@ func NewLoops(config Config, policy LoopPolicy, detector *hotloop.Detector, type
 		Help: "Objects that are being rewritten in a loop.",
 	}, func() float64 { return float64(len(detector.Loops())) })
 	return &Loops{
-		router:   newRouter(config.PathPrefix),
-		policy:   policy,
-		detector: detector,
-		types:    protobuf.NewSerializer(types, types),
-		seed:     maphash.MakeSeed(),
-		log:      config.Log,
-		seldom:   rate.Sometimes{Interval: time.Minute},
-		turns:    map[hotloop.Write]*turn{},
+		writeParser: newWriteParser(config.PathPrefix),
+		policy:      policy,
+		detector:    detector,
+		types:       protobuf.NewSerializer(types, types),
+		seed:        maphash.MakeSeed(),
+		log:         config.Log,
+		logLimit:    rate.Sometimes{Interval: time.Minute},
+		turns:       map[hotloop.Write]*turn{},
 		damped: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "breakwater_damped_writes_total",
 			Help: "Writes that were answered with 429 because their caller is in a loop.",
@@ -132,9 +136,9 @@ func (g *Loops) Wrap(next http.RoundTripper) http.RoundTripper {
 			return resp, err
 		}
 		if resp.StatusCode == http.StatusConflict {
-			g.regainTurn(w)
+			g.allowRetryAfterConflict(w)
 		}
-		g.seldom.Do(func() {
+		g.logLimit.Do(func() {
 			g.log.Info("A caller keeps a write loop going", "loop", oneLine(describeLoop(loop)), "manager", w.Caller.Manager, "rate", loop.Rate)
 		})
 		// The text holds no rate, so that clients that drop repeated warnings can.
@@ -148,7 +152,7 @@ func (g *Loops) writeOf(req *http.Request) (hotloop.Write, bool) {
 	if req.Method != http.MethodPut && req.Method != http.MethodPatch {
 		return hotloop.Write{}, false
 	}
-	t, ok := g.write(req)
+	t, ok := g.parseWrite(req)
 	if !ok || t.name == "" || isHeartbeat(t) {
 		return hotloop.Write{}, false
 	}
@@ -182,17 +186,39 @@ func isHeartbeat(t target) bool {
 	return false
 }
 
-// forward sends a write, and reads bodies only for an object that changes often.
+// forward sends a write, and looks at bodies only for an object that changes often.
 func (g *Loops) forward(next http.RoundTripper, req *http.Request, w hotloop.Write) (*http.Response, error) {
-	var sent []byte
-	if req.Method == http.MethodPut && g.detector.Knows(w) {
-		sent, req, _ = peekRequest(req, maxObjectBytes)
-	}
+	known := req.Method == http.MethodPut && g.detector.Knows(w)
+	req, recording := replay.Record(req)
+	defer recording.Release()
 	resp, err := next.RoundTrip(req)
 	if err != nil || !succeeded(resp) || !g.detector.Wrote(w) {
 		return resp, err
 	}
-	if result := g.objectIn(resp); result != nil {
+	var sent []byte
+	if known {
+		sent, _ = recording.Body()
+	}
+	g.examine(w, req, sent, resp)
+	return resp, nil
+}
+
+// examine shows the detector a write that has succeeded. Nothing that goes wrong here may cost the caller its reply.
+func (g *Loops) examine(w hotloop.Write, req *http.Request, sent []byte, resp *http.Response) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			g.logLimit.Do(func() {
+				g.log.Error(nil, "Cannot examine a write for loops", "resource", oneLine(w.Object.Resource), "panic", fmt.Sprintf("%T", cause))
+			})
+		}
+	}()
+	decoding := budget.ClaimExtra(req.Context(), nil)
+	defer decoding.Release()
+	reply, err := peekReply(resp, maxObjectBytes)
+	if err != nil || !decoding.Resize(decodedSize*int64(len(reply.data)+len(sent))) {
+		return
+	}
+	if result := g.objectIn(reply); result != nil {
 		var read metav1.PartialObjectMetadata
 		if body, err := unpack(req.Header, sent, maxObjectBytes); err != nil || body.decode(&read) != nil {
 			read.ManagedFields = nil
@@ -200,15 +226,11 @@ func (g *Loops) forward(next http.RoundTripper, req *http.Request, w hotloop.Wri
 		apply := strings.HasPrefix(req.Header.Get("Content-Type"), "application/apply-patch+")
 		g.detector.Examine(w, hotloop.Sent{Apply: apply, Read: read.ManagedFields}, result)
 	}
-	return resp, nil
 }
 
 // objectIn returns the whole object in a reply, or nil if it holds none.
-func (g *Loops) objectIn(resp *http.Response) hotloop.Object {
-	body, err := peekReply(resp, maxObjectBytes)
-	if err != nil {
-		return nil
-	}
+func (g *Loops) objectIn(body payload) hotloop.Object {
+	var err error
 	var decoded runtime.Object = &unstructured.Unstructured{}
 	if body.mediaType == runtime.ContentTypeProtobuf {
 		decoded, _, err = g.types.Decode(body.data, nil, nil)
@@ -241,13 +263,13 @@ func (g *Loops) takeTurn(w hotloop.Write, loop diagnose.WriteLoop) time.Duration
 	return 0
 }
 
-// regainTurn lets a caller try again at once after a conflict. An update that has
+// allowRetryAfterConflict lets a caller try again at once after a conflict. An update that has
 // waited for its turn is stale by then, so without this it might never land.
-func (g *Loops) regainTurn(w hotloop.Write) {
+func (g *Loops) allowRetryAfterConflict(w hotloop.Write) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if t := g.turns[w]; t != nil && time.Since(t.regained) >= dampedInterval {
-		t.next, t.regained = time.Now(), time.Now()
+	if t := g.turns[w]; t != nil && time.Since(t.lastConflict) >= dampedInterval {
+		t.next, t.lastConflict = time.Now(), time.Now()
 	}
 }
 

@@ -43,27 +43,27 @@ func (t target) object(name string) diagnose.Object {
 	}
 }
 
-// router recognises writes to API objects.
-type router struct {
+// writeParser recognises writes to API objects.
+type writeParser struct {
 	prefix string
 	paths  request.RequestInfoFactory
 }
 
-func newRouter(prefix string) router {
-	return router{
+func newWriteParser(prefix string) writeParser {
+	return writeParser{
 		prefix: strings.TrimSuffix(prefix, "/"),
 		paths:  request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
 	}
 }
 
-// write returns the target of a request, or false if it writes no API object.
-func (r router) write(req *http.Request) (target, bool) {
+// parseWrite returns the target of a request, or false if it writes no API object.
+func (p writeParser) parseWrite(req *http.Request) (target, bool) {
 	switch req.Method {
 	case http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete:
 	default:
 		return target{}, false
 	}
-	info, err := r.paths.NewRequestInfo(&http.Request{Method: req.Method, URL: &url.URL{Path: strings.TrimPrefix(req.URL.Path, r.prefix)}})
+	info, err := p.paths.NewRequestInfo(&http.Request{Method: req.Method, URL: &url.URL{Path: strings.TrimPrefix(req.URL.Path, p.prefix)}})
 	if err != nil || !info.IsResourceRequest || info.Verb == "proxy" || info.Verb == "watch" {
 		return target{}, false
 	}
@@ -80,32 +80,6 @@ func (r router) write(req *http.Request) (target, bool) {
 		t.namespace = ""
 	}
 	return t, true
-}
-
-// peek reads a body of at most limit bytes. Whether or not that works, the body
-// that it returns gives the same bytes and the same error as the original would have.
-func peek(body io.ReadCloser, limit int64) (data []byte, replay io.ReadCloser, whole bool) {
-	if body == nil || body == http.NoBody {
-		return nil, body, true
-	}
-	data, err := io.ReadAll(io.LimitReader(body, limit+1))
-	var rest io.Reader = body
-	if err != nil {
-		rest = failingReader{err}
-	} else if whole = int64(len(data)) <= limit; whole {
-		rest = http.NoBody
-	}
-	return data, readCloser{io.MultiReader(bytes.NewReader(data), rest), body}, whole
-}
-
-// peekRequest is peek for a request, which a RoundTripper may not modify.
-func peekRequest(req *http.Request, limit int64) (data []byte, replay *http.Request, whole bool) {
-	if req.ContentLength > limit {
-		return nil, req, false
-	}
-	replay = req.WithContext(req.Context())
-	data, replay.Body, whole = peek(req.Body, limit)
-	return data, replay, whole
 }
 
 // withBody returns a deep copy of a request that sends body.
@@ -127,12 +101,3 @@ func closeBody(req *http.Request) {
 		req.Body.Close()
 	}
 }
-
-type readCloser struct {
-	io.Reader
-	io.Closer
-}
-
-type failingReader struct{ err error }
-
-func (r failingReader) Read([]byte) (int, error) { return 0, r.err }

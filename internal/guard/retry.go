@@ -7,12 +7,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/replay"
 )
 
 const (
@@ -21,8 +21,6 @@ const (
 	firstPause = 25 * time.Millisecond
 	// retryWindow is the deadline of a caller that states none. Clients commonly give up after 32 s.
 	retryWindow = 30 * time.Second
-	// maxHeldBytes bounds the bodies of all requests that may yet be repeated.
-	maxHeldBytes = 32 << 20
 )
 
 // RetryScope says which requests [WebhookRetry] may repeat.
@@ -35,24 +33,23 @@ const (
 	RetryAll
 )
 
-// obstacle is why a request was not repeated again.
-type obstacle struct{ label, text string }
+// retryLimit is the limit that kept a request from being repeated again.
+type retryLimit struct{ label, text string }
 
-func tooLarge() obstacle    { return obstacle{"body", "there was no room to hold its body"} }
-func outOfTime() obstacle   { return obstacle{"deadline", "another try would outlast its timeout"} }
-func budgetSpent() obstacle { return obstacle{"budget", "the webhook's retry budget is spent"} }
-func outOfTries() obstacle  { return obstacle{"tries", "it has had all its tries"} }
+func tooLarge() retryLimit    { return retryLimit{"body", "there was no room to hold its body"} }
+func outOfTime() retryLimit   { return retryLimit{"deadline", "another try would outlast its timeout"} }
+func budgetSpent() retryLimit { return retryLimit{"budget", "the webhook's retry budget is spent"} }
+func outOfTries() retryLimit  { return retryLimit{"tries", "it has had all its tries"} }
 
 // WebhookRetry repeats a request when upstream says that it could not call an admission webhook.
 type WebhookRetry struct {
-	router
+	writeParser
 	scope    RetryScope
 	webhooks *webhookLedger
-	held     *semaphore.Weighted
 
 	log klog.Logger
-	// seldom keeps a dead webhook from flooding the log.
-	seldom    rate.Sometimes
+	// logLimit keeps a dead webhook from flooding the log.
+	logLimit  rate.Sometimes
 	failures  prometheus.Counter
 	repeats   *prometheus.CounterVec
 	abandoned *prometheus.CounterVec
@@ -62,12 +59,11 @@ type WebhookRetry struct {
 func NewWebhookRetry(config Config, scope RetryScope) *WebhookRetry {
 	metrics := promauto.With(config.Metrics)
 	g := &WebhookRetry{
-		router:   newRouter(config.PathPrefix),
-		scope:    scope,
-		webhooks: newWebhookLedger(),
-		held:     semaphore.NewWeighted(maxHeldBytes),
-		log:      config.Log,
-		seldom:   rate.Sometimes{First: 10, Interval: 10 * time.Second},
+		writeParser: newWriteParser(config.PathPrefix),
+		scope:       scope,
+		webhooks:    newWebhookLedger(),
+		log:         config.Log,
+		logLimit:    rate.Sometimes{First: 10, Interval: 10 * time.Second},
 		failures: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "breakwater_webhook_failures_total",
 			Help: "Replies in which upstream said that it could not call an admission webhook.",
@@ -83,7 +79,7 @@ func NewWebhookRetry(config Config, scope RetryScope) *WebhookRetry {
 	}
 	g.repeats.WithLabelValues("recovered")
 	g.repeats.WithLabelValues("failed")
-	for _, reason := range []obstacle{tooLarge(), outOfTime(), budgetSpent(), outOfTries()} {
+	for _, reason := range []retryLimit{tooLarge(), outOfTime(), budgetSpent(), outOfTries()} {
 		g.abandoned.WithLabelValues(reason.label)
 	}
 	return g
@@ -95,34 +91,25 @@ func (g *WebhookRetry) Failures() []diagnose.WebhookFailure { return g.webhooks.
 // Wrap puts the guard in front of next.
 func (g *WebhookRetry) Wrap(next http.RoundTripper) http.RoundTripper {
 	return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-		t, ok := g.write(req)
+		t, ok := g.parseWrite(req)
 		if !ok {
 			return next.RoundTrip(req)
-		}
-		req, repeatable := g.mayRepeat(req, t)
-		if !repeatable {
-			resp, _, err := g.try(next, req, t)
-			return resp, err
 		}
 		return g.sendUntilAnswered(next, req, t)
 	})
 }
 
 // mayRepeat reports whether a failed webhook call leaves a request safe to send again.
-func (g *WebhookRetry) mayRepeat(req *http.Request, t target) (*http.Request, bool) {
+func (g *WebhookRetry) mayRepeat(req *http.Request, t target, recording *replay.Recording) bool {
 	// A collection delete may have removed some objects before it failed.
 	if g.scope == RetryAll && t.verb != "deletecollection" {
-		return req, true
+		return true
 	}
 	if req.Method != http.MethodDelete {
-		return req, isDryRun(req.URL.Query()["dryRun"])
+		return isDryRun(req.URL.Query()["dryRun"])
 	}
-	body, req, whole := peekRequest(req, maxOptionsBytes)
-	if !whole {
-		return req, false
-	}
-	options, err := parseDeleteOptions(req, body)
-	return req, err == nil && isDryRun(options.DryRun)
+	options, err := sentOptions(req, recording)
+	return err == nil && isDryRun(options.DryRun)
 }
 
 // try sends a request once, and returns the webhook call that failed, if one did.
@@ -147,30 +134,31 @@ func (g *WebhookRetry) try(next http.RoundTripper, req *http.Request, t target) 
 
 func (g *WebhookRetry) sendUntilAnswered(next http.RoundTripper, req *http.Request, t target) (*http.Response, error) {
 	deadline, stated := deadlineOf(req)
-	attempt, recorded := record(req, g.held)
-	defer recorded.discard()
-	// charged holds the webhook that each repeat was made for.
-	var charged []string
+	attempt, recording := replay.Record(req)
+	defer recording.Release()
+	pauses := wait.Backoff{Duration: firstPause, Factor: 2, Jitter: 1, Steps: maxRepeats}
+	// repeatedFor holds the webhook that each repeat was made for.
+	var repeatedFor []string
 	for {
 		began := time.Now()
 		resp, failure, err := g.try(next, attempt, t)
-		if failure == nil || !failure.transient {
-			g.settle(resp, t, charged)
+		if failure == nil || !failure.transient || len(repeatedFor) == 0 && !g.mayRepeat(req, t, recording) {
+			g.countRepeats(resp, t, repeatedFor)
 			return resp, err
 		}
-		if len(charged) == 0 {
+		if len(repeatedFor) == 0 {
 			g.webhooks.earn(failure.webhook)
 		} else {
 			g.repeats.WithLabelValues("failed").Inc()
 		}
 
-		pause := wait.Jitter(firstPause<<len(charged), 1)
-		body, whole := recorded.body()
-		var reason obstacle
+		pause := pauses.Step()
+		body, whole := recording.Body()
+		var reason retryLimit
 		switch {
 		case !whole:
 			reason = tooLarge()
-		case len(charged) == maxRepeats:
+		case len(repeatedFor) == maxRepeats:
 			reason = outOfTries()
 		case time.Until(deadline) < pause+time.Since(began):
 			// Upstream's error names the webhook, and a timeout would not.
@@ -182,38 +170,38 @@ func (g *WebhookRetry) sendUntilAnswered(next http.RoundTripper, req *http.Reque
 			if err := sleep(req.Context(), pause); err != nil {
 				return nil, err
 			}
-			charged = append(charged, failure.webhook)
+			repeatedFor = append(repeatedFor, failure.webhook)
 			if attempt = withBody(req, body); stated {
 				setTimeout(attempt, time.Until(deadline))
 			}
 			continue
 		}
-		g.abandon(resp, t, *failure, len(charged)+1, reason)
+		g.abandon(resp, t, *failure, len(repeatedFor)+1, reason)
 		return resp, nil
 	}
 }
 
-// settle accounts for the repeats that led to a final reply, which is nil after a transport error.
-func (g *WebhookRetry) settle(resp *http.Response, t target, charged []string) {
-	if len(charged) == 0 {
+// countRepeats accounts for the repeats that led to a final reply, which is nil after a transport error.
+func (g *WebhookRetry) countRepeats(resp *http.Response, t target, repeatedFor []string) {
+	if len(repeatedFor) == 0 {
 		return
 	}
 	outcome := "failed"
 	if resp != nil && resp.StatusCode < http.StatusInternalServerError && resp.StatusCode != http.StatusTooManyRequests {
 		outcome = "recovered"
-		g.webhooks.refund(charged)
+		g.webhooks.refund(repeatedFor)
 	}
 	g.repeats.WithLabelValues(outcome).Inc()
-	webhook, tries := charged[len(charged)-1], len(charged)+1
+	webhook, tries := repeatedFor[len(repeatedFor)-1], len(repeatedFor)+1
 	g.log.Info("Repeated a request after a failed webhook call", "webhook", webhook, "object", oneLine(t.object(t.name).String()), "tries", tries, "outcome", outcome)
 	if resp != nil {
 		warn(resp, "sent this request %d times, because the API server could not call webhook %q", tries, webhook)
 	}
 }
 
-func (g *WebhookRetry) abandon(resp *http.Response, t target, failure callFailure, tries int, reason obstacle) {
+func (g *WebhookRetry) abandon(resp *http.Response, t target, failure callFailure, tries int, reason retryLimit) {
 	g.abandoned.WithLabelValues(reason.label).Inc()
-	g.seldom.Do(func() {
+	g.logLimit.Do(func() {
 		g.log.Info("Passed on a failed webhook call", "webhook", failure.webhook, "object", oneLine(t.object(t.name).String()), "tries", tries, "limit", reason.label, "cause", failure.cause)
 	})
 	warn(resp, "gave up on this request after try %d at webhook %q: %s", tries, failure.webhook, reason.text)

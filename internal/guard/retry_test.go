@@ -17,6 +17,7 @@ import (
 	webhookerrors "k8s.io/apiserver/pkg/admission/plugin/webhook/errors"
 	"k8s.io/apiserver/pkg/util/webhook"
 
+	"breakwater.dev/breakwater/internal/replay"
 	"breakwater.dev/breakwater/internal/status"
 )
 
@@ -155,7 +156,7 @@ func TestAnUnknownOutcomeIsNeitherRepeatedNorHidden(t *testing.T) {
 }
 
 func TestABodyTooLargeToHoldIsForwardedOnce(t *testing.T) {
-	body := strings.Repeat("x", maxObjectBytes+1)
+	body := strings.Repeat("x", replay.MaxBytes+1)
 	for _, length := range []int64{int64(len(body)), -1} {
 		upstream := &admission{t: t, failure: hangUp("w"), fails: always}
 		req := newRequest(t, "PATCH", dryRun, body)
@@ -167,36 +168,28 @@ func TestABodyTooLargeToHoldIsForwardedOnce(t *testing.T) {
 	}
 }
 
-func TestHeldBodiesAreBoundedAndReleased(t *testing.T) {
+func TestWithoutRoomForItsBodyARequestIsForwardedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := NewWebhookRetry(testConfig(), RetryDryRuns)
-		calls := func() int {
+		for room, want := range map[int64]int{1: 1, 100: 2} {
 			upstream := &admission{t: t, failure: hangUp("w"), fails: firstCall}
-			send(t, g.Wrap(upstream), newRequest(t, "PATCH", dryRun, "{}"))
-			return len(upstream.bodies)
-		}
-		if calls() != 2 || !g.held.TryAcquire(maxHeldBytes) {
-			t.Fatal("a finished request still holds memory")
-		}
-		if calls() != 1 {
-			t.Error("a request was repeated with no room for its body")
+			req, pool := withBudget(newRequest(t, "PATCH", dryRun, "{}"), room)
+			closing := roundTripFunc(func(req *http.Request) (*http.Response, error) {
+				defer req.Body.Close()
+				return upstream.RoundTrip(req)
+			})
+			send(t, NewWebhookRetry(testConfig(), RetryDryRuns).Wrap(closing), req)
+			if len(upstream.bodies) != want || upstream.bodies[0] != "{}" || pool.Used() != 0 {
+				t.Errorf("with %d bytes of room, upstream got %q and %d bytes stay in use", room, upstream.bodies, pool.Used())
+			}
 		}
 	})
 }
 
-func TestABodyThatNeverComesHoldsNothingUp(t *testing.T) {
-	g := NewWebhookRetry(testConfig(), RetryDryRuns)
-	req := newRequest(t, "PATCH", dryRun, "")
-	req.Body, _ = io.Pipe()
-	req.ContentLength = maxObjectBytes
-	upstream := roundTripFunc(func(req *http.Request) (*http.Response, error) {
-		if !g.held.TryAcquire(maxHeldBytes) {
-			t.Error("room was taken for bytes that have not come")
-		}
-		return statusReply(req, apierrors.NewUnauthorized("").Status())
-	})
-	if got := send(t, g.Wrap(upstream), req); got.code != http.StatusUnauthorized {
-		t.Errorf("got %+v", got)
+func TestAnUntrustedCertificateIsReportedAtOnce(t *testing.T) {
+	ledger := newWebhookLedger()
+	ledger.failed(callFailure{webhook: "w", cause: "tls: failed to verify certificate: x509: certificate signed by unknown authority"}, target{})
+	if len(ledger.failing()) != 1 {
+		t.Error("the first failure raised no finding")
 	}
 }
 

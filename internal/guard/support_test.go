@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/internal/budget"
 	"breakwater.dev/breakwater/internal/status"
 )
 
@@ -95,4 +96,10 @@ func okReply(req *http.Request) (*http.Response, error) {
 
 func statusReply(req *http.Request, answer metav1.Status) (*http.Response, error) {
 	return status.Reply(req, answer), nil
+}
+
+// withBudget gives a request's client room bytes of memory.
+func withBudget(req *http.Request, room int64) (*http.Request, *budget.Pool) {
+	pool := budget.NewPool(room, func(budget.Owner, budget.Loss) {})
+	return req.WithContext(budget.WithAccount(req.Context(), &budget.Account{Pool: pool})), pool
 }

@@ -99,10 +99,10 @@ func (p payload) decode(into runtime.Object) error {
 
 // peekReply returns the body of a reply and leaves it to be read again.
 func peekReply(resp *http.Response, limit int64) (payload, error) {
-	data, replay, whole := peek(resp.Body, limit)
-	resp.Body = replay
-	if !whole {
-		return payload{}, fmt.Errorf("it was cut short, or is larger than %d bytes", limit)
+	data, unread, err := peek(resp.Request.Context(), resp.Body, limit)
+	resp.Body = unread
+	if err != nil {
+		return payload{}, err
 	}
 	return unpack(resp.Header, data, limit)
 }

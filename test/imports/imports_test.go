@@ -37,6 +37,8 @@ func parts() []part {
 		{name: "internal/printable", shuns: []string{"k8s.io", "sigs.k8s.io"}},
 		{name: "internal/endpoints", shuns: clients},
 		{name: "internal/caller", shuns: clients},
+		{name: "internal/budget", shuns: []string{"k8s.io", "sigs.k8s.io"}},
+		{name: "internal/replay", uses: []string{"internal/budget"}, shuns: clients},
 		{name: "internal/status", uses: []string{"internal/printable"}, shuns: clients},
 		{name: "internal/source", shuns: clients},
 		{name: "internal/reply", uses: []string{"cache", "internal/source"}, shuns: clients},
@@ -51,7 +53,7 @@ func parts() []part {
 
 		// What handles callers' requests has no client, and so no credentials of its own.
 		{name: "internal/access", uses: []string{"internal/reply"}, shuns: clients},
-		{name: "internal/front", uses: []string{"internal/caller", "internal/status", "internal/reply", "internal/access", "internal/source"}, shuns: credentials},
+		{name: "internal/front", uses: []string{"cache", "internal/budget", "internal/printable", "internal/replay", "internal/caller", "internal/status", "internal/reply", "internal/access", "internal/source"}, shuns: credentials},
 
 		// A change moves from the cluster, through discovery and the schema, into the cache.
 		{name: "internal/cluster", uses: []string{"openapi", "internal/source"}},
@@ -63,7 +65,7 @@ func parts() []part {
 		{name: "internal/hotloop", uses: []string{"internal/diagnose"}},
 		{name: "internal/diagnose/survey", uses: []string{"internal/diagnose", "internal/hotloop"}},
 		{name: "internal/diagnose/monitor", uses: []string{"apiserver/v1alpha1", "internal/diagnose", "internal/source"}},
-		{name: "internal/guard", uses: []string{"internal/printable", "internal/caller", "internal/status", "internal/diagnose", "internal/hotloop", "internal/reply"}, shuns: clients},
+		{name: "internal/guard", uses: []string{"internal/budget", "internal/replay", "internal/printable", "internal/caller", "internal/status", "internal/diagnose", "internal/hotloop", "internal/reply"}, shuns: clients},
 
 		{name: "internal/app", uses: []string{"cache", "openapi", "apiserver", "internal"}},
 		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/connect", "internal/diagnose", "internal/kubeconfig", "internal/private"}},

@@ -5,7 +5,9 @@ import (
 	"runtime/metrics"
 	"time"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 )
 
 const (
@@ -15,6 +17,13 @@ const (
 	// trimBytes is how much must be allocated before another trim is worth a collection.
 	trimBytes = 32 << 20
 )
+
+// followContainerMemoryLimit makes Go collect garbage before the kernel would end the process.
+// The memory budget for clients follows the same limit. GOMEMLIMIT takes precedence.
+func followContainerMemoryLimit(ctx context.Context) {
+	limit, err := memlimit.Set()
+	klog.FromContext(ctx).V(1).Info("Go's memory limit", "bytes", limit, "err", err)
+}
 
 // trimWhenIdle calls trim once a burst of work is over, until ctx ends. An idle Go process
 // would otherwise hold a build's garbage until its next periodic collection.

@@ -1,0 +1,23 @@
+package front
+
+import (
+	"net/http"
+
+	"breakwater.dev/breakwater/cache"
+)
+
+// documentBufferCost is the most that sending a document holds: a write buffer, or the state of inflating it.
+const documentBufferCost = 256 << 10
+
+// sendDocument writes a document, and charges the client for its buffer until the last byte is sent.
+func sendDocument(w http.ResponseWriter, r *http.Request, document *cache.Document) {
+	if client := clientRequestOf(r); client != nil && !client.grow(documentBufferCost) {
+		w.Header().Del("Expires")
+		tooManyRequests().Write(w, r)
+		return
+	}
+	if document.CompressedSize() > minBatched {
+		defer batchWrites(r)()
+	}
+	document.ServeHTTP(w, r)
+}
