@@ -37,11 +37,10 @@ type batchConn struct {
 
 // batchWrites batches the writes on a request's connection until end is called.
 func batchWrites(r *http.Request) (end func()) {
-	client, ok := r.Context().Value(clientConnKey{}).(*clientConn)
+	c, ok := clientConnOf(r).out.(*batchConn)
 	if !ok {
 		return func() {}
 	}
-	c := client.batch
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.senders++
@@ -62,10 +61,11 @@ func batchShortReply(w http.ResponseWriter, r *http.Request) {
 	if r.ProtoMajor != 2 || r.Method == http.MethodHead || length <= 0 || length > maxShortReply {
 		return
 	}
-	c := clientConnOf(r).batch
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.holdNext = true
+	if c, ok := clientConnOf(r).out.(*batchConn); ok {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.holdNext = true
+	}
 }
 
 func (c *batchConn) Write(p []byte) (int, error) {

@@ -3,6 +3,7 @@ package front
 import (
 	"context"
 	"crypto/tls"
+	"io"
 	"net"
 	"net/http"
 	"sync"
@@ -30,7 +31,7 @@ func (l budgetListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &clientConn{Conn: conn, batch: &batchConn{Conn: conn}}
+	c := &clientConn{Conn: conn, out: &batchConn{Conn: conn}}
 	c.address, _, _ = net.SplitHostPort(conn.RemoteAddr().String())
 	owner, revoke := budget.Owner{Address: c.address}, func() { conn.Close() }
 	c.open, c.buffer = l.budget.open.Claim(owner, budget.Retry, revoke), l.budget.buffers.Claim(owner, budget.Retry, revoke)
@@ -42,7 +43,8 @@ func (l budgetListener) Accept() (net.Conn, error) {
 // sees them, so only here can they be charged to the client that sends them.
 type clientConn struct {
 	net.Conn
-	batch        *batchConn
+	// out is Conn, behind a batchConn.
+	out          io.Writer
 	address      string
 	open, buffer *budget.Claim
 
@@ -81,7 +83,7 @@ func (c *clientConn) Write(p []byte) (int, error) {
 	// An HTTP/2 client acknowledges what it reads, and sends pings. net/http keeps neither.
 	const smallFrames = 128
 	c.addUnhandled(-int64(smallFrames + len(p)/32))
-	return c.batch.Write(p)
+	return c.out.Write(p)
 }
 
 func (c *clientConn) Close() error {

@@ -11,12 +11,13 @@ const documentBufferCost = 256 << 10
 
 // sendDocument writes a document, and charges the client for its buffer until the last byte is sent.
 func sendDocument(w http.ResponseWriter, r *http.Request, document *cache.Document) {
-	if client := clientRequestOf(r); client != nil && !client.grow(documentBufferCost) {
+	client := clientRequestOf(r)
+	if client != nil && !client.grow(documentBufferCost) {
 		w.Header().Del("Expires")
 		tooManyRequests().Write(w, r)
 		return
 	}
-	if document.CompressedSize() > minBatched {
+	if client != nil && document.CompressedSize() > minBatched {
 		defer batchWrites(r)()
 	}
 	document.ServeHTTP(w, r)

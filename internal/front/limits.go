@@ -28,7 +28,7 @@ const (
 // maxConnections bounds the connections of the CONNECT port.
 const maxConnections = 16384
 
-// What things cost in heap and stack, from profiles of "make bench SCENARIOS=watches,limits".
+// What things cost in heap and stack, from profiles of "make bench SCENARIOS=watches,stalls".
 const (
 	connectionCost = 64 << 10
 	requestCost    = 32 << 10

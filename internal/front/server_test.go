@@ -29,6 +29,8 @@ type testFront struct {
 	trust     *tls.Config
 	transport *Transport
 	upstream  *httptest.Server
+	// unbatched makes new connections write straight through.
+	unbatched atomic.Bool
 }
 
 const plenty = 1 << 30
@@ -52,6 +54,12 @@ func startFrontWith(t testing.TB, open, buffers int64, upstream http.HandlerFunc
 		func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &f.upstream.TLS.Certificates[0], nil })
 	f.budget = newMemoryBudget(klog.Logger{}, open, buffers)
 	f.http.TLSConfig.Certificates = f.upstream.TLS.Certificates
+	f.http.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
+		if client := asClientConn(conn); f.unbatched.Load() {
+			client.out = client.Conn
+		}
+		return withClientConn(ctx, conn)
+	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)

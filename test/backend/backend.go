@@ -39,6 +39,8 @@ type Options struct {
 	SchemaFault SchemaFault
 	// FailingV3Paths adds that many made-up group/versions to its v3 index, whose documents are 500.
 	FailingV3Paths int
+	// V3, if set, is served in place of its v3 document.
+	V3 []byte
 }
 
 // Backend is an aggregated API server that keeps its objects in memory, also while it is stopped.
@@ -81,7 +83,7 @@ func Start(cluster *harness.Cluster, options Options) (*Backend, error) {
 	if b.healthy, err = readDocuments(b.api, gvk); err != nil {
 		return nil, err
 	}
-	b.healthy.failingPaths = options.FailingV3Paths
+	b.healthy.failingPaths, b.healthy.otherV3 = options.FailingV3Paths, options.V3
 	if err := b.publish(options.SchemaFault); err != nil {
 		return nil, err
 	}

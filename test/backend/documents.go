@@ -25,6 +25,7 @@ import (
 type healthyDocuments struct {
 	gvk          schema.GroupVersionKind
 	v2, v3       []byte
+	otherV3      []byte
 	failingPaths int
 }
 
@@ -91,13 +92,17 @@ func (h healthyDocuments) with(fault SchemaFault) (*documents, error) {
 		`{"description":"`+deepMarker+`"}`,
 		strings.Repeat(`{"type":"object","properties":{"inner":`, deepLevels)+`{"type":"string"}`+strings.Repeat("}}", deepLevels),
 	)
-	return &documents{
+	served := &documents{
 		fault:        fault,
 		failingPaths: h.failingPaths,
 		v3Name:       "apis/" + h.gvk.GroupVersion().String(),
 		v2:           []byte(finish.Replace(string(v2JSON))),
 		v3:           []byte(strings.ReplaceAll(finish.Replace(string(v3JSON)), `{"description":"`+nullItemsMarker+`"}`, `{"type":"array","items":[null]}`)),
-	}, errors.Join(v2Err, v3Err)
+	}
+	if h.otherV3 != nil {
+		served.v3 = h.otherV3
+	}
+	return served, errors.Join(v2Err, v3Err)
 }
 
 func (d *documents) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -56,6 +56,8 @@ func allScenarios() []scenario {
 		{name: "objects", run: burn(load.Objects), needsBurner: true},
 		{name: "restart", run: (*bench).warmRestart},
 		{name: "watches", run: (*bench).watches},
+		{name: "stalls", run: (*bench).stalls},
+		{name: "oversize", run: (*bench).oversize},
 		{name: growthScenario},
 	}
 }
