@@ -4,4 +4,5 @@
 // v3 documents ([FromV3]). Each is converted, repaired, validated with the
 // parsers that clients use, and encoded once, into an immutable [Fragment]. An
 // [Assembler] joins fragments by exact key and compresses only what changed.
+// The result has a full form, and a lean one ([V2.Lean]) that is cheaper for a client to load.
 package openapi

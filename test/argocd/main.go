@@ -26,6 +26,7 @@ type options struct {
 	manifests  string
 	namespace  string
 	serverSide bool
+	measure    string
 	timeout    time.Duration
 }
 
@@ -51,6 +52,7 @@ func main() {
 	flag.StringVar(&o.namespace, "namespace", "default", "destination namespace")
 	flag.BoolVar(&o.serverSide, "server-side", false, "use server-side apply")
 	flag.DurationVar(&o.timeout, "timeout", 4*time.Minute, "time after which a sync is reported as still running")
+	flag.StringVar(&o.measure, "measure", "", "for the benchmarks: time a schema \"load\", or \"new-kinds\"")
 	flag.Parse()
 	if err := run(o); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -68,6 +70,9 @@ func run(o options) error {
 		return err
 	}
 	config.QPS, config.WarningHandler, config.UserAgent = -1, rest.NoWarnings{}, userAgent
+	if o.measure != "" {
+		return measure(config, o)
+	}
 	var lists listLog
 	config.Wrap(lists.wrap)
 

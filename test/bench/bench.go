@@ -138,10 +138,10 @@ func (b *bench) install(ctx context.Context, crds []*harness.CRD) error {
 	return b.idle(ctx)
 }
 
-func (b *bench) idle(ctx context.Context) error {
+func (b *bench) idle(ctx context.Context, others ...int) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
-	pids := []int{b.cluster.PID(), b.cluster.Etcd.PID()}
+	pids := append([]int{b.cluster.PID(), b.cluster.Etcd.PID()}, others...)
 	if b.front != nil {
 		pids = append(pids, b.front.PID())
 	}

@@ -38,19 +38,19 @@ func holds(v2 measure.Reply, group string) bool {
 }
 
 // changeThroughFront times the first request after each of several new CRDs. Each must be current.
-func (b *bench) changeThroughFront(ctx context.Context) (measure.Series, error) {
+func (b *bench) changeThroughFront(ctx context.Context, request measure.Request) (measure.Series, error) {
 	var series measure.Series
 	client := b.through.NewClient()
 	defer client.Close()
 	for range 7 {
-		if _, err := client.Time(ctx, measure.V2()); err != nil {
+		if _, err := client.Time(ctx, request); err != nil {
 			return series, err
 		}
 		group, err := b.addCRD(ctx)
 		if err != nil {
 			return series, err
 		}
-		reply, err := client.Fetch(ctx, measure.V2())
+		reply, err := client.Fetch(ctx, request)
 		if err != nil {
 			return series, err
 		}
@@ -107,7 +107,7 @@ func (b *bench) oneChange(ctx context.Context) error {
 		return err
 	}
 	profiled := b.profile(ctx, "change", 10*time.Second)
-	ours, err := b.changeThroughFront(ctx)
+	ours, err := b.changeThroughFront(ctx, measure.V2())
 	profiled()
 	if err != nil {
 		return err
@@ -125,14 +125,7 @@ func (b *bench) oneChange(ctx context.Context) error {
 	if holds(cached, group) {
 		cachedBar = bar{nginxName, cached.Took.Seconds(), duration(cached.Took)}
 	}
-	b.report.compare(row{
-		"A current v2 after one new CRD", duration(direct.Median()), cachedBar.label, duration(ours.Median()),
-		atLeast("100× faster than direct", ratio(direct.Median(), ours.Median()), 100),
-	})
-	b.report.panels = append(b.report.panels, panel{"A current /openapi/v2 after one new CRD (shorter is better)", []bar{
-		{directName, direct.Median().Seconds(), duration(direct.Median())},
-		cachedBar,
-		{breakwaterName, ours.Median().Seconds(), duration(ours.Median())},
-	}})
+	b.report.compareBars("A current v2 after one new CRD", "shorter", atLeast("100× faster than direct", ratio(direct.Median(), ours.Median()), 100),
+		bar{directName, direct.Median().Seconds(), duration(direct.Median())}, cachedBar, bar{breakwaterName, ours.Median().Seconds(), duration(ours.Median())})
 	return nil
 }

@@ -27,6 +27,7 @@ type options struct {
 	window    time.Duration
 	rounds    int
 	out       string
+	baseline  string
 	profiles  bool
 }
 
@@ -45,12 +46,16 @@ func allScenarios() []scenario {
 	return []scenario{
 		{name: "cold", run: (*bench).coldStart},
 		{name: "size", run: (*bench).compressedSize},
+		{name: "argocd-load", run: (*bench).argoLoad},
+		{name: "argocd-kind", run: (*bench).argoNewKind},
+		{name: "argocd-warm", run: (*bench).warmV2ForArgoCD},
 		{name: "change", run: (*bench).oneChange},
 		{name: "warm", run: (*bench).warmV2},
 		{name: "apis", run: (*bench).aggregatedDiscovery},
 		{name: "get", run: (*bench).forwardedGet},
 		{name: "memory", run: (*bench).memory},
 		{name: "doctor", run: (*bench).doctor},
+		{name: "exec", run: (*bench).laterExec},
 		{name: "churn", run: burn(load.Churn), needsBurner: true},
 		{name: "flood", run: burn(load.Flood), needsBurner: true},
 		{name: "objects", run: burn(load.Objects), needsBurner: true},
@@ -62,7 +67,7 @@ func allScenarios() []scenario {
 	}
 }
 
-const defaultScenarios = "cold,size,change,warm,apis,get,memory,doctor,restart,watches"
+const defaultScenarios = "cold,size,argocd-load,argocd-kind,argocd-warm,change,warm,apis,get,memory,doctor,exec,restart,watches"
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -88,6 +93,7 @@ func parseOptions(args []string) (options, error) {
 	flags.DurationVar(&opts.window, "window", 4*time.Second, "how long each server is read in one round of a throughput figure")
 	flags.IntVar(&opts.rounds, "rounds", 3, "how often the slow measurements are repeated")
 	flags.StringVar(&opts.out, "out", "dist/bench", "the folder for the results")
+	flags.StringVar(&opts.baseline, "baseline", "", "an earlier release's program, for the exec scenario to compare with")
 	flags.BoolVar(&opts.profiles, "profiles", false, "also save Breakwater's CPU and heap profiles, which slows it a little")
 	names := flags.String("scenarios", "", "comma-separated scenarios (default "+defaultScenarios+", and churn if kube-burner is found)")
 	sizes := flags.String("sizes", "200,500,1000,2000", "rising numbers of generated CRDs, for the growth scenario")

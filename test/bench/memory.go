@@ -11,11 +11,11 @@ import (
 // settleTime is the quiet after which memory counts as settled. The benchmark forces no collection.
 const settleTime = 20 * time.Second
 
-// settledUsage first reads both forms of v2, as a mix of agents would.
+// settledUsage first reads every form of v2, as a mix of agents would.
 func (b *bench) settledUsage(ctx context.Context) (measure.Usage, error) {
 	client := b.through.NewClient()
 	defer client.Close()
-	for _, request := range []measure.Request{measure.V2(), measure.JSON("/openapi/v2"), measure.JSON("/openapi/v3"), measure.Discovery()} {
+	for _, request := range []measure.Request{measure.V2(), measure.V2ForArgoCD(), measure.JSON("/openapi/v2"), measure.JSON("/openapi/v3"), measure.Discovery()} {
 		if _, err := client.Time(ctx, request); err != nil {
 			return measure.Usage{}, err
 		}
@@ -53,6 +53,7 @@ func (b *bench) memory(ctx context.Context) error {
 func (b *bench) growth(ctx context.Context) error {
 	crds := generateCRDs(b.sizes[len(b.sizes)-1])
 	installed := 0
+	var full, lean []time.Duration
 	for _, count := range b.sizes {
 		progress("Growth: %d CRDs", count)
 		if err := b.closeFront(); err != nil {
@@ -66,7 +67,11 @@ func (b *bench) growth(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		change, err := b.changeThroughFront(ctx)
+		change, err := b.changeThroughFront(ctx, measure.V2())
+		if err != nil {
+			return err
+		}
+		leanChange, err := b.changeThroughFront(ctx, measure.V2ForArgoCD())
 		if err != nil {
 			return err
 		}
@@ -76,10 +81,18 @@ func (b *bench) growth(ctx context.Context) error {
 		}
 		cells := []string{
 			fmt.Sprint(count), size(cold.v2Bytes), duration(cold.wholeV2), duration(cold.cpu),
-			size(usage.Resident), size(usage.PeakResident), duration(change.Median()),
+			size(usage.Resident), size(usage.PeakResident), duration(change.Median()), duration(leanChange.Median()),
 		}
 		b.report.growth.add(cells...)
 		progress("  %q", cells)
+		full, lean = append(full, change.Median()), append(lean, leanChange.Median())
+	}
+	for i, times := range [][]time.Duration{full, lean} {
+		first, last := times[0], times[len(times)-1]
+		b.report.compare(row{
+			what:       fmt.Sprintf("One new CRD at %d CRDs and at %d%s", installed, b.sizes[0], []string{"", ", for Argo CD"}[i]),
+			breakwater: duration(last) + " and " + duration(first), verdict: atMost("at most 2×", ratio(last, first), 2),
+		})
 	}
 	return nil
 }

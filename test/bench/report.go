@@ -71,7 +71,7 @@ func newReport() *report {
 			"Job", "Path", "Job's time", "Job's errors", "v2 requests", "Failed", "p50", "p99", "/apis requests", "Failed", "p50", "p99",
 		}},
 		growth: table{title: "Growth", header: []string{
-			"CRDs", "v2, uncompressed", "Cold start", "CPU for it", "Settled", "Peak", "One new CRD",
+			"CRDs", "v2, uncompressed", "Cold start", "CPU for it", "Settled", "Peak", "One new CRD", "The same for Argo CD",
 		}},
 	}
 }
@@ -80,6 +80,12 @@ func (r *report) compare(row row) {
 	r.comparison.add(row.what, row.direct, row.nginx, row.breakwater, row.verdict.target, row.verdict.result)
 	progress("  %s: direct %s, nginx %s, Breakwater %s  %s",
 		row.what, cmp.Or(row.direct, "-"), cmp.Or(row.nginx, "-"), cmp.Or(row.breakwater, "-"), row.verdict.result)
+}
+
+// compareBars adds a row, and the same figures to the chart.
+func (r *report) compareBars(what, better string, v verdict, direct, nginx, breakwater bar) {
+	r.compare(row{what, direct.label, nginx.label, breakwater.label, v})
+	r.panels = append(r.panels, panel{what + " (" + better + " is better)", []bar{direct, nginx, breakwater}})
 }
 
 func (r *report) markdown() string {

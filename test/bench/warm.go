@@ -41,6 +41,11 @@ func (b *bench) compressedSize(ctx context.Context) error {
 		"Compressed v2", size(v2.direct.WireBytes), size(v2.nginx.WireBytes), size(v2.breakwater.WireBytes),
 		atMost("at most 1.1× direct", ratio(v2.breakwater.WireBytes, v2.direct.WireBytes), 1.1),
 	})
+	lean, err := fetchOnce(ctx, b.through, measure.V2ForArgoCD())
+	if err != nil {
+		return err
+	}
+	b.report.compare(row{what: "The lean v2, compressed and not", breakwater: size(lean.WireBytes) + " and " + size(len(lean.Body))})
 	b.report.compare(row{
 		what: "Uncompressed v2", direct: size(len(v2.direct.Body)), nginx: size(len(v2.nginx.Body)), breakwater: size(len(v2.breakwater.Body)),
 	})
@@ -80,9 +85,7 @@ func (b *bench) reportRates(what string, s sides[measure.Series], v verdict) {
 	rate := func(name string, series measure.Series) bar {
 		return bar{name, series.PerSecond(), number(series.PerSecond()) + "/s"}
 	}
-	bars := []bar{rate(directName, s.direct), rate(nginxName, s.nginx), rate(breakwaterName, s.breakwater)}
-	b.report.compare(row{what, bars[0].label, bars[1].label, bars[2].label, v})
-	b.report.panels = append(b.report.panels, panel{what + " (longer is better)", bars})
+	b.report.compareBars(what, "longer", v, rate(directName, s.direct), rate(nginxName, s.nginx), rate(breakwaterName, s.breakwater))
 }
 
 func (b *bench) warmV2(ctx context.Context) error {

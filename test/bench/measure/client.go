@@ -22,20 +22,29 @@ const ClientTimeout = 32 * time.Second
 type Request struct {
 	Path   string
 	Accept string
+	// UserAgent may be empty.
+	UserAgent string
 }
 
 // V2 asks for the OpenAPI v2 document as client-go does.
 func V2() Request {
-	return Request{"/openapi/v2", "application/com.github.proto-openapi.spec.v2@v1.0+protobuf"}
+	return Request{Path: "/openapi/v2", Accept: "application/com.github.proto-openapi.spec.v2@v1.0+protobuf"}
+}
+
+// V2ForArgoCD is the same request from Argo CD's controller.
+func V2ForArgoCD() Request {
+	r := V2()
+	r.UserAgent = "argocd-application-controller/v0.0.0"
+	return r
 }
 
 // Discovery asks for aggregated discovery as client-go does.
 func Discovery() Request {
-	return Request{"/apis", "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
+	return Request{Path: "/apis", Accept: "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"}
 }
 
 // JSON asks for any path as JSON.
-func JSON(path string) Request { return Request{path, "application/json"} }
+func JSON(path string) Request { return Request{Path: path, Accept: "application/json"} }
 
 // A Target is a server under test and the bearer token to show it.
 type Target struct {
@@ -77,6 +86,9 @@ func (c *Client) Open(ctx context.Context, r Request) (*http.Response, error) {
 		return nil, err
 	}
 	req.Header.Set("Accept", r.Accept)
+	if r.UserAgent != "" {
+		req.Header.Set("User-Agent", r.UserAgent)
+	}
 	req.Header.Set("Accept-Encoding", "gzip")
 	req.Header.Set("Authorization", "Bearer "+c.target.token)
 	resp, err := c.transport.RoundTrip(req)
