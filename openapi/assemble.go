@@ -48,7 +48,8 @@ type Assembler struct {
 	Fragments Store[*Fragment]
 	Chunks    Store[cache.Chunk]
 	// Schedule, if set, runs each step that edits, trims or compresses, so that a caller can bound how many run at once.
-	Schedule func(step func() error) error
+	// size is the length of the step's input.
+	Schedule func(size int64, step func() error) error
 
 	mu     sync.Mutex
 	roster roster
@@ -134,7 +135,7 @@ func (a *Assembler) relink(contested []*Fragment, common *commonPart) error {
 		edited := a.linked.edited[key]
 		if edited == nil {
 			var err error
-			if edited, err = share(a, a.Fragments, key, func() (*Fragment, error) { return e.apply(f) }); err != nil {
+			if edited, err = share(a, a.Fragments, key, f.Size(), func() (*Fragment, error) { return e.apply(f) }); err != nil {
 				return fmt.Errorf("merging %s: %w", f.data.Name, err)
 			}
 		}

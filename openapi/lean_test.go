@@ -62,7 +62,7 @@ func TestTheLeanFormIsMadeOnDemandAndOneChangeCostsLittle(t *testing.T) {
 		fragments = append(fragments, restored)
 	}
 	var steps atomic.Int64
-	assembler := Assembler{Schedule: func(step func() error) error { steps.Add(1); return step() }}
+	assembler := Assembler{Schedule: func(_ int64, step func() error) error { steps.Add(1); return step() }}
 	v2 := must(assembler.Assemble("v1.0.0", fragments[1:]))
 	full := must(v2.Protobuf())
 	if fragments[1].lean.Load() != nil {

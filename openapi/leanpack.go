@@ -24,6 +24,8 @@ type leanPart struct {
 	bounds []int32
 }
 
+func (p *leanPart) size() int64 { return int64(p.bounds[len(p.shapes)]) }
+
 // makeLean gives f its lean part. That stays with the fragment, so all documents that have the fragment share it.
 func (f *Fragment) makeLean() error {
 	f.trimming.Lock()
@@ -93,7 +95,7 @@ func (a *Assembler) layOutLean(head []byte, fragments []*Fragment) ([]pack, erro
 			continue
 		}
 		group.Go(func() error {
-			if err := a.schedule(f.makeLean); err != nil {
+			if err := a.schedule(f.Size(), f.makeLean); err != nil {
 				return fmt.Errorf("making the lean form of %s: %w", f.data.Name, err)
 			}
 			return nil
@@ -115,7 +117,7 @@ func (a *Assembler) layOutLean(head []byte, fragments []*Fragment) ([]pack, erro
 			}
 		}
 		run = append(run, selection)
-		if size := selection.part.bounds[len(selection.part.shapes)]; f.endsRun(int(size), leanPackSize) || i == len(fragments)-1 {
+		if f.endsRun(int(selection.part.size()), leanPackSize) || i == len(fragments)-1 {
 			layout, run = append(layout, leanPack(run)), nil
 		}
 	}
@@ -123,8 +125,9 @@ func (a *Assembler) layOutLean(head []byte, fragments []*Fragment) ([]pack, erro
 }
 
 func leanPack(run []leanSelection) pack {
-	key := []byte("lean")
+	key, size := []byte("lean"), int64(0)
 	for _, selection := range run {
+		size += selection.part.size()
 		key = append(key, selection.part.digest[:]...)
 		chosen := len(key)
 		key = append(key, make([]byte, (len(selection.part.shapes)+7)/8)...)
@@ -132,7 +135,7 @@ func leanPack(run []leanSelection) pack {
 			key[chosen+i/8] |= 1 << (i % 8)
 		}
 	}
-	return pack{key: sha256.Sum256(key), content: func() (joined []byte, err error) {
+	return pack{key: sha256.Sum256(key), size: size, content: func() (joined []byte, err error) {
 		for _, selection := range run {
 			content, err := s2.Decode(nil, selection.part.encoded)
 			if err != nil {

@@ -15,6 +15,7 @@ const packSize = 384 << 10
 // pack is the recipe for one chunk. Packs with equal keys have equal content.
 type pack struct {
 	key     digest
+	size    int64
 	content func() ([]byte, error)
 }
 
@@ -31,14 +32,12 @@ func literalPack(content []byte) pack {
 func sectionPack(run []*section, form int, first bool) pack {
 	hash := sha256.New()
 	fmt.Fprint(hash, form, first)
+	var size int64
 	for _, s := range run {
 		hash.Write(s.Digest[:])
+		size += int64(s.size(form))
 	}
-	return pack{key: digest(hash.Sum(nil)), content: func() ([]byte, error) {
-		var size int
-		for _, s := range run {
-			size += s.size(form)
-		}
+	return pack{key: digest(hash.Sum(nil)), size: size, content: func() ([]byte, error) {
 		joined := make([]byte, 0, size)
 		for _, s := range run {
 			content, err := s.content(form)

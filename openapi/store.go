@@ -20,17 +20,17 @@ type Store[V any] interface {
 	Retain(values map[[32]byte]V)
 }
 
-func (a *Assembler) schedule(step func() error) error {
+func (a *Assembler) schedule(size int64, step func() error) error {
 	if a.Schedule == nil {
 		return step()
 	}
-	return a.Schedule(step)
+	return a.Schedule(size, step)
 }
 
 // share finds a value in store, which may be nil, or else schedules its making.
-func share[V any](a *Assembler, store Store[V], key digest, create func() (V, error)) (V, error) {
+func share[V any](a *Assembler, store Store[V], key digest, size int64, create func() (V, error)) (V, error) {
 	scheduled := func() (value V, err error) {
-		err = a.schedule(func() (err error) {
+		err = a.schedule(size, func() (err error) {
 			value, err = create()
 			return err
 		})
@@ -56,7 +56,7 @@ func (a *Assembler) join(form int, contentType string, layout []pack) (*cache.Do
 			continue
 		}
 		group.Go(func() (err error) {
-			ordered[i], err = share(a, a.Chunks, p.key, p.compress)
+			ordered[i], err = share(a, a.Chunks, p.key, p.size, p.compress)
 			return err
 		})
 	}
@@ -120,7 +120,7 @@ func (a *Assembler) UnmarshalBinary(data []byte) (err error) {
 		return fmt.Errorf("decoding compressed chunks: %w", err)
 	}
 	for key, chunk := range chunks {
-		if chunks[key], err = share(a, a.Chunks, key, func() (cache.Chunk, error) { return chunk, nil }); err != nil {
+		if chunks[key], err = share(a, a.Chunks, key, 0, func() (cache.Chunk, error) { return chunk, nil }); err != nil {
 			return err
 		}
 	}

@@ -22,7 +22,7 @@ type Pool struct {
 	// A build waits only for others of its own size, so a huge one holds up no small one.
 	small, medium, huge lane
 	// assembly runs the steps that join fragments. A request may be waiting, so they queue behind no build.
-	assembly lane
+	assembly, hugeAssembly lane
 
 	fragments store.Store[*Fragment]
 	documents store.Store[*Document]
@@ -35,13 +35,17 @@ const (
 	smallBudget    = 32 << 20
 	mediumBudget   = 96 << 20
 	assemblyBudget = 32 << 20
-	// assemblyStepCost is about what it takes to compress one chunk.
-	assemblyStepCost = 4 << 20
+	// assemblyStepCost is about what it takes to compress one chunk. A step whose input is larger than hugeAssemblyInput runs alone.
+	assemblyStepCost  = 4 << 20
+	hugeAssemblyInput = 2 << 20
 )
 
 // NewPool returns an empty pool. A process needs one.
 func NewPool() *Pool {
-	return &Pool{small: newLane(smallBudget), medium: newLane(mediumBudget), huge: newLane(1), assembly: newLane(assemblyBudget)}
+	return &Pool{
+		small: newLane(smallBudget), medium: newLane(mediumBudget), huge: newLane(1),
+		assembly: newLane(assemblyBudget), hugeAssembly: newLane(1),
+	}
 }
 
 func (p *Pool) laneFor(cost int64) lane {
@@ -56,8 +60,12 @@ func (p *Pool) laneFor(cost int64) lane {
 }
 
 // assemblyStep cannot be cancelled, since a step is short and many requests may wait for it.
-func (p *Pool) assemblyStep(step func() error) error {
-	_, err := run(context.Background(), p.assembly, assemblyStepCost, func() (struct{}, error) { return struct{}{}, step() })
+func (p *Pool) assemblyStep(size int64, step func() error) error {
+	l := p.assembly
+	if size > hugeAssemblyInput {
+		l = p.hugeAssembly
+	}
+	_, err := run(context.Background(), l, assemblyStepCost, func() (struct{}, error) { return struct{}{}, step() })
 	return err
 }
 
