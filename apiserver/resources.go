@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -19,8 +20,9 @@ func findingStorage(source Source) rest.Storage {
 		list:     func(items []v1alpha1.Finding) runtime.Object { return &v1alpha1.FindingList{Items: items} },
 		columns: []column[row]{
 			{"Severity", "How urgent the fault is.", false, func(f row) string { return string(f.Severity) }},
+			{"Cluster", "The cluster of a fleet that has the fault.", false, func(f row) string { return cmp.Or(f.Cluster, "-") }},
 			{"Rule", "The rule that found it.", true, func(f row) string { return f.Rule }},
-			{"Age", "How long this replica has seen it.", false, func(f row) string { return table.ConvertToHumanReadableDateType(f.CreationTimestamp) }},
+			{"Age", "How long the fault has been known.", false, func(f row) string { return table.ConvertToHumanReadableDateType(f.CreationTimestamp) }},
 			{"Summary", "What is wrong.", false, func(f row) string { return f.Summary }},
 		},
 	}

@@ -6,13 +6,17 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // Finding is a fault in the cluster that hurts GitOps agents, with its evidence
 // and its remedy. It exists for as long as the fault does, and its
-// creationTimestamp is when this replica of Breakwater first saw it.
+// creationTimestamp is when it began or, if the cluster does not record that, when
+// this replica of Breakwater first saw it.
 type Finding struct {
 	metav1.TypeMeta `json:",inline"`
 	// metadata is the standard object metadata.
 	// +optional
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// cluster names the cluster that has the fault, if Breakwater fronts a fleet.
+	// +optional
+	Cluster string `json:"cluster,omitempty"`
 	// rule is the ID of the rule that found the fault, such as shadowed-crd.
 	Rule string `json:"rule"`
 	// severity says how urgent the fault is.
@@ -64,6 +68,9 @@ type ObjectReference struct {
 	Namespace string `json:"namespace,omitempty"`
 	// name is the object's name.
 	Name string `json:"name"`
+	// owner is what installs the object, such as a Helm release, where that is known.
+	// +optional
+	Owner string `json:"owner,omitempty"`
 }
 
 // RemedyStep is one part of a remedy.

@@ -15,6 +15,8 @@ const (
 	LabelRule = GroupName + "/rule"
 	// LabelSeverity is a Finding's severity.
 	LabelSeverity = GroupName + "/severity"
+	// LabelCluster is a Finding's cluster. A name that is no valid label is shortened and given a hash.
+	LabelCluster = GroupName + "/cluster"
 	// LabelChecked is "false" on a Finding that only says what a rule could not see.
 	LabelChecked = GroupName + "/checked"
 	// LabelOrigin is an APISource's origin.

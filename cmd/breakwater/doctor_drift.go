@@ -47,7 +47,13 @@ func compareRenders(command *cobra.Command, firstPath, secondPath string) (repor
 		return report.Document{}, err
 	}
 	drifts := manifest.Compare(first, second)
-	document := report.New(fmt.Sprintf("%s in %s against %s", diagnose.Counted(first.Len(), "object"), firstPath, secondPath), diagnose.RunOnRenders(drifts))
+	document := report.New(fmt.Sprintf("%s in %s against %s", diagnose.Counted(first.Objects, "object"), firstPath, secondPath), diagnose.RunOnRenders(drifts))
 	document.IgnoreDifferences = diagnose.IgnoreDifferences(drifts)
 	return document, nil
+}
+
+func readManifests(command *cobra.Command, path string) (*manifest.Set, error) {
+	set, err := manifest.Read(command.InOrStdin(), path)
+	printNotes(command, set.Contents)
+	return set, err
 }

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
-	"unicode"
 
 	"k8s.io/component-base/cli"
+
+	"breakwater.dev/breakwater/internal/printable"
 )
 
 func main() {
@@ -19,7 +19,7 @@ func main() {
 	if err == nil {
 		return
 	}
-	if message := printable(err.Error()); message != "" {
+	if message := printable.Lines(err.Error()); message != "" {
 		fmt.Fprintln(os.Stderr, "breakwater:", message)
 	}
 	var coded interface{ ExitCode() int }
@@ -27,16 +27,6 @@ func main() {
 		os.Exit(coded.ExitCode())
 	}
 	os.Exit(1)
-}
-
-// printable keeps text from a server or a file from steering the terminal. Line breaks stay.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r != '\n' && !unicode.IsPrint(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }
 
 // untilSignal returns a context that the first SIGINT or SIGTERM ends. A second one ends the process.

@@ -8,6 +8,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/apiserver"
+	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/kubeconfig"
 )
 
@@ -24,17 +25,20 @@ func (o *apiOptions) addFlags(flags *pflag.FlagSet) {
 
 // serveAPI follows the findings and serves the extension API. It is called before the upstream runs.
 func (s *server) serveAPI() error {
-	findings, err := s.upstream.newMonitor()
+	findings, err := s.upstream.newMonitor(diagnose.Cluster{})
 	if err != nil {
 		return err
 	}
-	s.tasks.Go(func() error { findings.Run(s.ctx); return nil })
+	if err := s.registry.Register(&s.findings); err != nil {
+		return err
+	}
+	s.tasks.Go(func() error { s.findings.Follow(s.ctx, findings); return nil })
 
 	options := s.options.api
 	if options.port == 0 {
 		return nil
 	}
-	config := apiserver.Config{Certificate: s.certificate, Source: findings}
+	config := apiserver.Config{Certificate: s.certificate, Source: &s.findings}
 	if config.Authentication, err = s.delegateTo("--authentication-kubeconfig", options.authentication); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
 	"breakwater.dev/breakwater/internal/diagnose/survey"
+	"breakwater.dev/breakwater/internal/hotloop"
 	"breakwater.dev/breakwater/internal/source"
 )
 
@@ -19,10 +20,10 @@ import (
 // from it no longer counts as checked. It is polled every few seconds.
 const maxSilence = 30 * time.Second
 
-// newMonitor feeds the rules from the upstream. Call it before the upstream
-// runs, and run the monitor even while the API server is away, to report just that.
-func (u *upstream) newMonitor() (*monitor.Monitor, error) {
-	watches, err := monitor.NewWatches(u.cluster.Client, u.informers)
+// newMonitor feeds the rules from the upstream. remote is zero for the cluster in Breakwater's own
+// kubeconfig. Call it before the upstream runs, and follow the monitor even while the API server is away, to report just that.
+func (u *upstream) newMonitor(remote diagnose.Cluster) (*monitor.Monitor, error) {
+	watches, err := monitor.NewWatches(u.cluster.Client, u.informers, remote.Name != "")
 	if err != nil {
 		return nil, err
 	}
@@ -38,21 +39,34 @@ func (u *upstream) newMonitor() (*monitor.Monitor, error) {
 	u.whenConnected(func(ctx context.Context) error { watches.Run(ctx); return nil })
 	u.whenConnected(func(ctx context.Context) error { synced.Store(u.cluster.WaitForSync(ctx) == nil); return nil })
 
-	findings := monitor.New(monitor.Inputs{
+	churn := &hotloop.Churn{}
+	u.cluster.CRDs.OnEvent(func(event cluster.CRDEvent) {
+		if event.Whole != nil && u.guards.loops != nil {
+			churn.Changed(event.Whole)
+		}
+	})
+
+	inputs := monitor.Inputs{
+		Cluster: remote,
 		Watched: func(state *diagnose.State) {
 			if synced.Load() {
 				u.addAPIs(state)
 			}
-			watches.Fill(state)
 			u.addObserved(state)
+			state.Observed.Churn = churn.Current()
+			watches.Fill(state)
 			if confirmed := u.discovery.Confirmed(); !confirmed.IsZero() && time.Since(confirmed) > maxSilence {
 				state.Coverage.MissAll(fmt.Sprintf("the API server has not answered since %s", confirmed.UTC().Format(time.RFC3339)))
 			}
 		},
 		Sources:     func() ([]source.Status, bool) { return u.sources(), synced.Load() && u.schema.Ready() },
+		Lists:       u.listReports,
 		Definitions: documents.Definitions,
-	})
-	return findings, u.metrics.Register(findings)
+	}
+	if u.snapshotPath != "" {
+		inputs.FirstSeenPath = u.snapshotPath + ".findings"
+	}
+	return monitor.New(inputs), nil
 }
 
 // addObserved skips the rule of a guard that is off, which would otherwise pass.
@@ -78,8 +92,6 @@ func (u *upstream) addAPIs(state *diagnose.State) {
 		state.CRDs = append(state.CRDs, crd)
 	}
 	for _, service := range u.cluster.ListAPIServices() {
-		if api, aggregated := diagnose.SummarizeAPIService(service); aggregated {
-			state.APIServices = append(state.APIServices, api)
-		}
+		state.AddAPIService(service, "")
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/certs"
+	"breakwater.dev/breakwater/internal/diagnose/monitor"
 	"breakwater.dev/breakwater/internal/front"
 	"breakwater.dev/breakwater/internal/kubeconfig"
 )
@@ -28,6 +29,7 @@ type server struct {
 	upstream    *upstream
 	certificate *certs.Provider
 	front       *front.Server
+	findings    monitor.Fleet
 	stopping    atomic.Bool
 
 	// ctx lasts through the drain, since requests that are draining still need documents. A task's error ends it.

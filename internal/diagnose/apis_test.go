@@ -53,7 +53,7 @@ func TestALiveCRDStaysServedUntilItsReplacementIsAvailable(t *testing.T) {
 
 func TestASchemaThatDidNotArriveIsNotCalledBroken(t *testing.T) {
 	api := APIService{GroupVersion: schema.GroupVersion{Group: "a.example.com", Version: "v1"}}
-	defect := SchemaDefect{GroupVersion: api.GroupVersion, Repaired: true, Missing: true}
+	defect := SchemaDefect{GroupVersion: api.GroupVersion, WorkedAround: true, Missing: true}
 	_, findings := invalidOpenAPI().run(fullyRead(State{APIServices: []APIService{api}, SchemaDefects: []SchemaDefect{defect}}))
 	if f := findings[0]; !strings.Contains(f.Summary, "cannot get") || strings.Contains(fmt.Sprint(f.Remedy), "delete") {
 		t.Errorf("got %+v", f)
@@ -75,7 +75,7 @@ func TestConversionWebhookDown(t *testing.T) {
 	state := fullyRead(State{CRDs: []CRD{crd}})
 	expect(t, conversionWebhookDown(), state, "warning")
 
-	state.ListFailures = []ListFailure{{Resource: schema.GroupVersionResource{Group: crd.Group, Version: "v2", Resource: crd.Plural}}}
+	state.Lists.Failures = []ListFailure{{InConversion: true, Resource: schema.GroupVersionResource{Group: crd.Group, Version: "v2", Resource: crd.Plural}}}
 	expect(t, conversionWebhookDown(), state, "error")
 	expect(t, unlistableResource(), state, "passed")
 

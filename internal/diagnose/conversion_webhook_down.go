@@ -3,7 +3,9 @@ package diagnose
 import (
 	"fmt"
 	"slices"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
@@ -17,12 +19,12 @@ func conversionWebhookDown() Rule {
 	}
 }
 
-func checkConversionWebhookDown(p *pass) {
+func checkConversionWebhookDown(p *ruleRun) {
 	for _, crd := range p.CRDs {
 		if crd.Conversion == nil {
 			continue
 		}
-		failures := slices.DeleteFunc(slices.Clone(p.ListFailures), func(f ListFailure) bool { return !p.failsInConversion(crd, f) })
+		failures := slices.DeleteFunc(slices.Clone(p.Lists.Failures), func(f ListFailure) bool { return !crd.failsInConversion(f) })
 		finding := Finding{
 			// Without a failed list there may be no object to convert yet.
 			Severity: Warning,
@@ -51,6 +53,7 @@ func checkConversionWebhookDown(p *pass) {
 		}
 		p.report(crd.Object.Name, finding)
 	}
+	p.reportRecoveries(RecoveredConversion, func(resource schema.GroupVersionResource) string { return resource.GroupResource().String() })
 }
 
 // Converts reports whether the API server can have cause to call the CRD's
@@ -65,12 +68,8 @@ func (c CRD) Converts() bool {
 	return c.Conversion != nil && versions.Len() > 1
 }
 
-func (s *State) failsInConversion(crd CRD, failure ListFailure) bool {
-	if crd.Conversion == nil || failure.Resource.Group != crd.Group || failure.Resource.Resource != crd.Plural {
-		return false
-	}
-	_, shadowed := s.apiService(failure.Resource.GroupVersion())
-	return !shadowed
+func (c CRD) failsInConversion(failure ListFailure) bool {
+	return failure.InConversion && c.Conversion != nil && failure.Resource.Group == c.Group && failure.Resource.Resource == c.Plural
 }
 
 // serveOnlyStored is offered only where it ends all conversion. Setting the
@@ -83,7 +82,8 @@ func (s *State) serveOnlyStored(crd CRD) (Step, bool) {
 	stored := crd.StoredVersions[0]
 	others := slices.DeleteFunc(served, func(version string) bool { return version == stored })
 	return Step{
-		Text:    fmt.Sprintf("If it will stay down, serve only %s, in which every object is stored. Clients of the other versions then get 404:", stored),
+		Text: withCost("If it will stay down, serve only "+stored+", in which every object is stored",
+			"manifests and controllers that use "+strings.Join(others, " or ")+" get 404. "+leavesCapabilities),
 		Command: s.stopServing(crd, others...),
 	}, len(others) > 0
 }

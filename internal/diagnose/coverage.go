@@ -14,11 +14,13 @@ const (
 	InputDiscovery   Input = "discovery"
 	InputDefinitions Input = "definitions in /openapi/v2"
 	InputSchemas     Input = "OpenAPI schemas"
-	InputAPILists    Input = "lists of aggregated resources"
+	InputLists       Input = "lists of every kind"
 	InputCRDLists    Input = "lists of converted resources"
 	InputHooks       Input = "Helm hooks"
 	InputWrites      Input = "writes"
 	InputRenders     Input = "two renders"
+	InputManifests   Input = "manifests"
+	InputClusters    Input = "the fleet's clusters"
 )
 
 // Coverage records how much of each input was read. The zero value says that

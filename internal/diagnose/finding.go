@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -37,6 +38,10 @@ type Finding struct {
 	// Impact is what the fault does to GitOps agents.
 	Impact string `json:"impact"`
 	Remedy []Step `json:"remedy"`
+	// Clusters names the clusters that have the finding, in the report on a fleet.
+	Clusters []string `json:"clusters,omitempty"`
+	// Began is when the fault began, if the cluster records that.
+	Began time.Time `json:"-"`
 }
 
 // Step is one part of a remedy.
@@ -57,6 +62,14 @@ type Object struct {
 	Name      string `json:"name"`
 	// File is "path:line" for an object that was read from a manifest.
 	File string `json:"file,omitempty"`
+	// Owner is what installs the object, and would undo a change by hand. See [OwnerOf].
+	Owner string `json:"owner,omitempty"`
+}
+
+// Identity is the same for the same object, in a cluster or in any file.
+func (o Object) Identity() Object {
+	o.File, o.Owner = "", ""
+	return o
 }
 
 func (o Object) String() string {
@@ -86,15 +99,18 @@ func findingName(rule, subject string) string {
 	if subject == "" {
 		return rule
 	}
-	name := rule + "." + subject
-	if len(validation.IsDNS1123Subdomain(name)) == 0 {
+	if name := rule + "." + subject; len(validation.IsDNS1123Subdomain(name)) == 0 {
 		return name
 	}
-	words := strings.FieldsFunc(strings.ToLower(subject), func(r rune) bool {
+	return rule + "." + hashedName(subject, 180)
+}
+
+// hashedName keeps at most maxReadable letters, digits and dashes of text, and adds its hash.
+func hashedName(text string, maxReadable int) string {
+	words := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool {
 		return (r < 'a' || r > 'z') && (r < '0' || r > '9')
 	})
 	readable := strings.Join(words, "-")
-	readable = readable[:min(len(readable), 180)]
-	sum := sha256.Sum256([]byte(subject))
-	return fmt.Sprintf("%s.%s", rule, strings.TrimPrefix(fmt.Sprintf("%s-%x", readable, sum[:4]), "-"))
+	sum := sha256.Sum256([]byte(text))
+	return strings.TrimPrefix(fmt.Sprintf("%s-%x", readable[:min(len(readable), maxReadable)], sum[:4]), "-")
 }

@@ -22,7 +22,7 @@ func frozenOpenAPI() Rule {
 	}
 }
 
-func checkFrozenOpenAPI(p *pass) {
+func checkFrozenOpenAPI(p *ruleRun) {
 	if p.OpenAPI.Definitions == nil {
 		return
 	}
@@ -42,20 +42,20 @@ func checkFrozenOpenAPI(p *pass) {
 		return
 	}
 	finding.Summary = fmt.Sprintf("/openapi/v2 answers 200 but lacks %s", Counted(len(finding.Objects), "established CRD"))
-	for _, shadow := range p.shadows() {
-		finding.Remedy = append(finding.Remedy, shadow.cure(p.State))
+	for _, shadow := range p.clashes() {
+		finding.Remedy = append(finding.Remedy, shadow.stopServingStep(p.State))
 	}
 	if len(finding.Remedy) == 0 {
 		finding.Remedy = []Step{{
-			Text:    "Two API servers probably publish the same path; the API server logs it as \"duplicated path\". Mend or remove one of these:",
-			Command: p.kubectl("get", "apiservices", "--selector=kube-aggregator.kubernetes.io/automanaged notin (onstart,true)"),
+			Text:    "Two API servers probably publish the same path; the API server logs it as \"duplicated path\". Look for it among these:",
+			Command: p.listAggregatedAPIs(),
 		}}
 	}
 	finding.Remedy = append(finding.Remedy, Step{Text: "Do not restart the API server until the conflict is gone."})
 	p.report("", finding)
 }
 
-func (p *pass) missingVersions(crd CRD) []string {
+func (p *ruleRun) missingVersions(crd CRD) []string {
 	if crd.Established.IsZero() || p.OpenAPI.Date.Sub(crd.Established) < SchemaLag {
 		return nil
 	}

@@ -32,7 +32,7 @@ type groupWeight struct {
 	heaviest    CRD
 }
 
-func checkHeavyCRDs(p *pass) {
+func checkHeavyCRDs(p *ruleRun) {
 	groups, total := weighGroups(p.CRDs)
 	if total < noticeableSchemaBytes {
 		return
@@ -56,10 +56,12 @@ func checkHeavyCRDs(p *pass) {
 	if rest := len(groups) - rankedGroups; rest > 0 {
 		finding.Evidence = append(finding.Evidence, "and "+Counted(rest, "lighter group"))
 	}
-	finding.Remedy = []Step{{Text: "Install only the CRDs that you use, starting with the heaviest groups, or put Breakwater in front of your agents."}}
+	finding.Remedy = []Step{{Text: withCost("Put Breakwater in front of your agents, or install only the CRDs that you use, starting with the heaviest groups",
+		"removing a CRD deletes all its objects")}}
 	if crd := groups[0].heaviest; !crd.Object.planned() {
 		finding.Remedy = append(finding.Remedy, Step{
-			Text: fmt.Sprintf("The heaviest CRD of the heaviest group is %s (%s). A controller that watches it will fail without it. If you are sure that none does, this deletes it, unless it has objects:", crd.Object.Name, Size(crd.servedBytes())),
+			Text: withCost(fmt.Sprintf("The heaviest CRD of the heaviest group is %s (%s). If nothing needs it, this deletes it, unless it has objects", crd.Object.Name, Size(crd.servedBytes())),
+				"a controller that watches it fails without it. "+leavesCapabilities),
 			Command: fmt.Sprintf(`objects=$(%s) && test -z "$objects" && %s`,
 				p.kubectl("get", crd.Plural+"."+crd.Group, "--all-namespaces", "--output=name"), p.kubectlOn("delete", crd.Object)),
 		})

@@ -10,7 +10,7 @@ func hotLoop() Rule {
 		ID:    "hot-loop",
 		Doc:   "Controllers undo each other's writes to one object without end.",
 		needs: []Input{InputWrites},
-		check: func(p *pass) {
+		check: func(p *ruleRun) {
 			for _, loop := range p.Observed.Loops {
 				p.report(loop.Object.subject(), loop.finding(p.State))
 			}
@@ -67,7 +67,8 @@ func (l WriteLoop) yieldStep() Step {
 		return Step{Text: "Where one writer is the platform, which you cannot change, copy its value into the other's configuration."}
 	}
 	return Step{
-		Text:    "To make Argo CD give way, add this to the Application's ignoreDifferences, with the sync option RespectIgnoreDifferences=true:",
+		Text: withCost("To make Argo CD give way, add this to the Application's ignoreDifferences, with the sync option RespectIgnoreDifferences=true",
+			"Argo CD no longer shows or undoes any change that those managers make to the object"),
 		Snippet: snippet([]ignoredManagers{{l.Object.Group, l.Object.Kind, l.Object.Name, others}}),
 	}
 }

@@ -14,7 +14,7 @@ func invalidOpenAPI() Rule {
 
 const invalidOpenAPIImpact = "Clients parse /openapi/v2 as a whole, so one bad schema fails all of it: Argo CD loses the whole cluster."
 
-func checkInvalidOpenAPI(p *pass) {
+func checkInvalidOpenAPI(p *ruleRun) {
 	for _, defect := range p.SchemaDefects {
 		p.report(apiName(defect.GroupVersion), p.defectFinding(defect))
 	}
@@ -24,7 +24,7 @@ func checkInvalidOpenAPI(p *pass) {
 	}
 }
 
-func (p *pass) defectFinding(defect SchemaDefect) Finding {
+func (p *ruleRun) defectFinding(defect SchemaDefect) Finding {
 	gv := defect.GroupVersion
 	finding := Finding{
 		Severity: Error,
@@ -37,10 +37,10 @@ func (p *pass) defectFinding(defect SchemaDefect) Finding {
 		finding.Summary = fmt.Sprintf("%s publishes several schemas for one kind", gv)
 		finding.Impact = "Argo CD picks one of them, and may diff that kind wrongly. Stricter clients refuse the whole of /openapi/v2."
 	}
-	if defect.Repaired {
+	if defect.WorkedAround {
 		finding.Severity = Warning
-		finding.Summary = fmt.Sprintf("Breakwater repairs the schema of %s", gv)
-		finding.Impact = "Clients behind Breakwater get the repaired schema. For those that bypass it, the same defect in the " +
+		finding.Summary = fmt.Sprintf("%s publishes a faulty schema, which Breakwater works around", gv)
+		finding.Impact = "Clients behind Breakwater get a usable copy, but the fault is still there. For those that bypass it, the same defect in the " +
 			"API server's /openapi/v2 fails the whole document: Argo CD then loses the cluster."
 	}
 	api, aggregated := p.apiService(gv)
@@ -67,7 +67,7 @@ func (p *pass) defectFinding(defect SchemaDefect) Finding {
 		finding.Summary = "The API server's /openapi/v2 is unusable, and no single API could be blamed"
 		finding.Remedy = []Step{{
 			Text:    "The API server's log names the cause, on lines with \"OpenAPI\". It is usually one of the aggregated APIs:",
-			Command: p.kubectl("get", "apiservices", "--selector=kube-aggregator.kubernetes.io/automanaged notin (onstart,true)"),
+			Command: p.listAggregatedAPIs(),
 		}}
 		return finding
 	}

@@ -26,7 +26,7 @@ func keptHook() Rule {
 const keptHookImpact = "Argo CD deletes a hook before it creates it again, ignores helm.sh/resource-policy when it does, " +
 	"and reports success. Generated passwords and keys are then gone."
 
-func checkKeptHook(p *pass) {
+func checkKeptHook(p *ruleRun) {
 	for _, attempt := range p.Observed.KeptDeletes {
 		p.report(attempt.Object.subject(), attempt.finding(p.State))
 	}
@@ -63,10 +63,10 @@ func (d KeptDelete) finding(s *State) Finding {
 	}
 	finding.Impact = "Argo CD prunes an object that has left the chart, and ignores helm.sh/resource-policy when it does."
 	finding.Remedy = []Step{{
-		Text:    "To keep the object, tell Argo CD so in its own terms:",
+		Text:    withCost("To keep the object, tell Argo CD so in its own terms", "this replaces its other sync options, and the Application is OutOfSync while the object is not in Git"),
 		Command: s.kubectlOn("annotate", d.Object, "--overwrite", "argocd.argoproj.io/sync-options=Prune=false,Delete=false"),
 	}, {
-		Text:    "Or, if it is meant to go, take the mark off first:",
+		Text:    withCost("Or, if it is meant to go, take the mark off first", "the next sync or uninstall deletes it, with its data"),
 		Command: s.kubectlOn("annotate", d.Object, helmResourcePolicy+"-"),
 	}}
 	return finding
@@ -113,7 +113,7 @@ func (s *State) unhook(object Object) []Step {
 		return steps
 	}
 	return append(steps, Step{
-		Text:    "Then take the hook annotations off the live object:",
+		Text:    withCost("Then take the hook annotations off the live object", "Argo CD prunes it like any other object if it leaves the chart"),
 		Command: s.kubectlOn("annotate", object, helmHook+"-", helmDeletePolicy+"-", argoHook+"-", argoDeletePolicy+"-"),
 	})
 }

@@ -2,12 +2,23 @@ package diagnose
 
 import "time"
 
-// Observed is what the write guards have seen lately. Whoever fills it applies
+// Observed is what the write guards and the watches have seen lately. Whoever fills it applies
 // the thresholds and drops old entries: each entry becomes a finding.
 type Observed struct {
 	WebhookFailures []WebhookFailure
 	KeptDeletes     []KeptDelete
 	Loops           []WriteLoop
+	Churn           []CRDChurn
+}
+
+// CRDChurn is a CRD that keeps changing.
+type CRDChurn struct {
+	Name string
+	// Changes were seen between First and Last. Those within one second count as one.
+	Changes     int
+	First, Last time.Time
+	// Managers are the field managers that made them, as far as they are known.
+	Managers []string
 }
 
 // WebhookFailure is a run of calls that the API server could not make to one

@@ -66,24 +66,33 @@ func (r podRequest) attributes() admission.Attributes {
 		serviceaccount.UserInfo(metav1.NamespaceSystem, r.creator, ""))
 }
 
-func matchesPodCreation(match WebhookMatch) bool {
+// guardsPods reports whether pods cannot be created while the webhook is down, selectors aside.
+func (w Webhook) guardsPods() bool {
 	request := podRequest{pod: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault}}}
-	return slices.ContainsFunc(match.Rules, func(rule admissionv1.RuleWithOperations) bool {
+	return w.FailsClosed && slices.ContainsFunc(w.Match.Rules, func(rule admissionv1.RuleWithOperations) bool {
 		return (&rules.Matcher{Rule: rule, Attr: request.attributes()}).Matches()
 	})
 }
 
-// admitsPodsOf says whether all pods behind a Service must pass a webhook whose
+// mustAdmitPodsOf says whether all pods behind a Service must pass a webhook whose
 // rules match pod creation. One workload that can start is enough to recover.
-func (p *pass) admitsPodsOf(match WebhookMatch, home ServiceRef) verdict {
-	result := selects(match.NamespaceSelector, p.namespaceLabels(home.Namespace), "namespaceSelector", "the namespace "+home.Namespace)
-	for _, request := range p.podsOf(home) {
-		result = result.and(selects(match.ObjectSelector, knownLabels{request.pod.Labels, request.complete}, "objectSelector", "the pods of "+home.object().String()))
-		if result.answer != no && len(match.MatchConditions) > 0 {
-			result = result.and(p.conditionsHold(match, request))
+func (p *ruleRun) mustAdmitPodsOf(match WebhookMatch, ref ServiceRef) verdict {
+	result := selects(match.NamespaceSelector, p.namespaceLabels(ref.Namespace), "namespaceSelector", "the namespace "+ref.Namespace)
+	for _, request := range p.podsOf(ref) {
+		if result.answer != no {
+			result = result.and(p.matchesPod(match, request, "the pods of "+ref.object().String()))
 		}
 	}
 	result.reasons = slices.Compact(result.reasons)
+	return result
+}
+
+// matchesPod applies a webhook's objectSelector and matchConditions. what names the pod for people.
+func (p *ruleRun) matchesPod(match WebhookMatch, request podRequest, what string) verdict {
+	result := selects(match.ObjectSelector, knownLabels{request.pod.Labels, request.complete}, "objectSelector", what)
+	if result.answer != no && len(match.MatchConditions) > 0 {
+		return result.and(p.conditionsHold(match, request))
+	}
 	return result
 }
 
@@ -102,30 +111,33 @@ func (s *State) namespaceLabels(name string) knownLabels {
 
 // podsOf goes by workloads and not by pods, since in a deadlock there are none.
 // Failing that, the Service's selector gives some of their labels.
-func (s *State) podsOf(home ServiceRef) []podRequest {
-	service, _ := s.service(home)
+func (s *State) podsOf(ref ServiceRef) []podRequest {
+	service, _ := s.service(ref)
 	var requests []podRequest
 	for _, workload := range s.Workloads {
-		template := workload.Template
-		if len(service.Selector) == 0 || !workload.Object.mayBeIn(home.Namespace) || !labels.SelectorFromSet(service.Selector).Matches(labels.Set(template.Labels)) {
-			continue
+		if len(service.Selector) > 0 && workload.Object.mayBeIn(ref.Namespace) && labels.SelectorFromSet(service.Selector).Matches(labels.Set(workload.PodLabels)) {
+			requests = append(requests, workload.podIn(ref.Namespace))
 		}
-		pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-		pod.Namespace, pod.GenerateName = home.Namespace, workload.Object.Name+"-"
-		creator := "replicaset-controller"
-		switch workload.Object.Kind {
-		case "StatefulSet":
-			creator = "statefulset-controller"
-		case "DaemonSet":
-			creator = "daemon-set-controller"
-		}
-		requests = append(requests, podRequest{pod, true, creator})
 	}
 	if len(requests) == 0 {
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: home.Namespace, Labels: service.Selector}}
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Labels: service.Selector}}
 		requests = append(requests, podRequest{pod, false, "replicaset-controller"})
 	}
 	return requests
+}
+
+func (w Workload) podIn(namespace string) podRequest {
+	var template corev1.PodTemplateSpec
+	complete := template.Unmarshal(w.template) == nil
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+	pod.Namespace, pod.GenerateName = namespace, w.Object.Name+"-"
+	switch w.Object.Kind {
+	case "StatefulSet":
+		return podRequest{pod, complete, "statefulset-controller"}
+	case "DaemonSet":
+		return podRequest{pod, complete, "daemon-set-controller"}
+	}
+	return podRequest{pod, complete, "replicaset-controller"}
 }
 
 func selects(selector *metav1.LabelSelector, known knownLabels, field, what string) verdict {
@@ -154,7 +166,7 @@ func selects(selector *metav1.LabelSelector, known knownLabels, field, what stri
 
 // conditionsHold runs matchConditions through the API server's own evaluator,
 // one at a time: a condition that is false decides, whatever the others need.
-func (p *pass) conditionsHold(match WebhookMatch, request podRequest) verdict {
+func (p *ruleRun) conditionsHold(match WebhookMatch, request podRequest) verdict {
 	if p.compiler == nil {
 		p.compiler = cel.NewConditionCompiler(environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion()))
 	}

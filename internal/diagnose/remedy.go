@@ -47,6 +47,12 @@ func (s *State) kubectlOn(verb string, o Object, args ...string) string {
 	return s.kubectl(append(words, args...)...)
 }
 
+// withCost is the text of a step that deletes, disables or loosens something.
+func withCost(action, cost string) string { return action + ". Cost: " + cost + "." }
+
+// leavesCapabilities is a cost of each step that takes a kind or a version out of discovery.
+const leavesCapabilities = "Charts that look for it in .Capabilities render without those parts, which Argo CD then prunes"
+
 // The values given to these two are plain structs, which always encode.
 func compactJSON[T any](value T) string {
 	encoded, _ := json.Marshal(value)
@@ -72,6 +78,11 @@ func (s *State) stopServing(crd CRD, versions ...string) string {
 	return s.kubectlOn("patch", crd.Object, "--type=json", "-p", "["+strings.Join(operations, ",")+"]")
 }
 
+// listAggregatedAPIs leaves out the APIServices that the API server manages.
+func (s *State) listAggregatedAPIs() string {
+	return s.kubectl("get", "apiservices", "--selector="+automanagedLabel+" notin (onstart,true)")
+}
+
 // inspectBackend is the first step for any server behind a Service that fails.
 func (s *State) inspectBackend(ref ServiceRef) Step {
 	if service, ok := s.service(ref); ok && len(service.Selector) > 0 {
@@ -89,7 +100,8 @@ func (s *State) inspectBackend(ref ServiceRef) Step {
 // unregister is the last resort for an aggregated API.
 func (s *State) unregister(api APIService, when string) Step {
 	return Step{
-		Text:    when + ", unregister the API. Its kinds vanish until the APIService is applied again; no stored data is deleted:",
+		Text: withCost(when+", unregister the API", "its kinds vanish until the APIService is applied again, and whatever uses them fails. "+
+			leavesCapabilities+". Its server's data stays, even for namespaces that are deleted meanwhile"),
 		Command: s.kubectlOn("delete", api.Object),
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/admission/plugin/cel"
 )
 
@@ -17,16 +18,20 @@ type Rule struct {
 	// A run that skips one of needs skips the rule. It can do without uses, but
 	// a failure to read either leaves the rule not checked.
 	needs, uses []Input
-	check       func(*pass)
+	// occasional keeps the rule out of the report of a run that does not read what it needs.
+	occasional bool
+	check      func(*ruleRun)
 }
 
 // Rules returns every rule.
 func Rules() []Rule {
 	return []Rule{
 		shadowedCRD(), frozenOpenAPI(), invalidOpenAPI(), heavyCRDs(),
-		unavailableAPIService(), unlistableResource(), conversionWebhookDown(),
-		webhookUnreachable(), webhookSelfBlocking(), webhookCertificate(),
-		unstableRender(), hotLoop(), keptHook(),
+		unavailableAPIService(), orphanAPIService(), slowDiscovery(),
+		unlistableResource(), forbiddenResource(), unwatchableResource(), conversionWebhookDown(),
+		stuckCRD(), crdChurn(),
+		webhookUnreachable(), webhookSelfBlocking(), webhookBlocksSystemPods(), webhookCertificate(),
+		unstableRender(), hotLoop(), keptHook(), removedAPIVersion(), unusableCluster(),
 	}
 }
 
@@ -84,15 +89,21 @@ func RunOnRenders(drifts []Drift) Report {
 func run(state *State, rules ...Rule) Report {
 	report := Report{Findings: []Finding{}}
 	for _, rule := range rules {
+		if rule.occasional && !state.Coverage.read[rule.needs[0]] {
+			continue
+		}
 		check, findings := rule.run(state)
 		report.Checks = append(report.Checks, check)
 		report.Findings = append(report.Findings, findings...)
 	}
-	urgency := Severities()
-	slices.SortFunc(report.Findings, func(a, b Finding) int {
-		return cmp.Or(slices.Index(urgency, a.Severity)-slices.Index(urgency, b.Severity), strings.Compare(a.Name, b.Name))
-	})
+	slices.SortFunc(report.Findings, ByUrgency)
 	return report
+}
+
+// ByUrgency orders findings by severity, and then by name.
+func ByUrgency(a, b Finding) int {
+	urgency := Severities()
+	return cmp.Or(slices.Index(urgency, a.Severity)-slices.Index(urgency, b.Severity), strings.Compare(a.Name, b.Name))
 }
 
 func (r Rule) run(state *State) (Check, []Finding) {
@@ -101,7 +112,7 @@ func (r Rule) run(state *State) (Check, []Finding) {
 			return Check{Rule: r.ID, Status: Skipped, Reason: reason}, nil
 		}
 	}
-	p := &pass{State: state, rule: r.ID}
+	p := &ruleRun{State: state, rule: r.ID, reported: sets.New[string]()}
 	r.check(p)
 	slices.Sort(p.gaps)
 	var gaps []string
@@ -121,29 +132,31 @@ func (r Rule) run(state *State) (Check, []Finding) {
 	return check, p.findings
 }
 
-// pass is one rule's view of a State, and what the rule has said so far.
-type pass struct {
+// ruleRun is one rule's view of a State, and what the rule has said so far.
+type ruleRun struct {
 	*State
 	rule     string
 	findings []Finding
+	reported sets.Set[string]
 	gaps     []string
 	// compiler is costly, and so is made on first use.
 	compiler cel.ConditionCompiler
 }
 
 // report adds a finding about a subject. The first one for a subject wins.
-func (p *pass) report(subject string, finding Finding) {
+func (p *ruleRun) report(subject string, finding Finding) {
 	finding.Rule, finding.Name = p.rule, findingName(p.rule, subject)
 	if p.OnlyPlanned && !slices.ContainsFunc(finding.Objects, Object.planned) {
 		return
 	}
-	if !slices.ContainsFunc(p.findings, func(f Finding) bool { return f.Name == finding.Name }) {
+	if !p.reported.Has(finding.Name) {
+		p.reported.Insert(finding.Name)
 		p.findings = append(p.findings, finding.plain())
 	}
 }
 
 // undecided records that the rule cannot judge an object from what is known.
-func (p *pass) undecided(object Object, reason string) {
+func (p *ruleRun) undecided(object Object, reason string) {
 	if !p.OnlyPlanned || object.planned() {
 		p.gaps = append(p.gaps, object.String()+": "+reason)
 	}

@@ -91,7 +91,7 @@ func TestTextFromAClusterStaysText(t *testing.T) {
 	})
 	finding := Run(state).Findings[0]
 	for _, line := range finding.Evidence {
-		if strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsPrint(r) }) || len(line) > maxLineRunes+10 {
+		if strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsPrint(r) }) || len(line) > maxLineBytes+10 {
 			t.Errorf("evidence is not plain and short: %q", line)
 		}
 	}

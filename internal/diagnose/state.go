@@ -6,7 +6,6 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
@@ -19,6 +18,8 @@ type State struct {
 	// KubectlFlags go into every remedy, so that a pasted command reaches the
 	// cluster that was examined and not the current context.
 	KubectlFlags []string
+	// Cluster is set for one of a fleet's clusters.
+	Cluster Cluster
 	// OnlyPlanned limits the report to what involves an object from a manifest.
 	OnlyPlanned bool
 	// SeesWebhookCalls is true if failed calls would show in Observed.
@@ -26,18 +27,25 @@ type State struct {
 
 	CRDs        []CRD
 	APIServices []APIService
-	Webhooks    []Webhook
-	Services    []Service
-	Namespaces  []Namespace
-	Workloads   []Workload
-	Hooks       []Hook
+	// LocalAPIServices have no Service, and the API server does not manage them.
+	LocalAPIServices []APIService
+	Webhooks         []Webhook
+	Services         []Service
+	Namespaces       []Namespace
+	Workloads        []Workload
+	Hooks            []Hook
 
 	OpenAPI       OpenAPI
 	SchemaDefects []SchemaDefect
 	StaleAPIs     []StaleAPI
-	ListFailures  []ListFailure
-	Drifts        []Drift
-	Observed      Observed
+	// ServedAPIs are the group/versions that have resources.
+	ServedAPIs sets.Set[schema.GroupVersion]
+	Lists      Lists
+	Drifts     []Drift
+	Observed   Observed
+
+	RemovedVersions  []RemovedVersion
+	UnusableClusters []UnusableCluster
 }
 
 // CRD is a CustomResourceDefinition without its schemas.
@@ -50,6 +58,24 @@ type CRD struct {
 	Established time.Time
 	// Conversion is nil unless a webhook converts between versions.
 	Conversion *Target
+	// Deletion is nil unless the CRD is being deleted.
+	Deletion *Deletion
+}
+
+// Deletion is what a CRD's deletion waits for.
+type Deletion struct {
+	Since      time.Time
+	Finalizers []string
+	// Progress is the message of the CRD's Terminating condition.
+	Progress string
+	// Remaining holds some of its objects that have finalizers, if they could be read.
+	Remaining []RemainingObject
+}
+
+// RemainingObject is an object that holds up the deletion of its CRD.
+type RemainingObject struct {
+	Object     Object
+	Finalizers []string
 }
 
 // CRDVersion is one entry of a CRD's spec.versions.
@@ -60,7 +86,7 @@ type CRDVersion struct {
 	SchemaBytes int
 }
 
-// APIService is an aggregated API. Local APIServices are left out.
+// APIService is the registration of a group/version.
 type APIService struct {
 	Object       Object
 	GroupVersion schema.GroupVersion
@@ -69,6 +95,11 @@ type APIService struct {
 	// not True, and Since is when that began.
 	Unavailable string
 	Since       time.Time
+	// Resources holds plural names that its server serves: at least all that a CRD
+	// has too. It is nil if they are not known.
+	Resources sets.Set[string]
+	// DiscoveryTook is how long its server takes to answer for /apis/G/V, or zero.
+	DiscoveryTook time.Duration
 }
 
 // Target is where the API server calls a webhook.
@@ -76,8 +107,10 @@ type Target struct {
 	// Service is nil for a webhook that is given by URL.
 	Service  *ServiceRef
 	CABundle []byte
-	// Injected is true if an annotation asks a controller to fill CABundle.
+	// Injected is true if a controller or a Job is known to fill CABundle.
 	Injected bool
+	// Changed is when the object that holds the target was last written, or zero.
+	Changed time.Time
 }
 
 // ServiceRef names one port of a Service.
@@ -116,8 +149,10 @@ type Namespace struct {
 
 // Workload is a controller that creates pods.
 type Workload struct {
-	Object   Object
-	Template corev1.PodTemplateSpec
+	Object    Object
+	PodLabels map[string]string
+	// template is in protobuf, which is several times smaller than the struct. Few are ever decoded.
+	template []byte
 }
 
 // Hook is an object that carries a Helm or Argo CD hook annotation.
@@ -144,8 +179,8 @@ type SchemaDefect struct {
 	Problems     []string
 	// Ambiguous is true if the only defect is a kind with several definitions.
 	Ambiguous bool
-	// Repaired is true if Breakwater serves a mended copy.
-	Repaired bool
+	// WorkedAround is true if Breakwater serves a usable copy.
+	WorkedAround bool
 	// Missing is true if the schema did not arrive, so that no defect was seen in it.
 	Missing bool
 }
@@ -155,14 +190,6 @@ type StaleAPI struct {
 	GroupVersion schema.GroupVersion
 	// Remembered is true if Breakwater still advertises its last known kinds.
 	Remembered bool
-}
-
-// ListFailure is a resource whose lists fail or hang.
-type ListFailure struct {
-	Resource schema.GroupVersionResource
-	Cause    string
-	// Withheld is true if Breakwater steers clients away from listing it.
-	Withheld bool
 }
 
 // Drift is an object that differs between two renders of one chart.
@@ -185,12 +212,6 @@ func (c CRD) Served() []string {
 		}
 	}
 	return names
-}
-
-// Shadows reports whether the APIService takes the requests for a version that
-// the CRD serves.
-func (a APIService) Shadows(crd CRD) bool {
-	return a.GroupVersion.Group == crd.Group && slices.Contains(crd.Served(), a.GroupVersion.Version)
 }
 
 func (s *State) apiService(gv schema.GroupVersion) (APIService, bool) {

@@ -1,8 +1,8 @@
 package diagnose
 
 import (
-	"slices"
 	"strings"
+	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,16 +13,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"k8s.io/utils/ptr"
+
+	"breakwater.dev/breakwater/internal/endpoints"
 )
 
 // Manifests have not been through the API server, so the functions in this file
 // apply its defaults.
 const defaultServicePort = 443
 
+// automanagedLabel marks the APIServices that the API server creates and deletes itself.
+const automanagedLabel = "kube-aggregator.kubernetes.io/automanaged"
+
 // SummarizeCRD keeps what the rules need of a CRD.
 func SummarizeCRD(crd *apiextensionsv1.CustomResourceDefinition) CRD {
 	summary := CRD{
-		Object:         Object{Group: apiextensionsv1.GroupName, Kind: "CustomResourceDefinition", Name: crd.Name},
+		Object:         Object{Group: apiextensionsv1.GroupName, Kind: "CustomResourceDefinition", Name: crd.Name, Owner: OwnerOf(crd)},
 		Group:          crd.Spec.Group,
 		Kind:           crd.Spec.Names.Kind,
 		Plural:         crd.Spec.Names.Plural,
@@ -33,14 +38,20 @@ func SummarizeCRD(crd *apiextensionsv1.CustomResourceDefinition) CRD {
 			Name: version.Name, Served: version.Served, Storage: version.Storage, SchemaBytes: version.Schema.Size(),
 		})
 	}
+	if crd.DeletionTimestamp != nil {
+		summary.Deletion = &Deletion{Since: crd.DeletionTimestamp.Time, Finalizers: crd.Finalizers}
+	}
 	for _, condition := range crd.Status.Conditions {
+		if condition.Type == apiextensionsv1.Terminating && summary.Deletion != nil {
+			summary.Deletion.Progress = condition.Message
+		}
 		if condition.Type == apiextensionsv1.Established && condition.Status == apiextensionsv1.ConditionTrue {
 			summary.Established = condition.LastTransitionTime.Time
 		}
 	}
 	if c := crd.Spec.Conversion; c != nil && c.Strategy == apiextensionsv1.WebhookConverter && c.Webhook != nil && c.Webhook.ClientConfig != nil {
 		config := c.Webhook.ClientConfig
-		summary.Conversion = &Target{CABundle: config.CABundle, Injected: asksForInjection(crd.Annotations)}
+		summary.Conversion = &Target{CABundle: config.CABundle, Injected: asksForInjection(crd.Annotations), Changed: lastWritten(crd)}
 		if service := config.Service; service != nil {
 			summary.Conversion.Service = &ServiceRef{service.Namespace, service.Name, ptr.Deref(service.Port, defaultServicePort)}
 		}
@@ -48,25 +59,28 @@ func SummarizeCRD(crd *apiextensionsv1.CustomResourceDefinition) CRD {
 	return summary
 }
 
-// SummarizeAPIService keeps what the rules need of an APIService. It returns
-// false for a local one.
-func SummarizeAPIService(api *apiregistrationv1.APIService) (APIService, bool) {
+// AddAPIService keeps what the rules need of an APIService. file is empty unless it comes from a manifest.
+func (s *State) AddAPIService(api *apiregistrationv1.APIService, file string) {
 	service := api.Spec.Service
-	if service == nil {
-		return APIService{}, false
+	if service == nil && api.Labels[automanagedLabel] != "" {
+		return
 	}
 	summary := APIService{
-		Object:       Object{Group: apiregistrationv1.GroupName, Kind: "APIService", Name: api.Name},
+		Object:       Object{Group: apiregistrationv1.GroupName, Kind: "APIService", Name: api.Name, File: file, Owner: OwnerOf(api)},
 		GroupVersion: schema.GroupVersion{Group: api.Spec.Group, Version: api.Spec.Version},
-		Service:      ServiceRef{service.Namespace, service.Name, ptr.Deref(service.Port, defaultServicePort)},
 	}
+	if service == nil {
+		s.LocalAPIServices = append(s.LocalAPIServices, summary)
+		return
+	}
+	summary.Service = ServiceRef{service.Namespace, service.Name, ptr.Deref(service.Port, defaultServicePort)}
 	for _, condition := range api.Status.Conditions {
 		if condition.Type == apiregistrationv1.Available && condition.Status != apiregistrationv1.ConditionTrue {
 			summary.Unavailable = condition.Reason + ": " + condition.Message
 			summary.Since = condition.LastTransitionTime.Time
 		}
 	}
-	return summary, true
+	s.APIServices = append(s.APIServices, summary)
 }
 
 // SummarizeValidating returns the webhooks of a configuration.
@@ -92,9 +106,9 @@ func SummarizeMutating(config *admissionv1.MutatingWebhookConfiguration) []Webho
 
 func summarizeWebhook(kind string, config metav1.Object, w admissionv1.ValidatingWebhook) Webhook {
 	webhook := Webhook{
-		Configuration: Object{Group: admissionv1.GroupName, Kind: kind, Name: config.GetName()},
+		Configuration: Object{Group: admissionv1.GroupName, Kind: kind, Name: config.GetName(), Owner: OwnerOf(config)},
 		Name:          w.Name,
-		Target:        Target{CABundle: w.ClientConfig.CABundle, Injected: asksForInjection(config.GetAnnotations())},
+		Target:        Target{CABundle: w.ClientConfig.CABundle, Injected: asksForInjection(config.GetAnnotations()), Changed: lastWritten(config)},
 		FailsClosed:   ptr.Deref(w.FailurePolicy, admissionv1.Fail) == admissionv1.Fail,
 		Match: WebhookMatch{
 			Rules: w.Rules, NamespaceSelector: w.NamespaceSelector, ObjectSelector: w.ObjectSelector, MatchConditions: w.MatchConditions,
@@ -108,7 +122,8 @@ func summarizeWebhook(kind string, config metav1.Object, w admissionv1.Validatin
 
 func asksForInjection(annotations map[string]string) bool {
 	for key := range annotations {
-		if strings.HasPrefix(key, "cert-manager.io/inject-") || key == "service.beta.openshift.io/inject-cabundle" {
+		// These cover cert-manager under its old and new names, OpenShift, and injectors that copy them.
+		if strings.Contains(key, "/inject-ca") || strings.HasSuffix(key, "/inject-apiserver-ca") {
 			return true
 		}
 	}
@@ -116,11 +131,11 @@ func asksForInjection(annotations map[string]string) bool {
 }
 
 // SummarizeService keeps what the rules need of a Service and its EndpointSlices.
-func SummarizeService(service *corev1.Service, endpoints []*discoveryv1.EndpointSlice) Service {
+func SummarizeService(service *corev1.Service, endpointSlices ...discoveryv1.EndpointSlice) Service {
 	summary := Service{
 		Object:   Object{Kind: "Service", Namespace: service.Namespace, Name: service.Name},
 		Selector: service.Spec.Selector,
-		Ready:    slices.ContainsFunc(endpoints, HasReadyEndpoint),
+		Ready:    endpoints.AnyReady(endpointSlices...),
 	}
 	if service.Spec.Type == corev1.ServiceTypeExternalName {
 		summary.ExternalName = service.Spec.ExternalName
@@ -131,9 +146,10 @@ func SummarizeService(service *corev1.Service, endpoints []*discoveryv1.Endpoint
 	return summary
 }
 
-// HasReadyEndpoint counts an endpoint that does not say as ready, as kube-proxy does.
-func HasReadyEndpoint(slice *discoveryv1.EndpointSlice) bool {
-	return slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return ptr.Deref(e.Conditions.Ready, true) })
+// SummarizeWorkload keeps what the rules need of a Deployment, a StatefulSet or a DaemonSet.
+func SummarizeWorkload(object Object, template *corev1.PodTemplateSpec) Workload {
+	encoded, _ := template.Marshal() // Generated code, which has no failing case for this type.
+	return Workload{Object: object, PodLabels: template.Labels, template: encoded}
 }
 
 // SummarizeHook returns false unless the annotations make the object a hook.
@@ -172,4 +188,29 @@ func (s *State) ReferencedServices() []ServiceRef {
 		}
 	}
 	return refs.UnsortedList()
+}
+
+// PodNamespaces returns the namespaces whose pods the rules put before webhooks:
+// those that fail-closed webhooks on pods run in, and kube-system.
+func (s *State) PodNamespaces() []string {
+	names := sets.New[string]()
+	for _, webhook := range s.Webhooks {
+		if !webhook.guardsPods() {
+			continue
+		}
+		names.Insert(metav1.NamespaceSystem)
+		if service := webhook.Target.Service; service != nil {
+			names.Insert(service.Namespace)
+		}
+	}
+	return sets.List(names)
+}
+
+func lastWritten(object metav1.Object) (last time.Time) {
+	for _, entry := range object.GetManagedFields() {
+		if entry.Time != nil && entry.Time.After(last) {
+			last = entry.Time.Time
+		}
+	}
+	return last
 }

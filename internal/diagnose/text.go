@@ -4,38 +4,19 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
-	"unicode"
+
+	"breakwater.dev/breakwater/internal/printable"
 )
 
 // Error texts come from servers that may be broken in any way, so a finding
 // bounds them.
 const (
-	maxLineRunes = 1000
+	maxLineBytes = 1000
 	maxLines     = 20
 )
 
-// Plain spells out the characters that a terminal or a log would act on.
-func Plain(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
-		}
-	}
-	return out.String()
-}
-
-func plainLine(text string) string {
-	runes := []rune(Plain(text))
-	if len(runes) > maxLineRunes {
-		return string(runes[:maxLineRunes]) + "…"
-	}
-	return string(runes)
-}
+func plainLine(text string) string { return printable.Short(text, maxLineBytes) }
 
 func plainLines(lines []string) []string {
 	var out []string
@@ -56,11 +37,11 @@ func (f Finding) plain() Finding {
 	for i, o := range f.Objects {
 		f.Objects[i] = Object{
 			Group: plainLine(o.Group), Kind: plainLine(o.Kind), Resource: plainLine(o.Resource),
-			Namespace: plainLine(o.Namespace), Name: plainLine(o.Name), File: plainLine(o.File),
+			Namespace: plainLine(o.Namespace), Name: plainLine(o.Name), File: plainLine(o.File), Owner: plainLine(o.Owner),
 		}
 	}
 	for i, step := range f.Remedy {
-		f.Remedy[i].Text, f.Remedy[i].Command = plainLine(step.Text), Plain(step.Command)
+		f.Remedy[i].Text, f.Remedy[i].Command = plainLine(step.Text), printable.Line(step.Command)
 	}
 	return f
 }

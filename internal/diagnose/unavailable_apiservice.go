@@ -14,7 +14,7 @@ func unavailableAPIService() Rule {
 	}
 }
 
-func checkUnavailableAPIService(p *pass) {
+func checkUnavailableAPIService(p *ruleRun) {
 	for _, api := range p.APIServices {
 		var evidence []string
 		if api.Unavailable != "" {
@@ -23,7 +23,7 @@ func checkUnavailableAPIService(p *pass) {
 		if i := slices.IndexFunc(p.StaleAPIs, func(s StaleAPI) bool { return s.GroupVersion == api.GroupVersion }); i >= 0 {
 			evidence = append(evidence, "The API server cannot fetch its discovery document")
 			if p.StaleAPIs[i].Remembered {
-				evidence = append(evidence, "Breakwater advertises its last known kinds, without list and watch")
+				evidence = append(evidence, "Breakwater works around it: agents are told its last known kinds and do not list them, and Argo CD's charts still see them")
 			}
 		}
 		if len(evidence) == 0 {
@@ -37,9 +37,11 @@ func checkUnavailableAPIService(p *pass) {
 			Summary:  fmt.Sprintf("The aggregated API %s is unavailable", api.GroupVersion),
 			Objects:  []Object{api.Object, api.Service.object()},
 			Evidence: evidence,
-			Impact: "Its kinds drop out of discovery: charts render without them and strict clients stop. " +
+			Impact: "Its kinds drop out of the API server's discovery: charts render without them, Argo CD prunes those parts, and strict clients stop. " +
 				"No namespace can finish deleting until it answers again.",
 			Remedy: []Step{p.inspectBackend(api.Service), p.unregister(api, "If it was uninstalled")},
+			Began:  api.Since,
 		})
 	}
+	p.reportRecoveries(RecoveredAPI, apiNameOf)
 }

@@ -10,7 +10,7 @@ func unstableRender() Rule {
 		ID:    "unstable-render",
 		Doc:   "A chart gives different manifests each time it is rendered.",
 		needs: []Input{InputRenders},
-		check: func(p *pass) {
+		check: func(p *ruleRun) {
 			for _, drift := range p.Drifts {
 				p.report(drift.Object.subject(), drift.finding())
 			}
@@ -37,7 +37,7 @@ func (d Drift) finding() Finding {
 		finding.Remedy = []Step{{Text: "Give the object a fixed name. ignoreDifferences cannot cover a name."}}
 	case !d.Hook:
 		finding.Remedy = append(finding.Remedy, Step{
-			Text:    "Or add this to the Application, so that Argo CD keeps the values of the first sync:",
+			Text:    withCost("Or add this to the Application, so that Argo CD keeps the values of the first sync", IgnoreDifferencesCost),
 			Snippet: IgnoreDifferences([]Drift{d}),
 		})
 	}
@@ -47,6 +47,9 @@ func (d Drift) finding() Finding {
 	}
 	return finding
 }
+
+// IgnoreDifferencesCost is what is given up with the result of [IgnoreDifferences].
+const IgnoreDifferencesCost = "Argo CD no longer applies or shows any change to these fields, not even one that you mean"
 
 type ignoredDifference struct {
 	Group        string   `json:"group,omitempty"`

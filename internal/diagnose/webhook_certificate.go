@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -15,7 +16,7 @@ const expiryNotice = 30 * 24 * time.Hour
 func webhookCertificate() Rule {
 	return Rule{
 		ID:    "webhook-certificate",
-		Doc:   "A webhook's caBundle is empty, malformed, expired or about to expire.",
+		Doc:   "A webhook's caBundle is empty, malformed, expired, about to expire, or of the wrong CA.",
 		needs: []Input{InputWebhooks, InputCRDs},
 		check: checkWebhookCertificate,
 	}
@@ -25,17 +26,17 @@ func webhookCertificate() Rule {
 // substitution takes its place.
 const bundlePlaceholder = "<ca.crt>"
 
-func checkWebhookCertificate(p *pass) {
+func checkWebhookCertificate(p *ruleRun) {
 	for _, webhook := range p.Webhooks {
 		if len(webhook.Match.Rules) == 0 {
 			continue
 		}
 		patch := fmt.Sprintf(`{"webhooks":[{"name":%s,"clientConfig":{"caBundle":"%s"}}]}`, compactJSON(webhook.Name), bundlePlaceholder)
-		if finding, ok := p.bundleFinding(webhook.Configuration, "the webhook "+webhook.Name, webhook.Target, "-p", patch); ok {
-			finding.Impact = "Without a valid CA, every call fails with an x509 error. " + webhookFailureImpact
+		if finding, ok := p.bundleFinding(webhook.Configuration, "the webhook "+webhook.Name, webhook.Target, p.refusedCall(webhook), "-p", patch); ok {
+			finding.Impact = "Every call fails with an x509 error. " + webhookFailureImpact
 			if !webhook.FailsClosed {
 				finding.Severity = Warning
-				finding.Impact = "Without a valid CA, every call fails, and writes are admitted without the webhook's checks or changes."
+				finding.Impact = "Every call fails, and writes are admitted without the webhook's checks or changes."
 			}
 			p.report(webhook.subject(), finding)
 		}
@@ -45,14 +46,37 @@ func checkWebhookCertificate(p *pass) {
 			continue
 		}
 		patch := `{"spec":{"conversion":{"webhook":{"clientConfig":{"caBundle":"` + bundlePlaceholder + `"}}}}}`
-		if finding, ok := p.bundleFinding(crd.Object, "the conversion webhook of "+crd.Object.Name, *crd.Conversion, "--type=merge", "-p", patch); ok {
-			finding.Impact = "Without a valid CA, every conversion fails with an x509 error. One failed list costs Argo CD the whole cluster."
+		if finding, ok := p.bundleFinding(crd.Object, "the conversion webhook of "+crd.Object.Name, *crd.Conversion, p.refusedConversion(crd), "--type=merge", "-p", patch); ok {
+			finding.Impact = "Every conversion fails with an x509 error. One failed list costs Argo CD the whole cluster."
 			p.report("conversion."+crd.Object.Name, finding)
 		}
 	}
 }
 
-func (p *pass) bundleFinding(owner Object, what string, target Target, patchArgs ...string) (Finding, bool) {
+func isCertificateError(text string) bool { return strings.Contains(text, "x509: ") }
+
+// refusedCall returns the error of a call that failed on the webhook's certificate,
+// unless its configuration has been written since.
+func (s *State) refusedCall(webhook Webhook) string {
+	for _, failure := range s.Observed.WebhookFailures {
+		if failure.Webhook == webhook.Name && isCertificateError(failure.Cause) && !webhook.Target.Changed.After(failure.Last) {
+			return failure.Cause
+		}
+	}
+	return ""
+}
+
+func (s *State) refusedConversion(crd CRD) string {
+	for _, failure := range s.Lists.Failures {
+		if crd.failsInConversion(failure) && isCertificateError(failure.Cause) {
+			return failure.Cause
+		}
+	}
+	return ""
+}
+
+// bundleFinding judges a caBundle. refusal is the x509 error of a call that was seen to fail, or empty.
+func (p *ruleRun) bundleFinding(owner Object, what string, target Target, refusal string, patchArgs ...string) (Finding, bool) {
 	if owner.planned() && target.Injected {
 		return Finding{}, false // The injector replaces whatever the manifest holds.
 	}
@@ -64,16 +88,32 @@ func (p *pass) bundleFinding(owner Object, what string, target Target, patchArgs
 		verdict = bundleVerdict{Error, "is empty", "With no caBundle the API server trusts only public CAs, and none signs a Service's name"}
 		if owner.planned() {
 			verdict.severity = Warning
-			verdict.evidence = "No annotation asks for a CA to be injected; this is fine only if the webhook's own controller fills it in"
+			verdict.evidence = "No annotation, Job or role in the manifests shows that a CA will be injected; this is fine only if something else fills it in"
 		}
 	}
-	if !bad {
+	evidence := []string{verdict.evidence}
+	switch {
+	case refusal == "" && !bad:
 		return Finding{}, false
+	case refusal == "":
+	case bad && verdict.severity == Error:
+		evidence = append(evidence, "A call failed: "+refusal)
+	case strings.Contains(refusal, "signed by unknown authority"):
+		verdict, evidence = bundleVerdict{severity: Error, problem: "is of the wrong CA"}, []string{"A call failed: " + refusal}
+	default:
+		// The CA is not the trouble: the webhook's own certificate has expired, or has other names.
+		return Finding{
+			Severity: Error,
+			Summary:  "The API server refuses the certificate of " + what,
+			Objects:  []Object{owner},
+			Evidence: []string{"A call failed: " + refusal},
+			Remedy:   []Step{{Text: "Give the webhook a certificate that is valid now and has the name in the error, and restart its pods."}},
+		}, true
 	}
 	remedy := []Step{{Text: "Set caBundle to the base64 of the CA that signs the webhook's certificate, or have cert-manager inject it:",
 		Snippet: "metadata:\n  annotations:\n    cert-manager.io/inject-ca-from: NAMESPACE/CERTIFICATE"}}
 	if !owner.planned() {
-		remedy = []Step{{Text: "Save the CA that signs the webhook's certificate as ca.crt, and publish it:", Command: p.publishBundle(owner, patchArgs)}}
+		remedy = []Step{{Text: "Save the CA that signs the webhook's certificate as ca.crt, and publish it in place of the present bundle:", Command: p.publishBundle(owner, patchArgs)}}
 		if target.Injected {
 			remedy = append(remedy, Step{Text: "An annotation asks for this CA to be injected. See why its injector does not, or it may undo the patch."})
 		}
@@ -82,7 +122,7 @@ func (p *pass) bundleFinding(owner Object, what string, target Target, patchArgs
 		Severity: verdict.severity,
 		Summary:  fmt.Sprintf("The caBundle of %s %s", what, verdict.problem),
 		Objects:  []Object{owner},
-		Evidence: []string{verdict.evidence},
+		Evidence: evidence,
 		Remedy:   remedy,
 	}, true
 }

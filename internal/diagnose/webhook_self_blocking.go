@@ -18,66 +18,66 @@ func webhookSelfBlocking() Rule {
 	}
 }
 
-// gate is a fail-closed webhook on pod creation that runs behind a Service.
-type gate struct {
+// podWebhook is a fail-closed webhook on pod creation that runs behind a Service.
+type podWebhook struct {
 	Webhook
-	home ServiceRef
+	service ServiceRef
 }
 
-func checkWebhookSelfBlocking(p *pass) {
-	var gates []gate
+func checkWebhookSelfBlocking(p *ruleRun) {
+	var hooks []podWebhook
 	for _, webhook := range p.Webhooks {
-		if ref := webhook.Target.Service; ref != nil && webhook.FailsClosed && matchesPodCreation(webhook.Match) {
-			gates = append(gates, gate{webhook, ServiceRef{Namespace: ref.Namespace, Name: ref.Name}})
+		if ref := webhook.Target.Service; ref != nil && webhook.guardsPods() {
+			hooks = append(hooks, podWebhook{webhook, ServiceRef{Namespace: ref.Namespace, Name: ref.Name}})
 		}
 	}
-	// blocks[i] lists the gates whose pods gate i must admit, and mayBlock[i] those that it may have to.
-	blocks, mayBlock := make([][]int, len(gates)), make([][]int, len(gates))
-	reported := make([]bool, len(gates))
-	for i, g := range gates {
+	// blocks[i] lists the hooks whose pods podWebhook i must admit, and mayBlock[i] those that it may have to.
+	blocks, mayBlock := make([][]int, len(hooks)), make([][]int, len(hooks))
+	reported := make([]bool, len(hooks))
+	for i, g := range hooks {
 		verdicts := map[ServiceRef]verdict{}
-		for j, other := range gates {
-			if _, judged := verdicts[other.home]; !judged {
-				verdicts[other.home] = p.admitsPodsOf(g.Match, other.home)
+		for j, other := range hooks {
+			if _, judged := verdicts[other.service]; !judged {
+				verdicts[other.service] = p.mustAdmitPodsOf(g.Match, other.service)
 			}
-			if answer := verdicts[other.home].answer; answer != no && other.home != g.home {
+			if answer := verdicts[other.service].answer; answer != no && other.service != g.service {
 				mayBlock[i] = append(mayBlock[i], j)
 				if answer == yes {
 					blocks[i] = append(blocks[i], j)
 				}
 			}
 		}
-		switch own := verdicts[g.home]; own.answer {
+		switch own := verdicts[g.service]; own.answer {
 		case yes:
 			reported[i] = true
-			p.reportBlocking(g, []gate{g}, fmt.Sprintf("The webhook %s must admit its own pods", g.Name), own.reasons)
+			p.reportBlocking(g, []podWebhook{g}, fmt.Sprintf("The webhook %s must admit its own pods", g.Name), own.reasons)
 		case unknown:
 			p.undecided(g.Configuration, g.Name+": "+own.reasons[0])
 		}
 	}
-	for i, g := range gates {
+	for i, g := range hooks {
 		if reported[i] {
 			continue
 		}
 		if path := cycleThrough(i, blocks); path != nil {
-			p.reportRing(gates, path)
+			p.reportCycle(hooks, path)
 		} else if path := cycleThrough(i, mayBlock); path != nil {
-			p.undecided(g.Configuration, fmt.Sprintf("%s: whether it and %s wait for each other's pods hangs on labels or conditions that are not known", g.Name, gates[path[1]].Name))
+			p.undecided(g.Configuration, fmt.Sprintf("%s: whether it and %s wait for each other's pods hangs on labels or conditions that are not known", g.Name, hooks[path[1]].Name))
 		}
 	}
 }
 
-// reportRing reports the first gate on a path that leads back to it.
-func (p *pass) reportRing(gates []gate, path []int) {
-	var ring []gate
+// reportCycle reports the first podWebhook on a path that leads back to it.
+func (p *ruleRun) reportCycle(hooks []podWebhook, path []int) {
+	var cycle []podWebhook
 	var evidence []string
 	for at, j := range path {
-		ring = append(ring, gates[j])
-		next := gates[path[(at+1)%len(path)]]
-		evidence = append(evidence, fmt.Sprintf("%s must admit the pods of %s, which serves %s", gates[j].Name, next.home.object(), next.Name))
+		cycle = append(cycle, hooks[j])
+		next := hooks[path[(at+1)%len(path)]]
+		evidence = append(evidence, fmt.Sprintf("%s must admit the pods of %s, which serves %s", hooks[j].Name, next.service.object(), next.Name))
 	}
-	g := ring[0]
-	p.reportBlocking(g, append(ring[1:], g), fmt.Sprintf("The webhooks %s and %s wait for each other's pods", g.Name, ring[1].Name), evidence)
+	g := cycle[0]
+	p.reportBlocking(g, append(cycle[1:], g), fmt.Sprintf("The webhooks %s and %s wait for each other's pods", g.Name, cycle[1].Name), evidence)
 }
 
 // cycleThrough returns the shortest path from start back to itself, or nil.
@@ -98,21 +98,21 @@ func cycleThrough(start int, edges [][]int) []int {
 	return nil
 }
 
-// reportBlocking reports g, which blocks the first gate of a ring that ends in g.
-func (p *pass) reportBlocking(g gate, ring []gate, summary string, evidence []string) {
+// reportBlocking reports g, which blocks the first podWebhook of a cycle that ends in g.
+func (p *ruleRun) reportBlocking(g podWebhook, cycle []podWebhook, summary string, evidence []string) {
 	finding := Finding{
 		Severity: Error,
 		Summary:  summary,
 		Evidence: append([]string{"failurePolicy is Fail, and its rules match the creation of pods"}, evidence...),
 		Impact: "Once all its pods are gone, as after a scale to zero nodes, none can be created. " +
 			"Nor can any other pod that it matches, those of the GitOps agents included.",
-		Remedy: []Step{p.exemptNamespace(g.Webhook, ring[0].home.Namespace)},
+		Remedy: []Step{p.exemptNamespace(g.Webhook, cycle[0].service.Namespace)},
 	}
-	for _, member := range ring {
-		finding.Objects = append(finding.Objects, member.Configuration, p.serviceObject(member.home))
-		if service, _ := p.service(member.home); service.ExternalName != "" {
+	for _, member := range cycle {
+		finding.Objects = append(finding.Objects, member.Configuration, p.serviceObject(member.service))
+		if service, _ := p.service(member.service); service.ExternalName != "" {
 			finding.Severity = Warning
-			finding.Evidence = append(finding.Evidence, fmt.Sprintf("%s is an alias of %s; there is no deadlock if that runs elsewhere", member.home.object(), service.ExternalName))
+			finding.Evidence = append(finding.Evidence, fmt.Sprintf("%s is an alias of %s; there is no deadlock if that runs elsewhere", member.service.object(), service.ExternalName))
 		}
 	}
 	p.report(g.subject(), finding)
@@ -137,11 +137,12 @@ func (s *State) exemptNamespace(webhook Webhook, namespace string) Step {
 		Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: []string{namespace},
 	})
 	patch := selectorPatch{[]webhookSelector{{webhook.Name, selector}}}
+	const cost = "the webhook no longer checks or changes anything there, so restrict who may create pods in it"
 	if webhook.Configuration.planned() {
-		return Step{Text: fmt.Sprintf("Exempt the namespace %s in the manifest:", namespace), Snippet: snippet(patch)}
+		return Step{Text: withCost("Exempt the namespace "+namespace+" in the manifest", cost), Snippet: snippet(patch)}
 	}
 	return Step{
-		Text:    fmt.Sprintf("Exempt the namespace %s, here and in the chart that owns the webhook. Restrict who may create pods there:", namespace),
+		Text:    withCost("Exempt the namespace "+namespace+", here and in the chart that owns the webhook", cost),
 		Command: s.kubectlOn("patch", webhook.Configuration, "-p", compactJSON(patch)),
 	}
 }

@@ -17,7 +17,7 @@ func webhookUnreachable() Rule {
 
 const webhookFailureImpact = "Every write that it matches fails, dry runs included. Flux stays red until its next interval, and Argo CD's sync fails."
 
-func checkWebhookUnreachable(p *pass) {
+func checkWebhookUnreachable(p *ruleRun) {
 	for _, webhook := range p.Webhooks {
 		p.checkWebhookReachable(webhook)
 	}
@@ -39,7 +39,7 @@ func checkWebhookUnreachable(p *pass) {
 	}
 }
 
-func (p *pass) checkWebhookReachable(webhook Webhook) {
+func (p *ruleRun) checkWebhookReachable(webhook Webhook) {
 	if len(webhook.Match.Rules) == 0 {
 		return
 	}
@@ -79,7 +79,7 @@ func (p *pass) checkWebhookReachable(webhook Webhook) {
 		finding.Remedy = []Step{{Text: "Add the Service to the manifests, or correct the name, namespace and port in the webhook's clientConfig."}}
 	} else {
 		finding.Remedy = append(finding.Remedy, Step{
-			Text:    "If it was uninstalled, remove the webhook that was left behind. Whatever it enforced is then no longer enforced:",
+			Text:    withCost("If it was uninstalled, remove the webhook that was left behind", "writes are then admitted without its checks or changes"),
 			Command: p.kubectlOn("patch", webhook.Configuration, "-p", `{"webhooks":[{"name":`+compactJSON(webhook.Name)+`,"$patch":"delete"}]}`),
 		})
 	}

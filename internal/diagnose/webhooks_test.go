@@ -15,9 +15,9 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// podWebhook is a fail-closed webhook on pods that runs in a namespace of its
+// webhookOnPods is a fail-closed webhook on pods that runs in a namespace of its
 // own name, with some more fields in YAML.
-func podWebhook(t *testing.T, name, more string) Webhook {
+func webhookOnPods(t *testing.T, name, more string) Webhook {
 	t.Helper()
 	var config admissionv1.ValidatingWebhookConfiguration
 	if err := yaml.UnmarshalStrict([]byte(`
@@ -34,7 +34,7 @@ webhooks:
 
 func TestWebhooksThatBlockEachOther(t *testing.T) {
 	exempting := func(name, namespaces string) Webhook {
-		return podWebhook(t, name, `namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [`+namespaces+`]}]}`)
+		return webhookOnPods(t, name, `namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [`+namespaces+`]}]}`)
 	}
 	state := fullyRead(State{Webhooks: []Webhook{exempting("a", "a"), exempting("b", "b")}})
 	_, findings := webhookSelfBlocking().run(state)
@@ -74,7 +74,7 @@ func TestSelfBlockingDoesNotGuess(t *testing.T) {
 	} {
 		t.Run(more, func(t *testing.T) {
 			state := &State{
-				Webhooks: []Webhook{podWebhook(t, "a", more)},
+				Webhooks: []Webhook{webhookOnPods(t, "a", more)},
 				Services: []Service{{Object: Object{Namespace: "a", Name: "hook"}, Selector: map[string]string{"app": "hook"}}},
 			}
 			state.Coverage.Read(InputWebhooks)
@@ -85,7 +85,7 @@ func TestSelfBlockingDoesNotGuess(t *testing.T) {
 }
 
 func TestWebhookUnreachable(t *testing.T) {
-	state := fullyRead(State{Webhooks: []Webhook{podWebhook(t, "a", "")}})
+	state := fullyRead(State{Webhooks: []Webhook{webhookOnPods(t, "a", "")}})
 	expect(t, webhookUnreachable(), state, "error")
 	state.Webhooks[0].FailsClosed = false
 	expect(t, webhookUnreachable(), state, "warning")
@@ -133,7 +133,7 @@ func TestWebhookCertificate(t *testing.T) {
 		}, "passed"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			webhook := podWebhook(t, "a", "")
+			webhook := webhookOnPods(t, "a", "")
 			c.edit(&webhook)
 			expect(t, webhookCertificate(), fullyRead(State{Webhooks: []Webhook{webhook}}), c.want)
 		})

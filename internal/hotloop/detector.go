@@ -108,7 +108,7 @@ func (d *Detector) countEvent(ref Ref, kind string) (examine bool) {
 	}
 	h.kind = kind
 	if h.events.sustained(now, reportAfter) {
-		h.lastSign = now
+		h.lastLooping = now
 	}
 	return sample(&h.samples, now)
 }
@@ -192,10 +192,10 @@ func (d *Detector) Examine(w Write, sent Sent, result Object) {
 	}
 	caller.repeats.add(now)
 	h.managers.add(now, w.Caller.Manager)
-	if now.Sub(caller.confirmed) < linger || caller.repeats.sustained(now, confirmAfter) {
-		caller.confirmed, h.lastSign = now, now
+	if now.Sub(caller.confirmed) < reportedFor || caller.repeats.sustained(now, confirmAfter) {
+		caller.confirmed, h.lastLooping = now, now
 	} else if caller.repeats.sustained(now, reportAfter) {
-		h.lastSign = now
+		h.lastLooping = now
 	}
 }
 
@@ -205,7 +205,7 @@ func (d *Detector) Confirmed(w Write) (diagnose.WriteLoop, bool) {
 	defer d.mu.Unlock()
 	now := time.Now()
 	h := d.histories[w.Object]
-	if h == nil || h.callers[w.Caller] == nil || now.Sub(h.callers[w.Caller].confirmed) >= linger {
+	if h == nil || h.callers[w.Caller] == nil || now.Sub(h.callers[w.Caller].confirmed) >= reportedFor {
 		return diagnose.WriteLoop{}, false
 	}
 	return describe(now, w.Object, h), true
@@ -257,7 +257,7 @@ func (d *Detector) follow(now time.Time, ref Ref, c *counter, room int) *history
 		return nil
 	}
 	d.counters.Remove(ref)
-	h := &history{since: now, events: c.events, writes: c.writes, managers: tally{}, rivals: tally{}, fields: tally{}, callers: map[Caller]*callerHistory{}}
+	h := &history{since: now, events: c.events, writes: c.writes, managers: nameCounts{}, rivals: nameCounts{}, fields: nameCounts{}, callers: map[Caller]*callerHistory{}}
 	d.histories[ref] = h
 	return h
 }

@@ -79,7 +79,7 @@ func TestAFightIsNamedAndThenForgotten(t *testing.T) {
 			if diff := cmp.Diff(want, d.Loops()); diff != "" {
 				t.Errorf("one write in %v: %s", interval, diff)
 			}
-			time.Sleep(linger + time.Second)
+			time.Sleep(reportedFor + time.Second)
 			if len(d.Loops()) != 0 || len(d.histories) != 0 {
 				t.Errorf("a loop that has ended is remembered: %+v", d.Loops())
 			}

@@ -11,4 +11,6 @@
 // An object costs a small counter until it has changed three times in quick
 // succession. Only then is its content examined, a few times a second at most,
 // and only hashes and field names are kept.
+//
+// [Churn] finds CRDs that change every few seconds, which is too slow for a loop.
 package hotloop

@@ -12,13 +12,13 @@ const (
 	// its caller may be slowed. Whatever is shorter is a burst.
 	reportAfter  = 4
 	confirmAfter = 6
-	// linger is how long a loop outlives its last sign. It spans several damped writes.
-	linger = memorySeconds * time.Second
+	// reportedFor is how long a loop outlives its last sign. It spans several damped writes.
+	reportedFor = memorySeconds * time.Second
 	// samplesPerSecond bounds the work for one object. The samples are
 	// consecutive, since every other version of a loop looks the same.
 	samplesPerSecond = 6
-	// probation is how long an object that is only busy keeps its history.
-	probation = 30 * time.Second
+	// busyFollowedFor is how long an object that is only busy keeps its history.
+	busyFollowedFor = 30 * time.Second
 
 	maxCallers = 8
 	maxNames   = 32
@@ -34,11 +34,11 @@ type history struct {
 	events, writes rate
 	samples        rate
 	takeovers      rate
-	// lastSign is when the object was last seen looping.
-	lastSign time.Time
+	// lastLooping is when the object was last seen looping.
+	lastLooping time.Time
 
 	last                     *snapshot
-	managers, rivals, fields tally
+	managers, rivals, fields nameCounts
 	callers                  map[Caller]*callerHistory
 }
 
@@ -56,11 +56,11 @@ type callerHistory struct {
 	confirmed time.Time
 }
 
-func (h *history) looping(now time.Time) bool { return now.Sub(h.lastSign) < linger }
+func (h *history) looping(now time.Time) bool { return now.Sub(h.lastLooping) < reportedFor }
 
 func (h *history) expired(now time.Time) bool {
 	quiet := h.events.within(now, memorySeconds)+h.writes.within(now, memorySeconds) == 0
-	return !h.looping(now) && (quiet || now.Sub(h.since) > probation)
+	return !h.looping(now) && (quiet || now.Sub(h.since) > busyFollowedFor)
 }
 
 func (h *history) watched(now time.Time) bool { return h.events.within(now, memorySeconds) > 0 }
@@ -109,7 +109,7 @@ func sample(samples *rate, now time.Time) bool {
 func (c *callerHistory) changed(now time.Time, id Caller, apply bool, result Object, v *version) bool {
 	before := *c
 	c.resourceVersion, c.generation = shorten(result.GetResourceVersion()), result.GetGeneration()
-	stamp := v.stamps[stream{id.Manager, id.Subresource != ""}]
+	stamp := v.lastWrites[writer{id.Manager, id.Subresource != ""}]
 	c.status, c.written = v.status, stamp.time
 	if c.written != before.written {
 		c.stamped = now
@@ -134,16 +134,16 @@ func (c *callerHistory) repeated(content uint64) bool {
 	return false
 }
 
-// tally counts how often names come up in an object's changes.
-type tally map[string]mentions
+// nameCounts counts how often names come up in an object's changes.
+type nameCounts map[string]mentions
 
 type mentions struct {
 	count int
 	last  time.Time
 }
 
-func (t tally) add(now time.Time, names ...string) {
-	maps.DeleteFunc(t, func(_ string, m mentions) bool { return now.Sub(m.last) > 2*linger })
+func (t nameCounts) add(now time.Time, names ...string) {
+	maps.DeleteFunc(t, func(_ string, m mentions) bool { return now.Sub(m.last) > 2*reportedFor })
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		name = shorten(name)
 		if m, known := t[name]; known || len(t) < maxNames {
@@ -153,7 +153,7 @@ func (t tally) add(now time.Time, names ...string) {
 }
 
 // frequent returns the commonest names, sorted. One mention is a bystander's.
-func (t tally) frequent() []string {
+func (t nameCounts) frequent() []string {
 	var names []string
 	for name, m := range t {
 		if m.count > 1 {

@@ -36,21 +36,21 @@ type snapshot struct {
 type ownership struct {
 	// written holds the Unix time of each manager's last write.
 	written map[string]int64
-	// stamps tells a manager's writes to the status from its others.
-	stamps map[stream]stamp
-	// claims holds the hash of each claim.
-	claims map[uint64]struct{}
+	// lastWrites tells a manager's writes to the status from its others.
+	lastWrites map[writer]lastWrite
+	// ownedFields holds the hash of each ownedField.
+	ownedFields map[uint64]struct{}
 }
 
-type claim struct{ manager, field string }
+type ownedField struct{ manager, field string }
 
-type stream struct {
+type writer struct {
 	manager string
 	status  bool
 }
 
-// stamp is the last write of a stream. An apply moves its time if and only if it changes something.
-type stamp struct {
+// lastWrite is a writer's entry in managedFields. An apply moves its time if and only if it changes something.
+type lastWrite struct {
 	time    int64
 	applied bool
 }
@@ -61,7 +61,7 @@ type version struct {
 	snapshot
 	seed   maphash.Seed
 	fields []string
-	owned  []claim
+	owned  []ownedField
 }
 
 // difference is what happened between two versions.
@@ -91,7 +91,7 @@ func newVersion(seed maphash.Seed, object runtime.Object, managed []metav1.Manag
 // newOwnedVersion makes a version of which only the managedFields are known.
 func newOwnedVersion(seed maphash.Seed, managed []metav1.ManagedFieldsEntry) *version {
 	v := &version{seed: seed}
-	v.written, v.stamps, v.claims = map[string]int64{}, map[stream]stamp{}, map[uint64]struct{}{}
+	v.written, v.lastWrites, v.ownedFields = map[string]int64{}, map[writer]lastWrite{}, map[uint64]struct{}{}
 	for _, entry := range managed[:min(len(managed), maxNames)] {
 		manager := shorten(entry.Manager)
 		var written int64
@@ -99,8 +99,8 @@ func newOwnedVersion(seed maphash.Seed, managed []metav1.ManagedFieldsEntry) *ve
 			written = entry.Time.Unix()
 		}
 		v.written[manager] = max(v.written[manager], written)
-		if key := (stream{manager, entry.Subresource == "status"}); written >= v.stamps[key].time {
-			v.stamps[key] = stamp{written, entry.Operation == metav1.ManagedFieldsOperationApply}
+		if key := (writer{manager, entry.Subresource == "status"}); written >= v.lastWrites[key].time {
+			v.lastWrites[key] = lastWrite{written, entry.Operation == metav1.ManagedFieldsOperationApply}
 		}
 		var fields fieldpath.Set
 		if entry.FieldsV1 == nil || fields.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes())) != nil {
@@ -108,9 +108,9 @@ func newOwnedVersion(seed maphash.Seed, managed []metav1.ManagedFieldsEntry) *ve
 		}
 		fields.Leaves().Iterate(func(path fieldpath.Path) {
 			if len(v.owned) < maxFields {
-				owned := claim{manager, path.String()}
+				owned := ownedField{manager, path.String()}
 				v.owned = append(v.owned, owned)
-				v.claims[maphash.Comparable(seed, owned)] = struct{}{}
+				v.ownedFields[maphash.Comparable(seed, owned)] = struct{}{}
 			}
 		})
 	}
@@ -206,14 +206,14 @@ func (v *version) since(before snapshot) difference {
 	}
 	var taken []string
 	for _, owned := range v.owned {
-		if _, had := before.claims[maphash.Comparable(v.seed, owned)]; had {
+		if _, had := before.ownedFields[maphash.Comparable(v.seed, owned)]; had {
 			continue
 		}
 		diff.managers = append(diff.managers, owned.manager)
 		for manager := range before.written {
-			lost := maphash.Comparable(v.seed, claim{manager, owned.field})
-			_, had := before.claims[lost]
-			if _, has := v.claims[lost]; had && !has {
+			lost := maphash.Comparable(v.seed, ownedField{manager, owned.field})
+			_, had := before.ownedFields[lost]
+			if _, has := v.ownedFields[lost]; had && !has {
 				diff.managers = append(diff.managers, manager)
 				diff.rivals = append(diff.rivals, owned.manager, manager)
 				taken = append(taken, owned.field)

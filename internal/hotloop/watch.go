@@ -18,8 +18,14 @@ import (
 	"breakwater.dev/breakwater/internal/diagnose"
 )
 
-// MinWindow is the shortest watch that can tell a loop from a burst.
-const MinWindow = reportAfter * time.Second
+const (
+	// shortestWatch can tell a loop from a burst.
+	shortestWatch = reportAfter * time.Second
+	// A watch that has seen a CRD change goes on until it can tell whether that is
+	// churn: while changes come within churnPatience, and at most for longestWatch.
+	churnPatience = 6 * time.Second
+	longestWatch  = 24 * time.Second
+)
 
 // Kind is a kind of object that is watched for loops.
 type Kind struct {
@@ -44,37 +50,44 @@ func CRDs() Kind {
 // APIServices is the kind APIService.
 func APIServices() Kind { return Kind{"apiregistration.k8s.io", "apiservices", "APIService"} }
 
-// Watch follows webhook configurations, CRDs and APIServices for window, or for
-// [MinWindow] if that is longer, and returns the loops that it saw. It downloads
-// only what changes. If some kinds could not be watched to the end, it returns
-// the loops that it found together with an error that names those kinds.
-func Watch(ctx context.Context, config *rest.Config, window time.Duration) ([]diagnose.WriteLoop, error) {
+// Watch follows webhook configurations, CRDs and APIServices for a few seconds, and returns
+// the loops and the churn that it saw. It downloads only what changes. If some kinds could
+// not be watched to the end, it returns what it found and an error that names those kinds.
+func Watch(ctx context.Context, config *rest.Config) (diagnose.Observed, error) {
 	objects, err := dynamic.NewForConfig(config)
 	if err != nil {
-		return nil, err
+		return diagnose.Observed{}, err
 	}
 	names, err := metadata.NewForConfig(config)
 	if err != nil {
-		return nil, err
+		return diagnose.Observed{}, err
 	}
-	detector := NewDetector()
+	detector, churn := NewDetector(), &Churn{}
 	kinds := []Kind{ValidatingWebhooks(), MutatingWebhooks(), CRDs(), APIServices()}
 	failures := make([]error, len(kinds))
 	var watches sync.WaitGroup
 	for i, kind := range kinds {
 		watches.Go(func() {
 			resource := schema.GroupVersionResource{Group: kind.Group, Version: "v1", Resource: kind.Resource}
-			changed := func(object Object) { detector.Changed(kind, object) }
-			if err := watchChanges(ctx, names.Resource(resource), objects.Resource(resource), max(window, MinWindow), changed); err != nil {
+			changed := func(object Object) {
+				detector.Changed(kind, object)
+				if kind == CRDs() {
+					churn.Changed(object)
+				}
+			}
+			enough := func(watched time.Duration) bool {
+				return watched >= longestWatch || watched >= shortestWatch && !churn.undecided(churnPatience)
+			}
+			if err := watchChanges(ctx, names.Resource(resource), objects.Resource(resource), enough, changed); err != nil {
 				failures[i] = fmt.Errorf("watching %s: %w", kind.Resource, err)
 			}
 		})
 	}
 	watches.Wait()
-	return detector.Loops(), errors.Join(failures...)
+	return diagnose.Observed{Loops: detector.Loops(), Churn: churn.Current()}, errors.Join(failures...)
 }
 
-func watchChanges(ctx context.Context, names metadata.ResourceInterface, objects dynamic.ResourceInterface, window time.Duration, changed func(Object)) error {
+func watchChanges(ctx context.Context, names metadata.ResourceInterface, objects dynamic.ResourceInterface, enough func(watched time.Duration) bool, changed func(Object)) error {
 	// A watch with no resourceVersion would begin by sending every object.
 	list, err := names.List(ctx, metav1.ListOptions{Limit: 1})
 	if err != nil {
@@ -85,11 +98,13 @@ func watchChanges(ctx context.Context, names metadata.ResourceInterface, objects
 		return err
 	}
 	defer events.Stop()
-	end := time.After(window)
+	started, ticks := time.Now(), time.Tick(time.Second)
 	for {
 		select {
-		case <-end:
-			return nil
+		case <-ticks:
+			if enough(time.Since(started)) {
+				return nil
+			}
 		case <-ctx.Done():
 			return ctx.Err()
 		case event, open := <-events.ResultChan():

@@ -1,12 +1,8 @@
 package findings
 
 import (
-	"encoding/pem"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -19,29 +15,11 @@ import (
 	"breakwater.dev/breakwater/test/harness"
 )
 
-// relay stands between doctor and the API server. It passes a request on unless
-// intercept answers it.
-func (b *bed) relay(t *testing.T, intercept func(http.ResponseWriter, *http.Request) bool) *rest.Config {
-	target, err := url.Parse(b.URL)
-	harness.Must(t, err)
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
-	proxy.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(b.admin))
-	harness.Must(t, err)
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !intercept(w, r) {
-			proxy.ServeHTTP(w, r)
-		}
-	}))
-	t.Cleanup(server.Close)
-	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	return &rest.Config{Host: server.URL, BearerToken: b.Admin.Token, TLSClientConfig: rest.TLSClientConfig{CAData: ca}}
-}
-
 func (b *bed) testHealthy(t *testing.T) {
 	var mu sync.Mutex
 	var secretLists int
-	config := b.relay(t, func(_ http.ResponseWriter, r *http.Request) bool {
+	config := harness.NewLink(t, b.Cluster, func(w http.ResponseWriter, r *http.Request, upstream http.Handler) {
+		defer upstream.ServeHTTP(w, r)
 		mu.Lock()
 		defer mu.Unlock()
 		if r.Method != http.MethodGet {
@@ -49,12 +27,11 @@ func (b *bed) testHealthy(t *testing.T) {
 		}
 		if strings.Contains(r.URL.Path, "/secrets") {
 			secretLists++
-			if first, _, _ := strings.Cut(r.Header.Get("Accept"), ","); !strings.Contains(first, "as=PartialObjectMetadataList") {
+			if first, _, _ := strings.Cut(r.Header.Get("Accept"), ","); !strings.Contains(first, "as=PartialObjectMetadata") {
 				t.Errorf("doctor asks for whole Secrets: %s", first)
 			}
 		}
-		return false
-	})
+	}).Config(b.Admin)
 	harness.Eventually(t, "every rule to pass", func() error {
 		for _, check := range examine(t, config, "--timeout=3m").Checks {
 			if check.Status != diagnose.Passed && check.Rule != "unstable-render" {
@@ -84,8 +61,10 @@ func (b *bed) testPartialRights(t *testing.T) {
 	for _, check := range result.Checks {
 		want := diagnose.NotChecked
 		switch check.Rule {
-		case "heavy-crds", "conversion-webhook-down":
+		case "heavy-crds", "conversion-webhook-down", "stuck-crd", "unlistable-resource", "unwatchable-resource":
 			want = diagnose.Passed
+		case "forbidden-resource":
+			want = diagnose.Found
 		case "unstable-render":
 			want = diagnose.Skipped
 		}
@@ -97,17 +76,16 @@ func (b *bed) testPartialRights(t *testing.T) {
 }
 
 func (b *bed) testTimeout(t *testing.T) {
-	config := b.relay(t, func(w http.ResponseWriter, r *http.Request) bool {
+	config := harness.NewLink(t, b.Cluster, func(w http.ResponseWriter, r *http.Request, upstream http.Handler) {
 		switch r.URL.Path {
 		case "/openapi/v2":
 			<-r.Context().Done()
 		case "/apis", "/api":
 			w.WriteHeader(http.StatusServiceUnavailable)
 		default:
-			return false
+			upstream.ServeHTTP(w, r)
 		}
-		return true
-	})
+	}).Config(b.Admin)
 	// A loaded machine may need longer for the checks that are meant to finish.
 	timeout := 3 * time.Second
 	harness.Eventually(t, "a partial report", func() error {
@@ -141,6 +119,10 @@ func (b *bed) testCannotRun(t *testing.T) {
 		{b.Config(harness.User{Token: b.Nobody.Token}), "--context=none", `"none"`},
 		{b.admin, "--output=xml", "must be text, json or yaml"},
 		{b.admin, "--offline", "add -f"},
+		{b.admin, "--as-group=agents", "needs --as"},
+		{b.Config(b.Nobody), "--as=admin", "does not let you act as that account"},
+		{b.admin, "--all-contexts --context=test", "goes with neither"},
+		{b.admin, "--argocd-namespace=none", "no Secret in the namespace none"},
 		{b.admin, "-f none.yaml", "none.yaml"},
 		{b.admin, "drift one", "two renders"},
 	} {

@@ -63,12 +63,12 @@ func parts() []part {
 		// The rules are pure. Only the survey and the monitor read a cluster for them.
 		{name: "internal/diagnose", shuns: clients},
 		{name: "internal/hotloop", uses: []string{"internal/diagnose"}},
-		{name: "internal/diagnose/survey", uses: []string{"internal/diagnose", "internal/hotloop"}},
-		{name: "internal/diagnose/monitor", uses: []string{"apiserver/v1alpha1", "internal/diagnose", "internal/source"}},
+		{name: "internal/diagnose/survey", uses: []string{"internal/diagnose"}},
+		{name: "internal/diagnose/monitor", uses: []string{"apiserver/v1alpha1", "internal/caller", "internal/diagnose", "internal/source"}},
 		{name: "internal/guard", uses: []string{"internal/budget", "internal/replay", "internal/printable", "internal/caller", "internal/status", "internal/diagnose", "internal/hotloop", "internal/reply"}, shuns: clients},
 
 		{name: "internal/app", uses: []string{"cache", "openapi", "apiserver", "internal"}},
-		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/connect", "internal/diagnose", "internal/kubeconfig", "internal/private"}},
+		{name: "cmd", uses: []string{"internal/app", "internal/clustersecret", "internal/certs", "internal/connect", "internal/diagnose", "internal/hotloop", "internal/kubeconfig", "internal/private"}},
 	}
 }
 
@@ -143,6 +143,7 @@ func TestWrongWayImportsAreRefused(t *testing.T) {
 		{"internal/front", module + "internal/cluster"},
 		{"internal/front", "k8s.io/client-go/tools/clientcmd"},
 		{"internal/diagnose", module + "internal/diagnose/survey"},
+		{"internal/diagnose/survey", module + "internal/hotloop"},
 		{"internal/guard", module + "internal/app"},
 		{"internal/app", module + "test/harness"},
 	} {

@@ -198,7 +198,7 @@ func schema_breakwaterdev_breakwater_apiserver_v1alpha1_Finding(ref common.Refer
 	return common.OpenAPIDefinition{
 		Schema: spec.Schema{
 			SchemaProps: spec.SchemaProps{
-				Description: "Finding is a fault in the cluster that hurts GitOps agents, with its evidence and its remedy. It exists for as long as the fault does, and its creationTimestamp is when this replica of Breakwater first saw it.",
+				Description: "Finding is a fault in the cluster that hurts GitOps agents, with its evidence and its remedy. It exists for as long as the fault does, and its creationTimestamp is when it began or, if the cluster does not record that, when this replica of Breakwater first saw it.",
 				Type:        []string{"object"},
 				Properties: map[string]spec.Schema{
 					"kind": {
@@ -220,6 +220,13 @@ func schema_breakwaterdev_breakwater_apiserver_v1alpha1_Finding(ref common.Refer
 							Description: "metadata is the standard object metadata.",
 							Default:     map[string]interface{}{},
 							Ref:         ref("k8s.io/apimachinery/pkg/apis/meta/v1.ObjectMeta"),
+						},
+					},
+					"cluster": {
+						SchemaProps: spec.SchemaProps{
+							Description: "cluster names the cluster that has the fault, if Breakwater fronts a fleet.",
+							Type:        []string{"string"},
+							Format:      "",
 						},
 					},
 					"rule": {
@@ -408,6 +415,13 @@ func schema_breakwaterdev_breakwater_apiserver_v1alpha1_ObjectReference(ref comm
 						SchemaProps: spec.SchemaProps{
 							Description: "name is the object's name.",
 							Default:     "",
+							Type:        []string{"string"},
+							Format:      "",
+						},
+					},
+					"owner": {
+						SchemaProps: spec.SchemaProps{
+							Description: "owner is what installs the object, such as a Helm release, where that is known.",
 							Type:        []string{"string"},
 							Format:      "",
 						},

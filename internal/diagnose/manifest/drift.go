@@ -3,6 +3,7 @@ package manifest
 import (
 	"bytes"
 	"encoding/json"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,21 +13,53 @@ import (
 	"breakwater.dev/breakwater/internal/diagnose"
 )
 
+// Set is the objects of one render, whole.
+type Set struct {
+	Contents
+	objects []object
+}
+
+// Read reads files, folders at any depth, and stdin for the path "-".
+func Read(stdin io.Reader, paths ...string) (*Set, error) {
+	set := &Set{}
+	var err error
+	set.Contents, err = walk(stdin, paths, func(o object) error {
+		set.objects = append(set.objects, o)
+		return nil
+	})
+	return set, err
+}
+
+// distinct drops each object that a later one replaces, as applying them would.
+func (s *Set) distinct() []object {
+	var objects []object
+	position := map[diagnose.Object]int{}
+	for _, o := range s.objects {
+		if i, seen := position[o.Identity()]; seen && !o.generated {
+			objects[i] = o
+			continue
+		}
+		position[o.Identity()] = len(objects)
+		objects = append(objects, o)
+	}
+	return objects
+}
+
 // Compare returns the objects that differ between two renders. The order of
 // objects and of keys, the format and the comments do not count.
 func Compare(first, second *Set) []diagnose.Drift {
 	counterparts := map[diagnose.Object][]object{}
 	for _, o := range second.distinct() {
-		counterparts[o.identity()] = append(counterparts[o.identity()], o)
+		counterparts[o.Identity()] = append(counterparts[o.Identity()], o)
 	}
 	var drifts []diagnose.Drift
 	for _, o := range first.distinct() {
-		others := counterparts[o.identity()]
+		others := counterparts[o.Identity()]
 		if len(others) == 0 {
 			drifts = append(drifts, o.drift(nil))
 			continue
 		}
-		counterparts[o.identity()] = others[1:]
+		counterparts[o.Identity()] = others[1:]
 		// An item of a typed list need not spell its type out.
 		fields := slices.DeleteFunc(differences("", o.json, others[0].json), func(field string) bool {
 			return field == "/kind" || field == "/apiVersion" && o.version == others[0].version
@@ -36,7 +69,7 @@ func Compare(first, second *Set) []diagnose.Drift {
 		}
 	}
 	for _, o := range second.distinct() {
-		if slices.ContainsFunc(counterparts[o.identity()], func(left object) bool { return left.File == o.File }) {
+		if slices.ContainsFunc(counterparts[o.Identity()], func(left object) bool { return left.File == o.File }) {
 			drifts = append(drifts, o.drift(nil))
 		}
 	}

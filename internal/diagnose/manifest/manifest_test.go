@@ -48,6 +48,12 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"empty documents": {"%YAML 1.1\n---\n# nothing\n--- # Source\n\n" + stream + "...\n---\nnull\n---", [2]int{6, 15}},
 		"Helm's preamble": {"Pulled: example.com/chart:1\nDigest: sha256:0\n---\n" + stream, [2]int{4, 13}},
 		"List":            {"apiVersion: v1\nitems:\n" + item(secretYAML) + item(serviceYAML) + "kind: List\n", [2]int{3, 11}},
+		"indented List":   {"kind: List\nitems: # two\n\n  " + strings.ReplaceAll(item(secretYAML)+"# next\n"+item(serviceYAML), "\n", "\n  "), [2]int{4, 13}},
+		"miscased List":   {"apiVersion: v1\nkind: ' list '\nitems:\n" + item(secretYAML) + item(serviceYAML), [2]int{4, 12}},
+		"shared anchors":  {"kind: List\nitems:\n" + item(strings.Replace(secretYAML, "v1", "&v v1", 1)) + item(strings.Replace(serviceYAML, "v1", "*v", 1)), [2]int{3, 11}},
+		"flow List":       {"{kind: List, items: [\n" + strings.Replace(secretJSON, `\/`, "/", 1) + ",\n" + serviceJSON + "]}", [2]int{2, 3}},
+		"JSON List":       {"{\"items\": [\n" + secretJSON + ",\n\n" + serviceJSON + "],\n\"kind\": \"LIST\"}", [2]int{2, 4}},
+		"miscased kind":   {strings.Replace(stream, "kind: Service", "kind: 'service '", 1), [2]int{1, 10}},
 		"JSON lines":      {secretJSON + "\n\n" + serviceJSON, [2]int{1, 3}},
 		"JSON in YAML":    {secretJSON + " # note\n--- " + serviceJSON, [2]int{1, 2}},
 		"JSON array":      {"[" + secretJSON + "," + serviceJSON + "]", [2]int{1, 1}},
@@ -55,8 +61,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			set := mustRead(t, c.text)
-			if drifts := Compare(mustRead(t, stream), set); len(drifts) > 0 || set.Len() != 2 {
-				t.Fatalf("%d objects, which differ from the clean file: %+v", set.Len(), drifts)
+			if drifts := Compare(mustRead(t, stream), set); len(drifts) > 0 || set.Objects != 2 {
+				t.Fatalf("%d objects, which differ from the clean file: %+v", set.Objects, drifts)
 			}
 			for i, line := range c.lines {
 				if want := fmt.Sprint("stdin:", line); set.objects[i].File != want {
@@ -80,12 +86,10 @@ func TestErrorsNameTheLine(t *testing.T) {
 		{"apiVersion: v1\nkind: List\nitems:\n- {}\n- {apiVersion: v1}\n", "stdin:5: the object has no kind"},
 		{stream + "# caf\xe9\n", "stdin:14: not UTF-8"},
 		{secretYAML + "---\n" + strings.Replace(serviceYAML, "443", "hunter2", 1), "stdin:10: Service b: cannot read the object"},
-		{"{apiVersion: apiextensions.k8s.io/v1beta1, kind: CustomResourceDefinition}", "does not serve"},
+		{"kind: List\nitems:\n- {apiVersion: v1, kind: Secret}\n- kind: Secret\n  data:\n  \ta: hunter2\n", "stdin:6: invalid YAML"},
+		{"kind: List\nitems: hunter2\n", "stdin:1: items must be a list"},
 	} {
-		set, err := Read(strings.NewReader(c.text), "-")
-		if err == nil {
-			_, err = set.Planned()
-		}
+		_, _, err := Plan(strings.NewReader(c.text), "-")
 		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: want an error with %q and no value, got %v", c.text, c.want, err)
 		}
@@ -140,7 +144,7 @@ func FuzzRead(f *testing.F) {
 		if err != nil {
 			return
 		}
-		_, _ = set.Planned()
+		_, _, _ = Plan(strings.NewReader(text), "-")
 		if drifts := Compare(set, set); len(drifts) > 0 {
 			t.Errorf("a file differs from itself: %+v", drifts)
 		}

@@ -11,56 +11,73 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // maxFileBytes is over five times the manifests of 839 heavy CRDs.
 const maxFileBytes = 256 << 20
 
-// Set is the objects of some files.
-type Set struct {
-	objects []object
-	// Ignored names the documents that have neither apiVersion nor kind, such as
-	// the lines that Helm prints when it pulls a chart.
-	Ignored []string
+// reader hands each object of some files to visit, and keeps none.
+type reader struct {
+	visit func(object) error
+	Contents
 }
 
-// Read reads files, folders at any depth, and stdin for the path "-".
-func Read(stdin io.Reader, paths ...string) (*Set, error) {
-	set := &Set{}
+// Contents says what some files held.
+type Contents struct {
+	// Objects is their number.
+	Objects int
+	// Notes says what was passed over or put right, such as the lines that Helm prints when it pulls a chart.
+	Notes []string
+}
+
+// maxNotes keeps a file in which each object has the same slip from flooding a terminal.
+const maxNotes = 20
+
+func (r *reader) note(location, format string, args ...any) {
+	if len(r.Notes) < maxNotes {
+		r.Notes = append(r.Notes, location+": "+fmt.Sprintf(format, args...))
+	} else if len(r.Notes) == maxNotes {
+		r.Notes = append(r.Notes, location+": more notes follow from here, and are not shown")
+	}
+}
+
+// walk reads files, folders at any depth, and stdin for the path "-".
+func walk(stdin io.Reader, paths []string, visit func(object) error) (Contents, error) {
+	r := &reader{visit: visit}
 	for _, path := range paths {
-		if err := set.readPath(stdin, path); err != nil {
-			return nil, err
+		if err := r.readPath(stdin, path); err != nil {
+			return Contents{}, err
 		}
 	}
 	// A failed render leaves an empty file, which must not pass for a clean one.
-	if len(set.objects) == 0 {
-		return nil, fmt.Errorf("no Kubernetes objects in %s", strings.Join(paths, ", "))
+	if r.Objects == 0 {
+		return Contents{}, fmt.Errorf("no Kubernetes objects in %s", strings.Join(paths, ", "))
 	}
-	return set, nil
+	return r.Contents, nil
 }
 
-// Len is the number of objects.
-func (s *Set) Len() int { return len(s.objects) }
-
-func (s *Set) readPath(stdin io.Reader, path string) error {
+func (r *reader) readPath(stdin io.Reader, path string) error {
 	if path == "-" {
-		return s.readStream("stdin", stdin)
+		return r.readStream("stdin", stdin)
 	}
 	info, err := os.Stat(path)
 	if err != nil {
 		return err
 	}
 	if !info.IsDir() {
-		return s.readFile(path)
+		return r.readFile(path)
 	}
 	if _, err := os.Stat(filepath.Join(path, "Chart.yaml")); err == nil {
 		return fmt.Errorf("%s is a Helm chart; render it first with helm template", path)
 	}
-	return s.readFolder(path, map[string]bool{})
+	return r.readFolder(path, map[string]bool{})
 }
 
 // readFolder follows symbolic links, and reads each folder once however many lead to it.
-func (s *Set) readFolder(folder string, visited map[string]bool) error {
+func (r *reader) readFolder(folder string, visited map[string]bool) error {
 	target, err := filepath.Abs(folder)
 	if err == nil {
 		target, err = filepath.EvalSymlinks(target)
@@ -79,9 +96,9 @@ func (s *Set) readFolder(folder string, visited map[string]bool) error {
 		}
 		path := filepath.Join(folder, entry.Name())
 		if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
-			err = s.readFolder(path, visited)
+			err = r.readFolder(path, visited)
 		} else if slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))) {
-			err = s.readFile(path)
+			err = r.readFile(path)
 		}
 		if err != nil {
 			return err
@@ -90,26 +107,27 @@ func (s *Set) readFolder(folder string, visited map[string]bool) error {
 	return nil
 }
 
-func (s *Set) readFile(path string) error {
+func (r *reader) readFile(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	return s.readStream(path, file)
+	return r.readStream(path, file)
 }
 
-func (s *Set) readStream(name string, in io.Reader) error {
-	raw, err := io.ReadAll(io.LimitReader(in, maxFileBytes+1))
+func (r *reader) readStream(name string, in io.Reader) error {
+	// PowerShell's ">" writes UTF-16.
+	raw, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	if len(raw) > maxFileBytes {
 		return fmt.Errorf("%s is larger than %d MiB; split it", name, maxFileBytes>>20)
 	}
-	documents, err := split(raw)
-	for i := 0; err == nil && i < len(documents); i++ {
-		err = s.add(name, documents[i], typeMeta{})
+	text, err := normalize(raw)
+	if err == nil {
+		err = eachDocument(text, func(doc document) error { return r.readDocument(name, doc) })
 	}
 	if located := (lineError{}); errors.As(err, &located) {
 		return fmt.Errorf("%s:%d: %s", name, located.line, located.problem)

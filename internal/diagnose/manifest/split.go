@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
@@ -10,59 +9,47 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	yamlnode "go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/go-json-experiment/json/jsontext"
 	"sigs.k8s.io/yaml"
 )
 
 const byteOrderMark = "\uFEFF"
 
-// document is one value of a file, as JSON.
+// document is a part of a file's text, and no copy of it: a file may have hundreds of megabytes.
 type document struct {
-	json []byte
-	// line is where its content starts, and text is its source from there on.
-	line int
 	text []byte
+	// line is the number of the line on which text starts.
+	line int
 }
 
-// split cuts a file into documents, at the same lines as kubectl does.
-func split(raw []byte) ([]document, error) {
-	text, err := normalize(raw)
-	if err != nil {
-		return nil, err
-	}
-	var documents []document
-	var pending []byte
-	start, number := 0, 0
-	flush := func() error {
-		if len(pending) == 0 {
-			return nil
-		}
-		parsed, err := parse(pending, start)
-		documents, pending = append(documents, parsed...), nil
-		return err
-	}
+// part returns the text between two offsets.
+func (d document) part(from, to int) document {
+	return document{d.text[from:to], d.line + bytes.Count(d.text[:from], []byte("\n"))}
+}
+
+// eachDocument cuts a file at the same lines as kubectl does.
+func eachDocument(text []byte, visit func(document) error) error {
+	start, startLine, offset, number := -1, 0, 0, 0
 	for line := range bytes.Lines(text) {
 		number++
-		// Joining files with cat leaves their marks in the middle.
-		line = bytes.TrimPrefix(line, []byte(byteOrderMark))
+		end := offset + len(line)
 		if rest, ok := cutMarker(line); ok {
-			if err := flush(); err != nil {
-				return nil, err
+			if start >= 0 {
+				if err := visit(document{text[start:offset], startLine}); err != nil {
+					return err
+				}
 			}
-			line = rest
+			start, line = -1, rest
 		}
-		if len(pending) == 0 {
-			if content := bytes.TrimSpace(line); len(content) == 0 || content[0] == '#' || line[0] == '%' {
-				continue
-			}
-			start = number
+		if content := bytes.TrimSpace(line); start < 0 && len(content) > 0 && content[0] != '#' && line[0] != '%' {
+			start, startLine = end-len(line), number
 		}
-		pending = append(pending, line...)
+		offset = end
 	}
-	err = flush()
-	return documents, err
+	if start < 0 {
+		return nil
+	}
+	return visit(document{text[start:], startLine})
 }
 
 // cutMarker recognises the start or end of a document, and returns what follows it.
@@ -74,75 +61,93 @@ func cutMarker(line []byte) ([]byte, bool) {
 	return rest, len(rest) == 0 || strings.ContainsRune(" \t\n#", rune(rest[0]))
 }
 
-// normalize returns UTF-8 with Unix line ends. PowerShell's ">" writes UTF-16.
-func normalize(raw []byte) ([]byte, error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	if err != nil {
-		return nil, lineError{1, "cannot decode the text: " + err.Error()}
-	}
-	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
-	number := 0
+// normalize gives text Unix line ends, in place.
+func normalize(text []byte) ([]byte, error) {
+	out, number := text[:0], 0
 	for line := range bytes.Lines(text) {
-		if number++; !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, lineError{number, "not UTF-8 text; save the file as UTF-8"}
+		// Joining files with cat leaves their marks in the middle.
+		line = bytes.TrimPrefix(line, []byte(byteOrderMark))
+		if bytes.IndexByte(line, '\r') >= 0 {
+			line = bytes.ReplaceAll(bytes.ReplaceAll(line, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 		}
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+			return nil, lineError{number + 1, "not UTF-8 text; save the file as UTF-8"}
+		}
+		number += bytes.Count(line, []byte("\n"))
+		out = append(out, line...)
 	}
-	return text, nil
+	return out, nil
 }
 
-func parse(text []byte, line int) ([]document, error) {
-	var jsonErr error
-	if first := bytes.TrimSpace(text)[0]; first == '{' || first == '[' {
-		var documents []document
-		documents, jsonErr = parseJSON(text, line)
-		if jsonErr == nil || onlyCommentsFollow(documents, text) {
-			return documents, nil
+// jsonScanner finds the values in a text, and copies none.
+type jsonScanner struct {
+	*jsontext.Decoder
+	// rest starts at offset. It saves counting the same lines again.
+	rest   document
+	offset int
+}
+
+func scanJSON(doc document) *jsonScanner {
+	return &jsonScanner{Decoder: jsontext.NewDecoder(bytes.NewBuffer(doc.text), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)), rest: doc}
+}
+
+func (s *jsonScanner) next() (document, error) {
+	value, err := s.ReadValue()
+	if err != nil {
+		return document{}, err
+	}
+	start := int(s.InputOffset()) - len(value)
+	s.rest, s.offset = s.rest.part(start-s.offset, len(s.rest.text)), start
+	return s.rest.part(0, len(value)), nil
+}
+
+// jsonValues returns the values of a document that is JSON, and nothing for one that is YAML.
+func jsonValues(doc document) ([]document, error) {
+	if first := bytes.TrimSpace(doc.text)[0]; first != '{' && first != '[' {
+		return nil, nil
+	}
+	var values []document
+	for scanner := scanJSON(doc); ; {
+		value, err := scanner.next()
+		if err == nil {
+			values = append(values, value)
+			continue
 		}
+		if errors.Is(err, io.EOF) || len(values) == 1 && onlyComments(bytes.TrimSpace(doc.text)[len(values[0].text):]) {
+			return values, nil
+		}
+		at := len(bytes.TrimRight(doc.text, " \t\n"))
+		if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+			at, err = min(at, int(syntax.ByteOffset)), syntax.Err
+		}
+		invalid := lineError{doc.part(at, at).line, "invalid JSON: " + err.Error()}
 		// A YAML parser would read the first of several JSON values and drop the rest.
-		if len(documents) > 0 {
-			return nil, jsonErr
+		if len(values) > 0 {
+			return nil, invalid
 		}
-	}
-	converted, err := yaml.YAMLToJSON(text)
-	if err == nil {
-		return []document{{converted, line, text}}, repeatedObject(text, line)
-	}
-	if jsonErr != nil && !bytes.Contains(text, []byte("{{")) {
-		return nil, jsonErr
-	}
-	return nil, yamlError(err, text, line)
-}
-
-func onlyCommentsFollow(documents []document, text []byte) bool {
-	return len(documents) == 1 && !regexp.MustCompile(`(?m)^\s*[^#\s]`).Match(bytes.TrimSpace(text)[len(documents[0].json):])
-}
-
-func parseJSON(text []byte, line int) ([]document, error) {
-	var documents []document
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	counted := 0
-	lineAt := func(offset int) int {
-		line += bytes.Count(text[counted:offset], []byte("\n"))
-		counted = offset
-		return line
-	}
-	for {
-		var value json.RawMessage
-		err := decoder.Decode(&value)
-		if errors.Is(err, io.EOF) {
-			return documents, nil
-		}
-		if err != nil {
-			// The decoder's offsets skip the space between values, so measure again.
-			offset := len(bytes.TrimRight(text, " \t\n"))
-			start := int(decoder.InputOffset())
-			if syntax := new(json.SyntaxError); errors.As(json.Unmarshal(text[start:], &value), &syntax) {
-				offset = min(offset, start+int(syntax.Offset))
+		// YAML's flow style starts in the same way. A template has its own advice.
+		if len(doc.text) <= maxReparsedBytes {
+			if _, err := yaml.YAMLToJSON(doc.text); err == nil || bytes.Contains(doc.text, []byte("{{")) {
+				return nil, nil
 			}
-			return documents, lineError{lineAt(max(offset, counted)), "invalid JSON: " + err.Error()}
+		} else if !bytes.HasPrefix(bytes.TrimLeft(doc.text, " \t\n{["), []byte(`"`)) {
+			return nil, nil
 		}
-		documents = append(documents, document{value, lineAt(int(decoder.InputOffset()) - len(value)), value})
+		return nil, invalid
 	}
+}
+
+var notComment = regexp.MustCompile(`(?m)^\s*[^#\s]`)
+
+func onlyComments(text []byte) bool { return !notComment.Match(text) }
+
+// toJSON converts a YAML document.
+func (d document) toJSON() ([]byte, error) {
+	converted, err := yaml.YAMLToJSON(d.text)
+	if err != nil {
+		return nil, yamlError(err, d.text, d.line)
+	}
+	return converted, nil
 }
 
 // repeatedObject catches two objects with no "---" between them, where YAML
@@ -177,26 +182,4 @@ func yamlError(err error, text []byte, line int) error {
 		problem += "; if this is a template, render it first"
 	}
 	return lineError{line, "invalid YAML: " + problem}
-}
-
-// itemLines returns the line of each item of a List or an array. It returns nil
-// for the rare JSON that is not also YAML.
-func (d document) itemLines() []int {
-	var root yamlnode.Node
-	if yamlnode.Unmarshal(d.text, &root) != nil || len(root.Content) == 0 {
-		return nil
-	}
-	items := root.Content[0]
-	if list := items; list.Kind == yamlnode.MappingNode {
-		for i := 0; i+1 < len(list.Content); i += 2 {
-			if list.Content[i].Value == "items" {
-				items = list.Content[i+1]
-			}
-		}
-	}
-	var lines []int
-	for _, item := range items.Content {
-		lines = append(lines, d.line+item.Line-1)
-	}
-	return lines
 }

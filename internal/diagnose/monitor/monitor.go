@@ -2,16 +2,19 @@
 // and shows the outcome as API objects, metrics and log lines.
 //
 // It reads caches that are already kept, so a run costs the API server nothing.
-// The one exception is in frozen.go.
+// The exceptions are in frozen.go and lookups.go.
 package monitor
 
 import (
 	"context"
+	"maps"
+	"math"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/diagnose"
@@ -22,23 +25,33 @@ import (
 // write loop, which is one of the faults, set the pace.
 const interval = 2 * time.Second
 
+// remoteInterval is what the time between runs grows to for a remote cluster in which
+// nothing changes. A process may have hundreds. Whoever reads the findings gets a new run.
+const remoteInterval = time.Minute
+
 // Inputs are where a Monitor gets its facts.
 type Inputs struct {
+	// Cluster is zero for the cluster in Breakwater's own kubeconfig.
+	Cluster diagnose.Cluster
+	// FirstSeenPath is the file that keeps the findings' ages across restarts, or empty.
+	FirstSeenPath string
 	// Watched fills a State from the watches and the guards, coverage included.
 	Watched func(*diagnose.State)
 	// Sources returns false until the first documents are built.
 	Sources func() ([]source.Status, bool)
+	// Lists returns what forwarded lists have shown.
+	Lists func() []source.ListReport
 	// Definitions fetches the API server's own /openapi/v2.
 	Definitions func(context.Context) (diagnose.OpenAPI, error)
 }
 
-// Monitor holds the outcome of the latest run. It is a prometheus.Collector and
-// an apiserver.Source.
+// Monitor holds the outcome of the latest run. A [Fleet] runs it and shows it.
 type Monitor struct {
-	metrics
 	inputs Inputs
 	frozen frozenProbe
 	latest atomic.Pointer[outcome]
+	// refreshes carries the channels of those who wait for a new run.
+	refreshes chan chan struct{}
 }
 
 // outcome is one run. It is never changed once stored.
@@ -46,30 +59,62 @@ type outcome struct {
 	report diagnose.Report
 	// since is when each finding, and each rule's gap, was first seen.
 	since map[string]time.Time
+	at    time.Time
 }
 
 // New returns a Monitor that has not run yet.
 func New(inputs Inputs) *Monitor {
-	return &Monitor{metrics: newMetrics(), inputs: inputs, frozen: frozenProbe{fetch: inputs.Definitions}}
+	return &Monitor{inputs: inputs, refreshes: make(chan chan struct{}), frozen: frozenProbe{fetch: inputs.Definitions}}
 }
 
-// Run applies the rules until ctx ends.
-func (m *Monitor) Run(ctx context.Context) {
+func (m *Monitor) remote() bool { return m.inputs.Cluster.Name != "" }
+
+// run applies the rules until ctx ends.
+func (m *Monitor) run(ctx context.Context) {
 	defer m.frozen.fetching.Wait()
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
+	log := klog.FromContext(ctx)
+	ages := loadFirstSeen(log, m.inputs.FirstSeenPath)
+	eager := wait.Backoff{Duration: interval}
+	if m.remote() {
+		eager = wait.Backoff{Duration: interval, Factor: 2, Jitter: 0.1, Steps: math.MaxInt, Cap: remoteInterval}
+	}
+	pace := eager
+	var asker chan struct{}
 	for {
-		m.publish(klog.FromContext(ctx), diagnose.Run(m.state(ctx)))
+		if m.publish(log, diagnose.Run(m.state(ctx)), ages) {
+			pace = eager
+		}
+		if asker != nil {
+			close(asker)
+			asker = nil
+		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case asker = <-m.refreshes:
+		case <-time.After(pace.Step()):
 		}
 	}
 }
 
+// recent returns an outcome that is at most a few seconds old, or nil if the rules have not run.
+func (m *Monitor) recent() *outcome {
+	if latest := m.latest.Load(); latest != nil && time.Since(latest.at) > interval {
+		done := make(chan struct{})
+		select {
+		case m.refreshes <- done:
+			<-done
+		default: // It is running now, or has stopped.
+		}
+	}
+	return m.latest.Load()
+}
+
 func (m *Monitor) state(ctx context.Context) *diagnose.State {
-	state := &diagnose.State{Now: time.Now()}
+	state := &diagnose.State{Now: time.Now(), Cluster: m.inputs.Cluster}
+	if m.remote() {
+		state.KubectlFlags = m.inputs.Cluster.KubectlFlags()
+	}
 	m.inputs.Watched(state)
 	// Caches have no order, and a finding should read the same from run to run.
 	slices.SortFunc(state.CRDs, func(a, b diagnose.CRD) int { return strings.Compare(a.Object.Name, b.Object.Name) })
@@ -78,72 +123,37 @@ func (m *Monitor) state(ctx context.Context) *diagnose.State {
 	state.Coverage.Skip("run doctor drift on two renders", diagnose.InputRenders)
 	if sources, built := m.inputs.Sources(); built {
 		addSources(state, sources)
+		addLists(state, m.inputs.Lists())
 	}
 	m.frozen.update(ctx, state)
 	return state
 }
 
-// addSources turns what Breakwater did to the documents into the faults behind it.
-func addSources(state *diagnose.State, sources []source.Status) {
-	state.Coverage.Read(diagnose.InputSchemas, diagnose.InputDiscovery, diagnose.InputAPILists, diagnose.InputCRDLists)
-	for _, status := range sources {
-		gv := status.GroupVersion
-		down := slices.ContainsFunc(status.Notes, func(note source.Note) bool { return note.Cause == source.Unavailable }) ||
-			slices.ContainsFunc(state.APIServices, func(api diagnose.APIService) bool { return api.GroupVersion == gv && api.Unavailable != "" })
-		defect := diagnose.SchemaDefect{GroupVersion: gv, Repaired: true, Missing: true}
-		for _, note := range status.Notes {
-			switch note.Cause {
-			case source.InvalidSchema:
-				defect.Problems, defect.Missing = append(defect.Problems, note.Detail), false
-			case source.MissingSchema:
-				// A dead API has no schema either, and its own finding.
-				if !down {
-					defect.Problems = append(defect.Problems, note.Detail)
-				}
-			case source.Unavailable:
-				state.StaleAPIs = append(state.StaleAPIs, diagnose.StaleAPI{GroupVersion: gv, Remembered: true})
-			case source.ConversionWebhook, source.ListsFail:
-				state.ListFailures = append(state.ListFailures, diagnose.ListFailure{Resource: gv.WithResource(note.Resource), Cause: note.Detail, Withheld: true})
-			}
-		}
-		if len(defect.Problems) > 0 {
-			state.SchemaDefects = append(state.SchemaDefects, defect)
-		}
-	}
-}
-
-// publish stores a report, and logs how it differs from the last.
-func (m *Monitor) publish(log klog.Logger, report diagnose.Report) {
+// publish stores a report, logs how it differs from the last, and returns whether it does.
+func (m *Monitor) publish(log klog.Logger, report diagnose.Report, ages *firstSeen) (changed bool) {
 	previous := m.latest.Load()
 	if previous == nil {
 		previous = &outcome{}
 	}
-	next := &outcome{report: report, since: map[string]time.Time{}}
-	carry := func(name string) {
-		if next.since[name] = previous.since[name]; next.since[name].IsZero() {
-			next.since[name] = time.Now()
-		}
+	next := &outcome{report: report, since: ages.update(log, report), at: time.Now()}
+	m.latest.Store(next)
+	logChanges(log, previous.report, report)
+	return !maps.Equal(previous.since, next.since)
+}
+
+func logChanges(log klog.Logger, before, after diagnose.Report) {
+	was := map[string]diagnose.Finding{}
+	for _, finding := range before.Findings {
+		was[finding.Name] = finding
 	}
-	was := map[string]diagnose.Severity{}
-	for _, finding := range previous.report.Findings {
-		was[finding.Name] = finding.Severity
-	}
-	for _, finding := range report.Findings {
-		carry(finding.Name)
-		if was[finding.Name] != finding.Severity {
+	for _, finding := range after.Findings {
+		if was[finding.Name].Severity != finding.Severity {
 			log.Info("New finding", "finding", finding.Name, "rule", finding.Rule, "severity", finding.Severity,
 				"summary", finding.Summary, "evidence", finding.Evidence)
 		}
+		delete(was, finding.Name)
 	}
-	for _, check := range report.Checks {
-		if len(check.Gaps) > 0 {
-			carry(gapName(check))
-		}
+	for _, finding := range was {
+		log.Info("Finding cleared", "finding", finding.Name, "rule", finding.Rule)
 	}
-	for _, finding := range previous.report.Findings {
-		if _, still := next.since[finding.Name]; !still {
-			log.Info("Finding cleared", "finding", finding.Name, "rule", finding.Rule)
-		}
-	}
-	m.latest.Store(next)
 }

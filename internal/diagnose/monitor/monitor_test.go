@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -23,16 +24,31 @@ type world struct {
 	crds    []diagnose.CRD
 	apis    []diagnose.APIService
 	sources []source.Status
+	lists   []source.ListReport
+	runs    int
 	fetches int
 	log     strings.Builder
 }
 
-func (w *world) start(t *testing.T) *Monitor {
+func (w *world) start(t *testing.T) *Fleet {
+	fleet := &Fleet{}
+	w.join(t.Context(), fleet, diagnose.Cluster{}, "")
+	return fleet
+}
+
+func (w *world) join(ctx context.Context, fleet *Fleet, cluster diagnose.Cluster, firstSeenPath string) {
 	monitor := New(Inputs{
+		Cluster: cluster, FirstSeenPath: firstSeenPath,
+		Lists: func() []source.ListReport {
+			w.Lock()
+			defer w.Unlock()
+			return w.lists
+		},
 		Watched: func(state *diagnose.State) {
 			w.Lock()
 			defer w.Unlock()
-			state.CRDs, state.APIServices = w.crds, w.apis
+			w.runs++
+			state.CRDs, state.APIServices = slices.Clone(w.crds), slices.Clone(w.apis)
 			state.Coverage.Read(diagnose.InputCRDs, diagnose.InputAPIServices)
 		},
 		Sources: func() ([]source.Status, bool) { return w.sources, true },
@@ -48,8 +64,7 @@ func (w *world) start(t *testing.T) *Monitor {
 		defer w.Unlock()
 		w.log.WriteString(line + "\n")
 	}, funcr.Options{})
-	go monitor.Run(klog.NewContext(t.Context(), log))
-	return monitor
+	go fleet.Follow(klog.NewContext(ctx, log), monitor)
 }
 
 // after makes a change, lets time pass, and returns the count of fetches and the log.

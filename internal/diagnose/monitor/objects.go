@@ -10,25 +10,22 @@ import (
 
 	"breakwater.dev/breakwater/apiserver/v1alpha1"
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/printable"
 	"breakwater.dev/breakwater/internal/source"
 )
 
 func gapName(check diagnose.Check) string { return "not-checked." + check.Rule }
 
-// Findings returns the findings, and one more for each rule with a gap, since an
+// apiFindings returns the findings, and one more for each rule with a gap, since an
 // empty list would read as a healthy cluster.
-func (m *Monitor) Findings() ([]v1alpha1.Finding, error) {
-	latest := m.latest.Load()
-	if latest == nil {
-		return nil, errors.New("the rules have not run yet")
-	}
+func (o *outcome) apiFindings() []v1alpha1.Finding {
 	var findings []v1alpha1.Finding
-	for _, finding := range latest.report.Findings {
-		findings = append(findings, latest.apiFinding(finding, true))
+	for _, finding := range o.report.Findings {
+		findings = append(findings, o.apiFinding(finding, true))
 	}
-	for _, check := range latest.report.Checks {
+	for _, check := range o.report.Checks {
 		if len(check.Gaps) > 0 {
-			findings = append(findings, latest.apiFinding(diagnose.Finding{
+			findings = append(findings, o.apiFinding(diagnose.Finding{
 				Name: gapName(check), Rule: check.Rule, Severity: diagnose.Info, Evidence: check.Gaps,
 				Summary: "The rule " + check.Rule + " was not checked in full",
 				Impact:  "This fault may be present with no finding to say so.",
@@ -36,7 +33,7 @@ func (m *Monitor) Findings() ([]v1alpha1.Finding, error) {
 			}, false))
 		}
 	}
-	return findings, nil
+	return findings
 }
 
 func (o *outcome) apiFinding(f diagnose.Finding, checked bool) v1alpha1.Finding {
@@ -52,7 +49,7 @@ func (o *outcome) apiFinding(f diagnose.Finding, checked bool) v1alpha1.Finding 
 	}
 	for _, object := range f.Objects {
 		finding.Objects = append(finding.Objects, v1alpha1.ObjectReference{
-			Group: object.Group, Kind: object.Kind, Resource: object.Resource, Namespace: object.Namespace, Name: object.Name,
+			Group: object.Group, Kind: object.Kind, Resource: object.Resource, Namespace: object.Namespace, Name: object.Name, Owner: object.Owner,
 		})
 	}
 	for _, step := range f.Remedy {
@@ -61,8 +58,8 @@ func (o *outcome) apiFinding(f diagnose.Finding, checked bool) v1alpha1.Finding 
 	return finding
 }
 
-// APISources returns one object for each group/version, by group.
-func (m *Monitor) APISources() ([]v1alpha1.APISource, error) {
+// apiSources returns one object for each group/version, by group.
+func (m *Monitor) apiSources() ([]v1alpha1.APISource, error) {
 	statuses, built := m.inputs.Sources()
 	if !built {
 		return nil, errors.New("the first documents are still being built")
@@ -88,7 +85,7 @@ func apiSource(status source.Status) v1alpha1.APISource {
 		SizeBytes: status.Bytes, Updated: metav1.NewTime(status.Updated),
 	}
 	for _, note := range status.Notes {
-		reason := diagnose.Plain(note.Detail)
+		reason := printable.Line(note.Detail)
 		object.Reasons = append(object.Reasons, string(note.Cause)+": "+reason)
 		if note.State == source.Withheld {
 			object.Withheld = append(object.Withheld, v1alpha1.WithheldResource{Resource: note.Resource, Reason: reason})

@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/endpoints"
 )
 
 // Watches follows webhook configurations, and the Services and namespaces that
@@ -22,11 +23,13 @@ import (
 type Watches struct {
 	// shared belongs to the caller. own is apart because its objects are trimmed.
 	shared, own informers.SharedInformerFactory
-	feeds       []*feed
+	inputs      []*watchedInput
+	// lookups takes the place of own in a remote cluster.
+	lookups *lookups
 }
 
-// feed is an informer that an input depends on.
-type feed struct {
+// watchedInput is an informer that an input depends on.
+type watchedInput struct {
 	input    diagnose.Input
 	informer toolscache.SharedIndexInformer
 	failure  atomic.Pointer[watchFailure]
@@ -43,7 +46,7 @@ type watchFailure struct {
 const failureLife = 90 * time.Second
 
 // gap says why the informer's cache cannot be relied on, or is empty.
-func (f *feed) gap() string {
+func (f *watchedInput) gap() string {
 	failure, synced := f.failure.Load(), f.informer.HasSynced()
 	switch {
 	case failure != nil && (!synced || time.Since(failure.at) < failureLife && failure.version == f.informer.LastSyncResourceVersion()):
@@ -54,17 +57,23 @@ func (f *feed) gap() string {
 	return ""
 }
 
-// NewWatches adds the webhook configurations to shared, which the caller starts.
-func NewWatches(client kubernetes.Interface, shared informers.SharedInformerFactory) (*Watches, error) {
-	own := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(trim))
-	w := &Watches{shared: shared, own: own, feeds: []*feed{
+// NewWatches adds the webhook configurations to shared, which the caller starts. In a remote
+// cluster those are the only watches, and Services and namespaces are read one by one.
+func NewWatches(client kubernetes.Interface, shared informers.SharedInformerFactory, remote bool) (*Watches, error) {
+	w := &Watches{shared: shared, inputs: []*watchedInput{
 		{input: diagnose.InputWebhooks, informer: shared.Admissionregistration().V1().ValidatingWebhookConfigurations().Informer()},
 		{input: diagnose.InputWebhooks, informer: shared.Admissionregistration().V1().MutatingWebhookConfigurations().Informer()},
-		{input: diagnose.InputServices, informer: own.Core().V1().Services().Informer()},
-		{input: diagnose.InputServices, informer: own.Discovery().V1().EndpointSlices().Informer()},
-		{input: diagnose.InputNamespaces, informer: own.Core().V1().Namespaces().Informer()},
 	}}
-	for _, f := range w.feeds {
+	if remote {
+		w.lookups = newLookups(client)
+	} else {
+		w.own = informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(trim))
+		w.inputs = append(w.inputs,
+			&watchedInput{input: diagnose.InputServices, informer: w.own.Core().V1().Services().Informer()},
+			&watchedInput{input: diagnose.InputServices, informer: w.own.Discovery().V1().EndpointSlices().Informer()},
+			&watchedInput{input: diagnose.InputNamespaces, informer: w.own.Core().V1().Namespaces().Informer()})
+	}
+	for _, f := range w.inputs {
 		if err := f.informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *toolscache.Reflector, err error) {
 			// Once in the log is enough: the gap stays on show.
 			if f.failure.Swap(&watchFailure{err, time.Now(), reflector.LastSyncResourceVersion()}) == nil {
@@ -79,6 +88,10 @@ func NewWatches(client kubernetes.Interface, shared informers.SharedInformerFact
 
 // Run watches until ctx ends.
 func (w *Watches) Run(ctx context.Context) {
+	if w.lookups != nil {
+		w.lookups.run(ctx)
+		return
+	}
 	w.own.Start(ctx.Done())
 	<-ctx.Done()
 	w.own.Shutdown()
@@ -101,7 +114,7 @@ func trim(object any) (any, error) {
 	case *discoveryv1.EndpointSlice:
 		kept := &discoveryv1.EndpointSlice{ObjectMeta: identity(o.ObjectMeta)}
 		kept.Labels = map[string]string{discoveryv1.LabelServiceName: o.Labels[discoveryv1.LabelServiceName]}
-		if diagnose.HasReadyEndpoint(o) {
+		if endpoints.AnyReady(*o) {
 			kept.Endpoints = []discoveryv1.Endpoint{{}}
 		}
 		return kept, nil
@@ -109,9 +122,9 @@ func trim(object any) (any, error) {
 	return object, nil
 }
 
-// Fill adds what it watches to a State that already has its CRDs and APIServices.
+// Fill adds what it watches to a State that already has its CRDs, its APIServices and what the guards saw.
 func (w *Watches) Fill(state *diagnose.State) {
-	for _, f := range w.feeds {
+	for _, f := range w.inputs {
 		state.Coverage.Read(f.input)
 		if reason := f.gap(); reason != "" {
 			state.Coverage.Miss(f.input, reason)
@@ -126,14 +139,33 @@ func (w *Watches) Fill(state *diagnose.State) {
 	for _, config := range mutating {
 		state.Webhooks = append(state.Webhooks, diagnose.SummarizeMutating(config)...)
 	}
-	for _, ref := range state.ReferencedServices() {
-		if namespace, err := w.own.Core().V1().Namespaces().Lister().Get(ref.Namespace); err == nil {
-			state.Namespaces = append(state.Namespaces, diagnose.Namespace{Object: diagnose.Object{Kind: "Namespace", Name: ref.Namespace}, Labels: namespace.Labels})
-		}
-		// A Service whose endpoints are still unread would look dead.
-		if service, err := w.own.Core().V1().Services().Lister().Services(ref.Namespace).Get(ref.Name); err == nil && state.Coverage.Complete(diagnose.InputServices) {
-			slices, _ := w.own.Discovery().V1().EndpointSlices().Lister().EndpointSlices(ref.Namespace).List(labels.SelectorFromValidatedSet(labels.Set{discoveryv1.LabelServiceName: ref.Name}))
-			state.Services = append(state.Services, diagnose.SummarizeService(service, slices))
+	if w.lookups != nil {
+		w.lookups.fill(state)
+		return
+	}
+	for _, name := range state.PodNamespaces() {
+		if namespace, err := w.own.Core().V1().Namespaces().Lister().Get(name); err == nil {
+			state.Namespaces = append(state.Namespaces, summarizeNamespace(namespace))
 		}
 	}
+	// A Service whose endpoints are still unread would look dead.
+	if !state.Coverage.Complete(diagnose.InputServices) {
+		return
+	}
+	for _, ref := range state.ReferencedServices() {
+		service, err := w.own.Core().V1().Services().Lister().Services(ref.Namespace).Get(ref.Name)
+		if err != nil {
+			continue
+		}
+		cached, _ := w.own.Discovery().V1().EndpointSlices().Lister().EndpointSlices(ref.Namespace).List(labels.SelectorFromValidatedSet(labels.Set{discoveryv1.LabelServiceName: ref.Name}))
+		var endpointSlices []discoveryv1.EndpointSlice
+		for _, slice := range cached {
+			endpointSlices = append(endpointSlices, *slice)
+		}
+		state.Services = append(state.Services, diagnose.SummarizeService(service, endpointSlices...))
+	}
+}
+
+func summarizeNamespace(namespace *corev1.Namespace) diagnose.Namespace {
+	return diagnose.Namespace{Object: diagnose.Object{Kind: "Namespace", Name: namespace.Name}, Labels: namespace.Labels}
 }

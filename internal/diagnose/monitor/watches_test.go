@@ -30,7 +30,7 @@ func TestAWatchThatBreaksLaterIsAGap(t *testing.T) {
 			}
 			return !first.IsStopped(), first, nil
 		})
-		watches, err := NewWatches(client, informers.NewSharedInformerFactory(client, 0))
+		watches, err := NewWatches(client, informers.NewSharedInformerFactory(client, 0), false)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/printable"
 )
 
 // Format is a value of --output.
@@ -43,11 +44,13 @@ type Document struct {
 	diagnose.Report
 	// IgnoreDifferences covers all findings of doctor drift in one piece of YAML.
 	IgnoreDifferences string `json:"ignoreDifferences,omitempty"`
+	// Clusters holds each cluster's own report, if a fleet was examined.
+	Clusters []Cluster `json:"clusters,omitempty"`
 }
 
 // New returns the document for a report.
 func New(subject string, report diagnose.Report) Document {
-	return Document{APIVersion: "breakwater.dev/v1alpha1", Kind: "DoctorReport", Subject: diagnose.Plain(subject), Report: report}
+	return Document{APIVersion: "breakwater.dev/v1alpha1", Kind: "DoctorReport", Subject: printable.Line(subject), Report: report}
 }
 
 // Write writes the document. Text is coloured and wrapped if out is a terminal.

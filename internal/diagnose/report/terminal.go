@@ -59,12 +59,13 @@ func (s style) paint(c colour, text string) string {
 type Progress struct {
 	mu      sync.Mutex
 	pending []string
+	counts  map[string]string
 	stop    func()
 }
 
 // StartProgress shows nothing unless out is a terminal.
 func StartProgress(out io.Writer) *Progress {
-	progress := &Progress{stop: func() {}}
+	progress := &Progress{stop: func() {}, counts: map[string]string{}}
 	if width := styleFor(out).width; width > 0 {
 		done := make(chan struct{})
 		var drawing sync.WaitGroup
@@ -84,6 +85,13 @@ func (p *Progress) Update(input diagnose.Input, done bool) {
 	}
 }
 
+// Count notes how many parts of an input have been read.
+func (p *Progress) Count(input diagnose.Input, done, total int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.counts[string(input)] = fmt.Sprintf(" (%d of %d)", done, total)
+}
+
 // Stop erases the line.
 func (p *Progress) Stop() { p.stop() }
 
@@ -101,7 +109,11 @@ func (p *Progress) draw(out io.Writer, width int, done <-chan struct{}) {
 		p.mu.Lock()
 		doing := "Connecting"
 		if len(p.pending) > 0 {
-			doing = "Checking " + strings.Join(p.pending, ", ")
+			var parts []string
+			for _, name := range slices.Backward(p.pending) {
+				parts = append(parts, name+p.counts[name])
+			}
+			doing = "Checking " + strings.Join(parts, ", ")
 		}
 		p.mu.Unlock()
 		line := fmt.Sprintf("%4.1fs %s", time.Since(start).Seconds(), doing)

@@ -29,10 +29,11 @@ func (d Document) text(s style) string {
 		p.finding(finding)
 	}
 	if d.IgnoreDifferences != "" {
-		p.wrapped("", "", "If the chart cannot be changed, add this to the Application. Argo CD then keeps the values of the first sync:")
+		p.wrapped("", "", "If the chart cannot be changed, add this to the Application. Argo CD then keeps the values of the first sync. Cost: "+diagnose.IgnoreDifferencesCost+".")
 		p.verbatim("", d.IgnoreDifferences)
 		p.WriteString("\n")
 	}
+	p.clusters(d.Clusters)
 	p.checks(d.Checks)
 	p.totals(d.Report)
 	return p.String()
@@ -57,17 +58,27 @@ func (p *page) finding(f diagnose.Finding) {
 		p.wrapped(label, indent, text)
 		label = indent
 	}
+	if len(f.Clusters) > 0 {
+		section("Clusters")
+		line(strings.Join(f.Clusters, ", "))
+	}
+	if len(f.Clusters) > 1 {
+		line("What follows is for " + f.Clusters[0] + ". With -o json each cluster has its own evidence and commands.")
+	}
 	section("Objects")
 	for i, object := range f.Objects {
 		if i == shownObjects {
 			line(fmt.Sprintf("and %d more", len(f.Objects)-i))
 			break
 		}
+		text := object.String()
 		if object.File != "" {
-			line(object.String() + " (" + object.File + ")")
-		} else {
-			line(object.String())
+			text += " (" + object.File + ")"
 		}
+		if object.Owner != "" {
+			text += ", owned by " + object.Owner
+		}
+		line(text)
 	}
 	section("Evidence")
 	for _, evidence := range f.Evidence {
@@ -112,9 +123,13 @@ func (p *page) checks(checks []diagnose.Check) {
 	}
 }
 
-func (p *page) totals(report diagnose.Report) {
-	summary := fmt.Sprintf("%s, %s, %d info", diagnose.Counted(report.Count(diagnose.Error), "error"),
+func countFindings(report diagnose.Report) string {
+	return fmt.Sprintf("%s, %s, %d info", diagnose.Counted(report.Count(diagnose.Error), "error"),
 		diagnose.Counted(report.Count(diagnose.Warning), "warning"), report.Count(diagnose.Info))
+}
+
+func (p *page) totals(report diagnose.Report) {
+	summary := countFindings(report)
 	partial := 0
 	for _, check := range report.Checks {
 		if len(check.Gaps) > 0 {

@@ -30,7 +30,7 @@ func (s *survey) readHooksOf(ctx context.Context, kind, resource string) error {
 			return err
 		}
 		for _, item := range page.Items {
-			object := diagnose.Object{Kind: kind, Namespace: item.Namespace, Name: item.Name}
+			object := diagnose.Object{Kind: kind, Namespace: item.Namespace, Name: item.Name, Owner: diagnose.OwnerOf(&item)}
 			if hook, ok := diagnose.SummarizeHook(object, item.Annotations); ok {
 				s.record(func(state *diagnose.State) { state.Hooks = append(state.Hooks, hook) })
 			}

@@ -2,149 +2,217 @@ package survey
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"net/http"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"breakwater.dev/breakwater/internal/diagnose"
 )
 
+// A kind counts as failing only if every try fails.
 const (
-	// listPatience is how long a list of one object may take before it counts as hanging.
-	listPatience = 8 * time.Second
-
-	// The two versions of aggregated discovery have the same fields.
-	acceptDiscovery = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList," +
-		"application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList"
-	acceptMetadata = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadataList,application/json"
+	tries        = 3
+	betweenTries = time.Second
 )
 
-// discovered holds the resources that Argo CD would list: those with list and watch.
-type discovered map[schema.GroupVersion][]string
+// trial is the attempt to list and watch one collection as Argo CD does.
+type trial struct {
+	collection
+	listed  bool
+	version string
+	// err is from the list or, once that has worked, from the watch.
+	err error
+	// forbidden is true if err comes from the cluster's RBAC. inconclusive is true if it says nothing of this kind.
+	forbidden, inconclusive bool
+}
 
-func (s *survey) readDiscovery(ctx context.Context, into *discovered) error {
-	body, err := s.get(ctx, "/apis", acceptDiscovery)
-	if err != nil {
-		return err
+// listAsAgent judges each kind by the outcome of its list and its watch, whatever the cause.
+func (s *survey) listAsAgent(ctx context.Context, kinds []kind) error {
+	var trials []*trial
+	for _, k := range kinds {
+		for _, namespace := range s.Agent.namespacesOf(k) {
+			trials = append(trials, &trial{collection: s.collectionOf(k.resource, namespace)})
+		}
 	}
-	var list apidiscoveryv2.APIGroupDiscoveryList
-	if err := json.Unmarshal(body, &list); err != nil {
-		return err
+	// Kinds that may hang get workers of their own, so that they hold up no others.
+	var pools sync.WaitGroup
+	var listed atomic.Int64
+	for _, mayHang := range []bool{true, false} {
+		pool := slices.DeleteFunc(slices.Clone(trials), func(t *trial) bool { return (t.aggregated || t.converted) != mayHang })
+		pools.Go(func() {
+			s.try(ctx, pool, func() {
+				if s.Progress != nil {
+					s.Progress.Count(diagnose.InputLists, int(listed.Add(1)), len(trials))
+				}
+			})
+		})
 	}
-	if list.Kind != "APIGroupDiscoveryList" {
-		return errors.New("the API server has no aggregated discovery")
-	}
-	*into = discovered{}
-	for _, group := range list.Items {
-		for _, version := range group.Versions {
-			gv := schema.GroupVersion{Group: group.Name, Version: version.Version}
-			if version.Freshness == apidiscoveryv2.DiscoveryFreshnessStale {
-				s.state.StaleAPIs = append(s.state.StaleAPIs, diagnose.StaleAPI{GroupVersion: gv})
-				continue
-			}
-			for _, resource := range version.Resources {
-				if slices.Contains(resource.Verbs, "list") && slices.Contains(resource.Verbs, "watch") {
-					(*into)[gv] = append((*into)[gv], resource.Resource)
+	pools.Wait()
+	s.recordTrials(trials)
+	return s.requires(diagnose.InputDiscovery)
+}
+
+func (s *survey) collectionOf(resource schema.GroupVersionResource, namespace string) collection {
+	c := collection{resource: resource, namespace: namespace}
+	c.aggregated = slices.ContainsFunc(s.state.APIServices, func(api diagnose.APIService) bool { return api.GroupVersion == resource.GroupVersion() })
+	c.converted = !c.aggregated && slices.ContainsFunc(s.state.CRDs, func(crd diagnose.CRD) bool {
+		return crd.Group == resource.Group && crd.Plural == resource.Resource && crd.Converts()
+	})
+	return c
+}
+
+func (s *survey) try(ctx context.Context, pending []*trial, onListed func()) {
+	for round := 1; ; round++ {
+		// All lists come before the watches: a list makes the API server start the cache that a watch needs.
+		each(pending, func(t *trial) {
+			if !t.listed {
+				t.version, t.err = s.list(ctx, t.collection)
+				if t.listed = t.err == nil; t.listed {
+					onListed()
 				}
 			}
-		}
-	}
-	return nil
-}
-
-func (s *survey) listAggregated(ctx context.Context, advertised discovered) error {
-	var resources []schema.GroupVersionResource
-	for _, api := range s.state.APIServices {
-		if api.Unavailable == "" {
-			for _, resource := range advertised[api.GroupVersion] {
-				resources = append(resources, api.GroupVersion.WithResource(resource))
+		})
+		each(pending, func(t *trial) {
+			if t.listed {
+				t.err = s.startWatch(ctx, t.collection, t.version)
 			}
+			if t.err != nil {
+				s.explain(ctx, t)
+			}
+		})
+		pending = slices.DeleteFunc(pending, func(t *trial) bool {
+			// A hang has had its time, and another would outlast the run.
+			return t.err == nil || t.forbidden || errors.Is(t.err, errHangs) || errors.Is(t.err, errTooManyPages)
+		})
+		if len(pending) == 0 || round == tries {
+			return
+		}
+		select {
+		case <-time.After(betweenTries):
+		case <-ctx.Done():
+			return
 		}
 	}
-	s.listEach(ctx, diagnose.InputAPILists, resources)
-	return s.requires(diagnose.InputDiscovery, diagnose.InputAPIServices)
 }
 
-// listConverted lists every served version: whichever version the first object
-// is stored in, another needs the webhook.
+// explain tells a kind's own failure from RBAC, and from the trouble of the API server or of this run.
+func (s *survey) explain(ctx context.Context, t *trial) {
+	if t.forbidden = s.refusedByRBAC(ctx, t); t.forbidden {
+		return
+	}
+	if t.inconclusive = ctx.Err() != nil || errors.Is(t.err, errTooManyPages) || apierrors.IsTooManyRequests(t.err) && !t.aggregated; t.inconclusive {
+		return
+	}
+	// An answer proves that the API server is up and accepts the credentials. An aggregated API's would prove neither.
+	if t.aggregated {
+		_, err := s.resourcesOf(ctx, schema.GroupVersion{Version: "v1"})
+		t.inconclusive = err != nil
+		return
+	}
+	resources, err := s.resourcesOf(ctx, t.resource.GroupVersion())
+	if apierrors.IsNotFound(err) || err == nil && !resources.Has(t.resource.Resource) {
+		t.err = nil // Its CRD has been deleted meanwhile.
+	}
+	t.inconclusive = err != nil
+}
+
+// refusedUser finds the caller in a refusal by Kubernetes' authorizer.
+var refusedUser = regexp.MustCompile(`User "([^"]*)" cannot`)
+
+func (s *survey) refusedByRBAC(ctx context.Context, t *trial) bool {
+	if !apierrors.IsForbidden(t.err) || !t.aggregated {
+		return apierrors.IsForbidden(t.err)
+	}
+	// An aggregated API may refuse what the cluster allows, and in the same words. A review stores nothing.
+	attributes := &authorizationv1.ResourceAttributes{Verb: "list", Group: t.resource.Group, Version: t.resource.Version, Resource: t.resource.Resource, Namespace: t.namespace}
+	if t.listed {
+		attributes.Verb = "watch"
+	}
+	ctx, cancel := context.WithTimeout(ctx, pagePatience/2)
+	defer cancel()
+	review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: attributes}}
+	review, err := s.kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+	if err != nil {
+		// A sick admission webhook can fail a review.
+		return refusedUser.MatchString(t.err.Error())
+	}
+	return !review.Status.Allowed
+}
+
+func (s *survey) recordTrials(trials []*trial) {
+	// If etcd is down no kind can be listed, and none is to blame.
+	storageWorks := slices.ContainsFunc(trials, func(t *trial) bool { return t.listed || t.forbidden })
+	var lists diagnose.Lists
+	for _, t := range trials {
+		switch {
+		case t.err == nil, t.forbidden && s.Agent.RespectRBAC:
+		case t.forbidden:
+			refusal := diagnose.ForbiddenList{Resource: t.resource.GroupResource(), Namespace: t.namespace, User: s.config.Impersonate.UserName, OnlyWatch: t.listed, Error: t.err.Error()}
+			if match := refusedUser.FindStringSubmatch(refusal.Error); match != nil {
+				refusal.User = match[1]
+			}
+			lists.Forbidden = append(lists.Forbidden, refusal)
+		case t.inconclusive || !storageWorks:
+			subject := t.String()
+			if t.listed {
+				subject = "the watch of " + subject
+			}
+			s.miss(diagnose.InputLists, subject, t.err)
+		case t.listed:
+			lists.Unwatchable = append(lists.Unwatchable, t.failure(t.err))
+		default:
+			lists.Failures = append(lists.Failures, t.failure(t.err))
+		}
+	}
+	s.record(func(state *diagnose.State) {
+		lists.Failures = append(lists.Failures, state.Lists.Failures...)
+		state.Lists = lists
+	})
+}
+
+func (c collection) failure(err error) diagnose.ListFailure {
+	inConversion := strings.Contains(err.Error(), "conversion webhook") || c.converted && errors.Is(err, errHangs)
+	return diagnose.ListFailure{Resource: c.resource, Cause: err.Error(), InConversion: inConversion}
+}
+
+// listConverted lists one object in every served version of the CRDs that have a conversion
+// webhook. Whichever version it is stored in, another needs the webhook.
 func (s *survey) listConverted(ctx context.Context) error {
-	aggregated := map[schema.GroupVersion]bool{}
-	for _, api := range s.state.APIServices {
-		aggregated[api.GroupVersion] = true
-	}
-	var resources []schema.GroupVersionResource
+	var trials []*trial
 	for _, crd := range s.state.CRDs {
+		if !crd.Converts() || crd.Established.IsZero() {
+			continue
+		}
 		for _, version := range crd.Served() {
-			gv := schema.GroupVersion{Group: crd.Group, Version: version}
-			if crd.Converts() && !crd.Established.IsZero() && !aggregated[gv] {
-				resources = append(resources, gv.WithResource(crd.Plural))
+			if c := s.collectionOf(schema.GroupVersionResource{Group: crd.Group, Version: version, Resource: crd.Plural}, ""); c.converted {
+				trials = append(trials, &trial{collection: c})
 			}
 		}
 	}
-	s.listEach(ctx, diagnose.InputCRDLists, resources)
-	return nil
-}
-
-func (s *survey) listEach(ctx context.Context, input diagnose.Input, resources []schema.GroupVersionResource) {
-	converted := input == diagnose.InputCRDLists
-	lists := make([]*listResult, len(resources))
-	for i, resource := range resources {
-		lists[i] = &listResult{resource: resource}
-	}
-	each(lists, func(list *listResult) { list.cause, list.err = s.listOne(ctx, list.resource, converted) })
-	for _, list := range lists {
-		answered := func(other *listResult) bool {
-			return other.resource.GroupResource() == list.resource.GroupResource() && other.cause == "" && other.err == nil
+	each(trials, func(t *trial) { _, t.err = s.readPage(ctx, t.collection, 1, "") })
+	for _, t := range trials {
+		if t.err == nil {
+			continue
 		}
 		// A slow API server would hang in every version, and a webhook only in those that need it.
-		if errors.Is(list.err, errListHangs) && (!converted || slices.ContainsFunc(lists, answered)) {
-			list.cause, list.err = list.err.Error(), nil
+		answered := func(other *trial) bool {
+			return other.resource.GroupResource() == t.resource.GroupResource() && other.err == nil
 		}
-		s.miss(input, fmt.Sprintf("%s (%s)", list.resource.GroupResource(), list.resource.Version), list.err)
-		if list.cause != "" {
-			s.record(func(state *diagnose.State) {
-				state.ListFailures = append(state.ListFailures, diagnose.ListFailure{Resource: list.resource, Cause: list.cause})
-			})
+		failure := t.failure(t.err)
+		if !failure.InConversion || errors.Is(t.err, errHangs) && !slices.ContainsFunc(trials, answered) {
+			s.miss(diagnose.InputCRDLists, t.String(), t.err)
+			continue
 		}
+		s.record(func(state *diagnose.State) { state.Lists.Failures = append(state.Lists.Failures, failure) })
 	}
-}
-
-type listResult struct {
-	resource schema.GroupVersionResource
-	cause    string
-	err      error
-}
-
-var errListHangs = errors.New("no answer in " + listPatience.String())
-
-// listOne returns the cause if the resource is at fault, and an error if the
-// attempt alone says nothing about it: we were refused, throttled or out of time.
-func (s *survey) listOne(ctx context.Context, resource schema.GroupVersionResource, converted bool) (string, error) {
-	attempt, cancel := context.WithTimeout(ctx, listPatience)
-	defer cancel()
-	err := s.kube.Discovery().RESTClient().Verb(http.MethodGet).
-		AbsPath("/apis", resource.Group, resource.Version, resource.Resource).Param("limit", "1").
-		SetHeader("Accept", acceptMetadata).MaxRetries(2).Do(attempt).Error()
-	var status apierrors.APIStatus
-	switch {
-	case err == nil:
-		return "", nil
-	case ctx.Err() != nil:
-		return "", ctx.Err()
-	case converted && strings.Contains(err.Error(), "conversion webhook"):
-		return err.Error(), nil
-	case attempt.Err() != nil:
-		return "", errListHangs
-	case converted, apierrors.IsForbidden(err), apierrors.IsUnauthorized(err), apierrors.IsTooManyRequests(err), !errors.As(err, &status):
-		return "", err
-	}
-	return err.Error(), nil
+	return nil
 }

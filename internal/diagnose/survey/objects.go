@@ -7,14 +7,15 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/endpoints"
 )
 
 func (s *survey) readCRDs(ctx context.Context) error {
@@ -26,8 +27,31 @@ func (s *survey) readCRDs(ctx context.Context) error {
 	for i := range list.Items {
 		live = append(live, diagnose.SummarizeCRD(&list.Items[i]))
 	}
-	s.state.CRDs = beneath(s.state.CRDs, live, func(crd diagnose.CRD) diagnose.Object { return crd.Object })
+	each(live, func(crd diagnose.CRD) { s.readRemaining(ctx, crd) })
+	s.state.CRDs = addLive(s.state.CRDs, live, func(crd diagnose.CRD) diagnose.Object { return crd.Object })
 	return nil
+}
+
+// readRemaining names some of the objects that a CRD's deletion waits for. If
+// they cannot be read, the finding still has the command that shows them.
+func (s *survey) readRemaining(ctx context.Context, crd diagnose.CRD) {
+	served := crd.Served()
+	if crd.Deletion == nil || len(served) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, pagePatience/2)
+	defer cancel()
+	const enough = 10
+	list, err := s.names.Resource(schema.GroupVersionResource{Group: crd.Group, Version: served[0], Resource: crd.Plural}).List(ctx, metav1.ListOptions{Limit: enough})
+	if err != nil {
+		return
+	}
+	for _, item := range list.Items {
+		if len(item.Finalizers) > 0 {
+			object := diagnose.Object{Group: crd.Group, Kind: crd.Kind, Resource: crd.Plural, Namespace: item.Namespace, Name: item.Name, Owner: diagnose.OwnerOf(&item)}
+			crd.Deletion.Remaining = append(crd.Deletion.Remaining, diagnose.RemainingObject{Object: object, Finalizers: item.Finalizers})
+		}
+	}
 }
 
 func (s *survey) readAPIServices(ctx context.Context) error {
@@ -39,13 +63,12 @@ func (s *survey) readAPIServices(ctx context.Context) error {
 	if err := json.Unmarshal(body, &list); err != nil {
 		return err
 	}
-	var live []diagnose.APIService
+	var live diagnose.State
 	for i := range list.Items {
-		if api, aggregated := diagnose.SummarizeAPIService(&list.Items[i]); aggregated {
-			live = append(live, api)
-		}
+		live.AddAPIService(&list.Items[i], "")
 	}
-	s.state.APIServices = beneath(s.state.APIServices, live, func(api diagnose.APIService) diagnose.Object { return api.Object })
+	s.state.LocalAPIServices = live.LocalAPIServices
+	s.state.APIServices = addLive(s.state.APIServices, live.APIServices, func(api diagnose.APIService) diagnose.Object { return api.Object })
 	return nil
 }
 
@@ -63,7 +86,7 @@ func (s *survey) readWebhooks(ctx context.Context) error {
 			live = append(live, diagnose.SummarizeMutating(&mutating.Items[i])...)
 		}
 	}
-	s.state.Webhooks = beneath(s.state.Webhooks, live, func(w diagnose.Webhook) diagnose.Object { return w.Configuration })
+	s.state.Webhooks = addLive(s.state.Webhooks, live, func(w diagnose.Webhook) diagnose.Object { return w.Configuration })
 	s.miss(diagnose.InputWebhooks, "validating", validatingErr)
 	s.miss(diagnose.InputWebhooks, "mutating", mutatingErr)
 	return nil
@@ -72,43 +95,35 @@ func (s *survey) readWebhooks(ctx context.Context) error {
 // readServices appends after the planned Services, which therefore win.
 func (s *survey) readServices(ctx context.Context) error {
 	each(s.state.ReferencedServices(), func(ref diagnose.ServiceRef) {
-		s.miss(diagnose.InputServices, ref.Namespace+"/"+ref.Name, s.readService(ctx, ref))
-	})
-	return nil
-}
-
-func (s *survey) readService(ctx context.Context, ref diagnose.ServiceRef) error {
-	service, err := s.kube.CoreV1().Services(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	list, err := s.kube.DiscoveryV1().EndpointSlices(ref.Namespace).List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + ref.Name})
-	if err != nil {
-		return err
-	}
-	var endpoints []*discoveryv1.EndpointSlice
-	for i := range list.Items {
-		endpoints = append(endpoints, &list.Items[i])
-	}
-	s.record(func(state *diagnose.State) {
-		state.Services = append(state.Services, diagnose.SummarizeService(service, endpoints))
-	})
-	return nil
-}
-
-// readWebhookHomes reads what selectors are matched against: the namespaces that
-// fail-closed webhooks run in, and the workloads there.
-func (s *survey) readWebhookHomes(ctx context.Context) error {
-	homes := sets.New[string]()
-	for _, webhook := range s.state.Webhooks {
-		if service := webhook.Target.Service; service != nil && webhook.FailsClosed {
-			homes.Insert(service.Namespace)
+		service, err := ReadService(ctx, s.kube, ref)
+		s.miss(diagnose.InputServices, ref.Namespace+"/"+ref.Name, err)
+		if service != nil {
+			s.record(func(state *diagnose.State) { state.Services = append(state.Services, *service) })
 		}
+	})
+	return nil
+}
+
+// ReadService reads one Service and its endpoints. It returns nil if there is no such Service.
+func ReadService(ctx context.Context, client kubernetes.Interface, ref diagnose.ServiceRef) (*diagnose.Service, error) {
+	service, err := client.CoreV1().Services(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
 	}
-	each(sets.List(homes), func(name string) {
+	if err != nil {
+		return nil, err
+	}
+	list, err := client.DiscoveryV1().EndpointSlices(ref.Namespace).List(ctx, endpoints.Of(ref.Name))
+	if err != nil {
+		return nil, err
+	}
+	summary := diagnose.SummarizeService(service, list.Items...)
+	return &summary, nil
+}
+
+// readPodNamespaces reads what webhooks' selectors are matched against: some namespaces, and the workloads there.
+func (s *survey) readPodNamespaces(ctx context.Context) error {
+	each(s.state.PodNamespaces(), func(name string) {
 		namespace, err := s.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			if !apierrors.IsNotFound(err) {
@@ -146,7 +161,7 @@ func (s *survey) workloadsIn(ctx context.Context, namespace string) ([]diagnose.
 	var workloads []diagnose.Workload
 	add := func(kind, name string, template corev1.PodTemplateSpec) {
 		object := diagnose.Object{Group: "apps", Kind: kind, Namespace: namespace, Name: name}
-		workloads = append(workloads, diagnose.Workload{Object: object, Template: template})
+		workloads = append(workloads, diagnose.SummarizeWorkload(object, &template))
 	}
 	for _, item := range deployments.Items {
 		add("Deployment", item.Name, item.Spec.Template)

@@ -64,7 +64,7 @@ func (s *survey) readOpenAPI(ctx context.Context, apiServicesRead <-chan struct{
 }
 
 // blameAmbiguous runs last, so that an API's graver defect is the one reported.
-func (s *survey) blameAmbiguous(kinds claims) {
+func (s *survey) blameAmbiguous(kinds definitionsByKind) {
 	for _, api := range s.state.APIServices {
 		if problems := kinds.ambiguousIn(api.GroupVersion); len(problems) > 0 {
 			s.state.SchemaDefects = append(s.state.SchemaDefects, diagnose.SchemaDefect{GroupVersion: api.GroupVersion, Problems: problems, Ambiguous: true})

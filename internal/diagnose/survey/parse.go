@@ -11,20 +11,20 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// claims lists the definitions that say they describe each kind.
-type claims map[schema.GroupVersionKind][]string
+// definitionsByKind lists the definitions that say they describe each kind.
+type definitionsByKind map[schema.GroupVersionKind][]string
 
 // parseAsClients runs the parsers that Argo CD does, and alters the document.
 // Like Argo CD it first sets aside a kind's second definition: every aggregated
 // API that is built on other libraries than the cluster brings its own Status.
-func parseAsClients(document *openapiv2.Document) (kinds claims, err error) {
+func parseAsClients(document *openapiv2.Document) (kinds definitionsByKind, err error) {
 	// The parsers trust their input, and this input is under suspicion.
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the parser panics: %v", cause)
 		}
 	}()
-	kinds = claims{}
+	kinds = definitionsByKind{}
 	for _, definition := range document.GetDefinitions().GetAdditionalProperties() {
 		if definition.Value != nil {
 			definition.Value.VendorExtension = slices.DeleteFunc(definition.Value.VendorExtension, func(extension *openapiv2.NamedAny) bool {
@@ -41,7 +41,7 @@ func parseAsClients(document *openapiv2.Document) (kinds claims, err error) {
 }
 
 // add records a definition's kinds, and reports whether one was claimed before.
-func (c claims) add(definition, encodedKinds string) (repeated bool) {
+func (c definitionsByKind) add(definition, encodedKinds string) (repeated bool) {
 	var kinds []schema.GroupVersionKind
 	// The parsers pass over a malformed list too.
 	_ = yaml.Unmarshal([]byte(encodedKinds), &kinds)
@@ -53,7 +53,7 @@ func (c claims) add(definition, encodedKinds string) (repeated bool) {
 }
 
 // ambiguousIn describes the kinds of an API's own that have several definitions.
-func (c claims) ambiguousIn(gv schema.GroupVersion) []string {
+func (c definitionsByKind) ambiguousIn(gv schema.GroupVersion) []string {
 	var problems []string
 	for kind, definitions := range c {
 		shared := kind.Kind == "DeleteOptions" || kind.Kind == "WatchEvent" || kind.Kind == "Status"

@@ -20,23 +20,24 @@ func Offline(planned *diagnose.State, now time.Time) *diagnose.State {
 // is nothing to list, watch or fetch a schema from.
 func plannedOnly(planned *diagnose.State) diagnose.State {
 	state := *planned
+	// Several surveys may start from the same manifests.
+	state.Services, state.Workloads = slices.Clip(state.Services), slices.Clip(state.Workloads)
+	state.APIServices = slices.Clone(state.APIServices)
 	state.OnlyPlanned = true
 	state.Coverage = diagnose.Coverage{}
-	state.Coverage.Read(diagnose.InputHooks)
+	state.Coverage.Read(diagnose.InputHooks, diagnose.InputManifests)
 	state.Coverage.Skip("applies once the manifests are installed",
 		diagnose.InputDiscovery, diagnose.InputDefinitions, diagnose.InputSchemas,
-		diagnose.InputAPILists, diagnose.InputCRDLists, diagnose.InputWrites)
+		diagnose.InputLists, diagnose.InputCRDLists, diagnose.InputWrites)
 	state.Coverage.Skip("run doctor drift on two renders", diagnose.InputRenders)
 	return state
 }
 
-// beneath adds the live objects that no planned one will replace.
-func beneath[T any](planned, live []T, object func(T) diagnose.Object) []T {
+// addLive adds the live objects that no planned one will replace.
+func addLive[T any](planned, live []T, object func(T) diagnose.Object) []T {
 	replaced := map[diagnose.Object]bool{}
 	for _, item := range planned {
-		o := object(item)
-		o.File = ""
-		replaced[o] = true
+		replaced[object(item).Identity()] = true
 	}
-	return slices.Concat(planned, slices.DeleteFunc(live, func(item T) bool { return replaced[object(item)] }))
+	return slices.Concat(planned, slices.DeleteFunc(live, func(item T) bool { return replaced[object(item).Identity()] }))
 }

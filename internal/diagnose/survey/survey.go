@@ -1,7 +1,7 @@
 // Package survey reads a cluster once, for doctor.
 //
-// It only gets, lists and watches, and talks to nothing but the API server. No
-// read depends on discovery or OpenAPI, since those may be what is broken. A read
+// It stores nothing in the cluster, and talks to nothing but the API server. Only the
+// lists of every kind depend on discovery, since that may be what is broken. A read
 // that fails or runs out of time becomes a gap in the State, and the rest go on.
 package survey
 
@@ -10,9 +10,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
+	"strings"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -21,19 +24,32 @@ import (
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/diagnose"
-	"breakwater.dev/breakwater/internal/hotloop"
 )
 
 // parallelReads bounds the requests that one step has in flight.
-const parallelReads = 16
+const parallelReads = 8
 
 // Options steer a survey.
 type Options struct {
 	// Planned holds manifests to lay over the cluster. With it, the survey reads
 	// only what can conflict with them.
 	Planned *diagnose.State
-	// Progress, if set, hears when the read of an input starts and ends.
-	Progress func(input diagnose.Input, done bool)
+	// Progress may be nil.
+	Progress Progress
+	// Agent says what Argo CD would list.
+	Agent Agent
+	// MaxPages bounds the pages that are read of one list.
+	MaxPages int
+	// WatchWrites watches the cluster for a while. It must be set unless Planned is.
+	WatchWrites func(context.Context, *rest.Config) (diagnose.Observed, error)
+}
+
+// Progress hears how far a survey has come.
+type Progress interface {
+	// Update says that the read of an input has started, or is done.
+	Update(input diagnose.Input, done bool)
+	// Count says how many parts of an input have been read.
+	Count(input diagnose.Input, done, total int)
 }
 
 type survey struct {
@@ -43,6 +59,8 @@ type survey struct {
 	crds   apiextensions.ApiextensionsV1Interface
 	names  metadata.Interface
 	raw    *Documents
+	client *http.Client
+	server *url.URL
 
 	// mu guards what steps share: the coverage and the slices that several append to.
 	mu    sync.Mutex
@@ -56,11 +74,15 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.get(ctx, "/version", runtime.ContentTypeJSON); err != nil && !apierrors.IsForbidden(err) {
-		if apierrors.IsUnauthorized(err) {
+	if _, err := s.get(ctx, "/version", runtime.ContentTypeJSON); err != nil {
+		switch {
+		case apierrors.IsUnauthorized(err):
 			return nil, fmt.Errorf("%s rejects the kubeconfig's credentials: %w", config.Host, err)
+		case !apierrors.IsForbidden(err):
+			return nil, fmt.Errorf("cannot reach %s: %w", config.Host, err)
+		case strings.Contains(err.Error(), "cannot impersonate"):
+			return nil, fmt.Errorf("%s does not let you act as that account: %w", config.Host, err)
 		}
-		return nil, fmt.Errorf("cannot reach %s: %w", config.Host, err)
 	}
 
 	var steps sync.WaitGroup
@@ -78,13 +100,19 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 	}
 	crds := start(diagnose.InputCRDs, s.readCRDs)
 	apis := start(diagnose.InputAPIServices, s.readAPIServices)
+	// Other steps read the APIServices meanwhile, so the answers are added at the end.
+	var answers []discoveryAnswer
+	steps.Go(func() { <-apis; answers = s.askAggregatedAPIs(ctx) })
 	webhooks := start(diagnose.InputWebhooks, s.readWebhooks)
 	start(diagnose.InputServices, s.readServices, crds, apis, webhooks)
-	start(diagnose.InputNamespaces, s.readWebhookHomes, webhooks)
+	start(diagnose.InputNamespaces, s.readPodNamespaces, webhooks)
 	if s.Planned == nil {
-		var advertised discovered
-		discovery := start(diagnose.InputDiscovery, func(ctx context.Context) error { return s.readDiscovery(ctx, &advertised) })
-		start(diagnose.InputAPILists, func(ctx context.Context) error { return s.listAggregated(ctx, advertised) }, discovery, apis)
+		var kinds []kind
+		discovery := start(diagnose.InputDiscovery, func(ctx context.Context) (err error) {
+			kinds, err = s.readDiscovery(ctx)
+			return err
+		})
+		start(diagnose.InputLists, func(ctx context.Context) error { return s.listAsAgent(ctx, kinds) }, discovery, apis, crds)
 		start(diagnose.InputCRDLists, s.listConverted, crds, apis)
 		start(diagnose.InputSchemas, func(ctx context.Context) error { return s.readOpenAPI(ctx, apis) })
 		start(diagnose.InputHooks, s.readHooks)
@@ -94,6 +122,7 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 		})
 	}
 	steps.Wait()
+	s.addAnswers(answers)
 	s.state.Now = time.Now()
 	return &s.state, nil
 }
@@ -103,11 +132,16 @@ func newSurvey(config *rest.Config, options Options) (*survey, error) {
 	// parallelReads is the limit; the client's own would add seconds of waiting.
 	config.QPS = -1
 	config.WarningHandlerWithContext = rest.NoWarnings{}
-	client, err := rest.HTTPClientFor(config)
+	transport, err := rest.TransportFor(config)
 	if err != nil {
 		return nil, err
 	}
-	s := &survey{Options: options, config: config}
+	// An aggregated API can answer with a redirect, which would carry the credentials elsewhere.
+	client := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	s := &survey{Options: options, config: config, client: client}
+	if s.server, _, err = rest.DefaultServerUrlFor(config); err != nil {
+		return nil, err
+	}
 	binary := rest.CopyConfig(config)
 	binary.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	if s.kube, err = kubernetes.NewForConfigAndClient(binary, client); err != nil {
@@ -130,8 +164,8 @@ func newSurvey(config *rest.Config, options Options) (*survey, error) {
 
 func (s *survey) step(ctx context.Context, input diagnose.Input, read func(context.Context) error) {
 	if s.Progress != nil {
-		s.Progress(input, false)
-		defer s.Progress(input, true)
+		s.Progress.Update(input, false)
+		defer s.Progress.Update(input, true)
 	}
 	s.miss(input, "", read(ctx))
 	s.record(func(state *diagnose.State) { state.Coverage.Read(input) })
@@ -177,21 +211,17 @@ func (s *survey) get(ctx context.Context, path, accept string) ([]byte, error) {
 }
 
 func (s *survey) watchWrites(ctx context.Context) error {
-	loops, err := hotloop.Watch(ctx, s.config, hotloop.MinWindow)
-	s.state.Observed.Loops = loops
+	observed, err := s.WatchWrites(ctx, s.config)
+	s.state.Observed = observed
 	return err
 }
 
 // each calls read for every item, a few at a time.
 func each[T any](items []T, read func(T)) {
-	var running sync.WaitGroup
-	slots := make(chan struct{}, parallelReads)
+	var running errgroup.Group
+	running.SetLimit(parallelReads)
 	for _, item := range items {
-		slots <- struct{}{}
-		running.Go(func() {
-			defer func() { <-slots }()
-			read(item)
-		})
+		running.Go(func() error { read(item); return nil })
 	}
-	running.Wait()
+	_ = running.Wait() // No read returns an error.
 }

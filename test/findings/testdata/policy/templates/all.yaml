@@ -30,5 +30,5 @@ webhooks:
     {{- if .Values.exemptSelf }}
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}, kube-system]}
     {{- end }}

@@ -1,0 +1,70 @@
+package diagnose
+
+import "k8s.io/apimachinery/pkg/util/validation"
+
+// Cluster is one of a fleet's clusters.
+type Cluster struct {
+	Name string
+	// Secret is Argo CD's Secret for it, or zero.
+	Secret Object
+}
+
+// KubectlFlags keep a pasted remedy away from the current context, which is another
+// cluster. The command fails if the user has no context of this name.
+func (c Cluster) KubectlFlags() []string { return []string{"--context=" + c.Name} }
+
+// ClusterLabel returns a cluster's name as the value of a label, and as part of a
+// name. One that had to be altered gets a hash, so that no two clusters share it.
+func ClusterLabel(name string) string {
+	if len(validation.IsDNS1123Subdomain(name)) == 0 && len(name) <= validation.LabelValueMaxLength {
+		return name
+	}
+	return hashedName(name, 50)
+}
+
+// NameInCluster returns the name that a finding has among those of a whole fleet.
+func NameInCluster(finding, cluster string) string {
+	label := ClusterLabel(cluster)
+	if name := label + "." + finding; len(name) <= validation.DNS1123SubdomainMaxLength {
+		return name
+	}
+	return label + "." + hashedName(finding, 170)
+}
+
+// UnusableCluster is a cluster of a fleet that cannot be reached as it is described.
+type UnusableCluster struct {
+	Name string
+	// Source is the Secret, file or context that describes it.
+	Source  Object
+	Problem string
+}
+
+func unusableCluster() Rule {
+	return Rule{
+		ID:         "unusable-cluster",
+		Doc:        "One cluster of a fleet has a malformed Secret or kubeconfig, or cannot be reached with it.",
+		needs:      []Input{InputClusters},
+		occasional: true,
+		check:      checkUnusableCluster,
+	}
+}
+
+func checkUnusableCluster(p *ruleRun) {
+	for _, cluster := range p.UnusableClusters {
+		p.report("", Finding{
+			Severity: Error,
+			Summary:  "The cluster cannot be used as it is described",
+			Objects:  []Object{cluster.Source},
+			Evidence: []string{cluster.Problem},
+			Impact:   "No rule is checked there, and agents that go by the same description do not reach it. Other clusters are not affected.",
+			Remedy:   []Step{{Text: "Correct what the evidence names, in " + cluster.Source.String() + " or in whatever writes it."}},
+		})
+	}
+}
+
+// RunOnUnusable returns the report of a cluster that cannot be examined.
+func RunOnUnusable(cluster UnusableCluster) Report {
+	state := &State{UnusableClusters: []UnusableCluster{cluster}}
+	state.Coverage.Read(InputClusters)
+	return run(state, unusableCluster())
+}

@@ -1,0 +1,89 @@
+package diagnose
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Lists holds the resources that an agent cannot list and watch, or lately could not.
+type Lists struct {
+	// Failures do not reach their last page, for any reason but the cluster's RBAC.
+	Failures []ListFailure
+	// Unwatchable can be listed, and no watch can follow.
+	Unwatchable []ListFailure
+	Forbidden   []ForbiddenList
+	Recovered   []Recovery
+}
+
+// ListFailure is a resource whose lists or watches fail or hang.
+type ListFailure struct {
+	Resource schema.GroupVersionResource
+	// Cause is the API server's own error, where it gave one.
+	Cause string
+	// Caller names whose list it was. It is empty for doctor's own.
+	Caller string
+	// InConversion is true if a CRD's conversion webhook is the cause.
+	InConversion bool
+	// WorkedAround is true if Breakwater keeps agents from listing it.
+	WorkedAround bool
+}
+
+// ForbiddenList is a list or a watch that the cluster's RBAC refuses.
+type ForbiddenList struct {
+	Resource schema.GroupResource
+	// Namespace is empty for a list of all namespaces.
+	Namespace string
+	// User is empty if it is not known. Program, if known, is the start of the caller's user agent.
+	User, Program string
+	// OnlyWatch is true if the list is allowed.
+	OnlyWatch bool
+	Error     string
+}
+
+// RecoveredFrom is the fault that a resource had. Its rule reports the recovery.
+type RecoveredFrom int
+
+// The faults that make Breakwater keep agents from listing a resource.
+const (
+	RecoveredLists RecoveredFrom = iota
+	RecoveredConversion
+	RecoveredAPI
+)
+
+// Recovery is a resource that works again, after Breakwater kept a caller from listing it.
+type Recovery struct {
+	Resource schema.GroupVersionResource
+	From     RecoveredFrom
+	Since    time.Time
+	// User and Program are as in [ForbiddenList]. ArgoCD is true if the program is one of Argo CD's.
+	User, Program string
+	ArgoCD        bool
+	WatchedAgain  bool
+}
+
+// CallerName names a caller for people, from what is known of it.
+func CallerName(user, program string) string {
+	switch {
+	case user != "" && program != "":
+		return user + " (" + program + ")"
+	case user == "" && program == "":
+		return "a caller"
+	}
+	return user + program
+}
+
+func apiNameOf(resource schema.GroupVersionResource) string { return apiName(resource.GroupVersion()) }
+
+func resourceName(resource schema.GroupVersionResource) string {
+	return resource.GroupResource().String() + " (" + resource.Version + ")"
+}
+
+// groupBy keeps the order of the items within each group.
+func groupBy[T any, K comparable](items []T, key func(T) K) map[K][]T {
+	groups := map[K][]T{}
+	for _, item := range items {
+		groups[key(item)] = append(groups[key(item)], item)
+	}
+	return groups
+}

@@ -1,0 +1,62 @@
+package survey
+
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
+// Agent says which kinds Argo CD lists in a cluster. The zero value is its default: all, in all namespaces.
+type Agent struct {
+	// Namespaces limits it to these. It then lists cluster-scoped kinds only with ClusterResources.
+	Namespaces       []string
+	ClusterResources bool
+	// Server is the cluster's address, which the filters may name.
+	Server string
+	// These are resource.inclusions, resource.exclusions and resource.respectRBAC in argocd-cm.
+	Inclusions, Exclusions []ResourceFilter
+	RespectRBAC            bool
+}
+
+// ResourceFilter is an entry of resource.inclusions or resource.exclusions. An empty list matches all.
+type ResourceFilter struct {
+	APIGroups []string `json:"apiGroups"`
+	Kinds     []string `json:"kinds"`
+	Clusters  []string `json:"clusters"`
+}
+
+// alwaysExcluded are the kinds that Argo CD never lists.
+func alwaysExcluded() []ResourceFilter {
+	return []ResourceFilter{
+		{APIGroups: []string{"events.k8s.io", "metrics.k8s.io"}},
+		{APIGroups: []string{""}, Kinds: []string{"Event"}},
+		{APIGroups: []string{"coordination.k8s.io"}, Kinds: []string{"Lease"}},
+	}
+}
+
+// namespacesOf returns where the agent lists a kind. The empty name stands for all namespaces.
+func (a Agent) namespacesOf(k kind) []string {
+	inCluster := func(f ResourceFilter) bool { return matchesAny(f.Clusters, a.Server) }
+	matches := func(f ResourceFilter) bool {
+		return inCluster(f) && matchesAny(f.APIGroups, k.resource.Group) && matchesAny(f.Kinds, k.name)
+	}
+	switch {
+	case slices.ContainsFunc(slices.Concat(alwaysExcluded(), a.Exclusions), matches),
+		slices.ContainsFunc(a.Inclusions, inCluster) && !slices.ContainsFunc(a.Inclusions, matches):
+		return nil
+	case len(a.Namespaces) == 0, !k.namespaced && a.ClusterResources:
+		return []string{""}
+	case k.namespaced:
+		return a.Namespaces
+	}
+	return nil
+}
+
+func matchesAny(globs []string, name string) bool {
+	// In Argo CD's globs, a star matches slashes too.
+	hideSlashes := strings.NewReplacer("/", "\x00").Replace
+	return len(globs) == 0 || slices.ContainsFunc(globs, func(glob string) bool {
+		matched, _ := path.Match(hideSlashes(glob), hideSlashes(name)) // A malformed one matches nothing.
+		return matched
+	})
+}

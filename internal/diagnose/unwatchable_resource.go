@@ -1,0 +1,43 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+)
+
+func unwatchableResource() Rule {
+	return Rule{
+		ID:    "unwatchable-resource",
+		Doc:   "Discovery offers watch on a kind, but no watch can follow its list.",
+		needs: []Input{InputLists},
+		check: checkUnwatchableResource,
+	}
+}
+
+type resourceExclusion struct {
+	APIGroups []string `json:"apiGroups"`
+}
+
+func checkUnwatchableResource(p *ruleRun) {
+	for gv, failures := range byAPI(p.Lists.Unwatchable) {
+		finding := Finding{
+			Severity: Warning,
+			Summary:  describeResources(failures) + " can be listed but not watched",
+			Objects:  p.definitionsOf(failures),
+			Impact:   "Argo CD lists the kind again and again, as often as once a second, or misses changes to its objects.",
+			Remedy:   []Step{{Text: "Have its server give lists a resourceVersion and serve watches from it, or stop advertising the watch verb."}},
+		}
+		for _, failure := range failures {
+			finding.Evidence = append(finding.Evidence, fmt.Sprintf("Watching %s fails: %s", resourceName(failure.Resource), failure.Cause))
+		}
+		slices.Sort(finding.Evidence)
+		finding.Evidence = slices.Compact(finding.Evidence)
+		if _, aggregated := p.apiService(gv); aggregated {
+			finding.Remedy = append(finding.Remedy, Step{
+				Text:    withCost("Until then, add this to resource.exclusions in argocd-cm", "Argo CD no longer applies or shows any object of the group, in any cluster. "+leavesCapabilities),
+				Snippet: snippet([]resourceExclusion{{[]string{gv.Group}}}),
+			})
+		}
+		p.report(apiName(gv), finding)
+	}
+}
