@@ -6,8 +6,10 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/yaml"
 )
 
 func widgets() CRD {
@@ -127,5 +129,74 @@ func TestOnlyFieldsOfComparedObjectsCanBeIgnored(t *testing.T) {
     - RespectIgnoreDifferences=true`
 	if got := IgnoreDifferences([]Drift{{Object: secret, Fields: []string{"/stringData/a"}}}); got != want {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestOnlyTheSameResourceIsAClash(t *testing.T) {
+	for name, c := range map[string]struct {
+		group     string
+		resources sets.Set[string]
+		want      string
+	}{
+		"the same":  {"a.example.com", sets.New("widgets", "gadgets"), "error"},
+		"not known": {"a.example.com", nil, "error"},
+		"different": {"a.example.com", sets.New("gadgets"), "info"},
+		"OpenShift": {"security.openshift.io", sets.New("widgets"), "passed"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			crd := widgets()
+			crd.Group = c.group
+			state := fullyRead(State{CRDs: []CRD{crd}, APIServices: []APIService{{GroupVersion: schema.GroupVersion{Group: c.group, Version: "v1"}, Resources: c.resources}}})
+			expect(t, shadowedCRD(), state, c.want)
+			if state.HasShadowedCRD() != (c.want == "error") {
+				t.Error("only a clash explains a failure of /openapi/v2")
+			}
+		})
+	}
+}
+
+func TestOrphanAPIService(t *testing.T) {
+	gv := schema.GroupVersion{Group: "a.example.com", Version: "v1"}
+	orphaned := func() *State { return fullyRead(State{LocalAPIServices: []APIService{{GroupVersion: gv}}}) }
+	expect(t, orphanAPIService(), orphaned(), "error")
+	withCRD, builtIn, unread := orphaned(), orphaned(), orphaned()
+	withCRD.CRDs, builtIn.ServedAPIs = []CRD{widgets()}, sets.New(gv)
+	unread.Coverage.Miss(InputCRDs, "forbidden")
+	expect(t, orphanAPIService(), withCRD, "passed")
+	expect(t, orphanAPIService(), builtIn, "passed")
+	expect(t, orphanAPIService(), unread, "not-checked")
+}
+
+func TestThresholds(t *testing.T) {
+	state := fullyRead(State{CRDs: []CRD{widgets()}, APIServices: []APIService{{DiscoveryTook: time.Second}}})
+	state.CRDs[0].Deletion = &Deletion{Since: now().Add(-59 * time.Second)}
+	expect(t, stuckCRD(), state, "passed")
+	expect(t, slowDiscovery(), state, "passed")
+	state.Now, state.APIServices[0].DiscoveryTook = now().Add(2*time.Second), 2*time.Second
+	expect(t, stuckCRD(), state, "error")
+	expect(t, slowDiscovery(), state, "warning")
+}
+
+func TestForbiddenResource(t *testing.T) {
+	state := fullyRead(State{Lists: Lists{Forbidden: []ForbiddenList{{Resource: schema.GroupResource{Group: "g", Resource: "things"}, User: "agent", OnlyWatch: true}}}})
+	expect(t, forbiddenResource(), state, "warning: agent may not watch things.g")
+	state.Lists.Forbidden[0].OnlyWatch = false
+	expect(t, forbiddenResource(), state, "error: agent may not list things.g")
+}
+
+func TestOwnerOf(t *testing.T) {
+	const helm = "meta.helm.sh/release-name: app, meta.helm.sh/release-namespace: ns"
+	for metadata, want := range map[string]string{
+		`{}`:                            "",
+		`{annotations: {` + helm + `}}`: "Helm release ns/app",
+		`{annotations: {` + helm + `}, labels: {helm.toolkit.fluxcd.io/name: app}}`:                   "Flux HelmRelease app",
+		`{annotations: {argocd.argoproj.io/tracking-id: "shop:apps/Deployment:ns/web"}}`:              "Argo CD Application shop",
+		`{ownerReferences: [{kind: Role, name: a}, {kind: Provider, name: gcp, controller: true}]}`:   "Provider gcp",
+		`{managedFields: [{manager: kube-apiserver, subresource: status}, {manager: some-operator}]}`: "field manager some-operator",
+	} {
+		var object metav1.ObjectMeta
+		if err := yaml.UnmarshalStrict([]byte(metadata), &object); err != nil || OwnerOf(&object) != want {
+			t.Errorf("%s: want %q, got %q (%v)", metadata, want, OwnerOf(&object), err)
+		}
 	}
 }

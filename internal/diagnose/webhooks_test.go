@@ -11,6 +11,7 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 )
@@ -137,5 +138,44 @@ func TestWebhookCertificate(t *testing.T) {
 			c.edit(&webhook)
 			expect(t, webhookCertificate(), fullyRead(State{Webhooks: []Webhook{webhook}}), c.want)
 		})
+	}
+}
+
+func TestWebhookBlocksSystemPods(t *testing.T) {
+	for more, want := range map[string]string{
+		``:                      "warning",
+		`failurePolicy: Ignore`: "passed",
+		`namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}]}`: "passed",
+		`objectSelector: {matchLabels: {inject: "true"}}`:                                                                     "passed",
+		`objectSelector: {matchLabels: {app: network}}`:                                                                       "warning",
+		`matchConditions: [{name: c, expression: "request.namespace != 'kube-system'"}]`:                                      "passed",
+	} {
+		t.Run(more, func(t *testing.T) {
+			network := SummarizeWorkload(Object{Kind: "DaemonSet", Namespace: "kube-system", Name: "cni"},
+				&corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"app": "network"}}})
+			state := fullyRead(State{
+				Webhooks: []Webhook{webhookOnPods(t, "a", more)}, Workloads: []Workload{network},
+				Services: []Service{{Object: Object{Namespace: "a", Name: "hook"}, Ports: []int32{443}, Ready: true}},
+			})
+			expect(t, webhookBlocksSystemPods(), state, want)
+			if state.Services[0].Ready = false; want == "warning" {
+				expect(t, webhookBlocksSystemPods(), state, "error")
+			}
+		})
+	}
+}
+
+func TestAFailedCallNamesTheCertificate(t *testing.T) {
+	webhook := webhookOnPods(t, "a", "")
+	webhook.Target.Service = nil
+	for cause, want := range map[string]string{
+		"x509: certificate signed by unknown authority": "error: The caBundle of the webhook a is of the wrong CA",
+		"x509: certificate is valid for b, not a":       "error: The API server refuses the certificate",
+		"connection refused":                            "passed",
+	} {
+		state := fullyRead(State{Webhooks: []Webhook{webhook}, Observed: Observed{WebhookFailures: []WebhookFailure{{Webhook: "a", Cause: cause, Last: now()}}}})
+		expect(t, webhookCertificate(), state, want)
+		state.Webhooks[0].Target.Changed = now().Add(time.Second)
+		expect(t, webhookCertificate(), state, "passed")
 	}
 }

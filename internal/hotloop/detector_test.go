@@ -68,7 +68,7 @@ func TestAFightIsNamedAndThenForgotten(t *testing.T) {
 	for _, interval := range []time.Duration{5 * time.Millisecond, tick, 500 * time.Millisecond} {
 		synctest.Test(t, func(t *testing.T) {
 			d := NewDetector()
-			fight(t, d, MinWindow, interval)
+			fight(t, d, shortestWatch, interval)
 			kind := ValidatingWebhooks()
 			want := []diagnose.WriteLoop{{
 				Object:   diagnose.Object{Group: kind.Group, Kind: kind.Name, Resource: kind.Resource, Name: "c"},
@@ -107,7 +107,7 @@ func TestBurstsAndSlowChangesAreNoLoops(t *testing.T) {
 func TestOneManagerAloneIsNamedWithItsField(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := NewDetector()
-		repeat(MinWindow, tick, func(i int) { d.Changed(ValidatingWebhooks(), configuration(t, i, "owner", strconv.Itoa(i))) })
+		repeat(shortestWatch, tick, func(i int) { d.Changed(ValidatingWebhooks(), configuration(t, i, "owner", strconv.Itoa(i))) })
 		if got := d.Loops(); len(got) != 1 || fmt.Sprint(got[0].Managers, got[0].Fields) != "[owner] ["+selector+".matchLabels.a]" {
 			t.Errorf("got %+v", got)
 		}
@@ -209,7 +209,7 @@ func TestAFloodNeitherGrowsTheDetectorNorHidesAWatchedLoop(t *testing.T) {
 		if d.counters.Len() != maxCounters || len(d.histories) != maxHistories || len(d.histories[Ref{Name: "0"}].callers) != maxCallers {
 			t.Errorf("%d counters and %d histories", d.counters.Len(), len(d.histories))
 		}
-		fight(t, d, MinWindow, tick)
+		fight(t, d, shortestWatch, tick)
 		if len(d.Loops()) != 1 {
 			t.Errorf("got %+v", d.Loops())
 		}
@@ -226,7 +226,7 @@ func TestSchemasAreNotKept(t *testing.T) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		d, before := NewDetector(), heap()
-		repeat(MinWindow, time.Second/2, func(version int) {
+		repeat(shortestWatch, time.Second/2, func(version int) {
 			for name := range crds {
 				crd := parse(t, fmt.Sprintf(`{"kind":"C","metadata":{"name":"c%d"}}`, name))
 				schema := map[string]any{"openAPIV3Schema": map[string]any{"description": strings.Repeat(strconv.Itoa(version), schemaBytes)}}
@@ -259,7 +259,7 @@ func FuzzSnapshot(f *testing.F) {
 		}
 		second, _ := newVersion(seed, &object, managed)
 		diff := second.since(first.snapshot)
-		if first.content != second.content || len(diff.fields)+len(diff.managers) > 0 || len(first.values) > maxFields || len(first.claims) > maxFields {
+		if first.content != second.content || len(diff.fields)+len(diff.managers) > 0 || len(first.values) > maxFields || len(first.ownedFields) > maxFields {
 			t.Errorf("got %+v from %d values", diff, len(first.values))
 		}
 	})

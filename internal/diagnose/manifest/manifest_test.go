@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"breakwater.dev/breakwater/internal/diagnose"
 )
 
 const (
@@ -149,4 +152,75 @@ func FuzzRead(f *testing.F) {
 			t.Errorf("a file differs from itself: %+v", drifts)
 		}
 	})
+}
+
+func findingsIn(t *testing.T, text string) (names []string, notes string) {
+	t.Helper()
+	state, contents, err := Plan(strings.NewReader(text), "-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	state.Coverage.Read(diagnose.InputManifests)
+	for _, finding := range diagnose.Run(state).Findings {
+		names = append(names, finding.Rule)
+	}
+	return names, strings.Join(contents.Notes, "\n")
+}
+
+func TestWhatPeopleRender(t *testing.T) {
+	const (
+		crd     = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: a.g}, spec: {group: g, versions: [{name: v1, served: true}]}}\n"
+		api     = "{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: v1.g}, spec: {group: g, version: v1, service: {name: s}}}\n"
+		webhook = "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: stack-admission}, " +
+			"webhooks: [{name: w, clientConfig: {service: {name: s}}, rules: [{resources: [rules]}]}]}\n---\n"
+		job  = "{apiVersion: batch/v1, kind: Job, metadata: {name: j}, spec: {template: {spec: {containers: [{args: [%s]}]}}}}"
+		role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: r}, rules: [{resources: [validatingwebhookconfigurations], %s}]}"
+	)
+	for name, c := range map[string]struct{ text, findings, note string }{
+		"a removed version, and the rest":   {strings.Replace(api, "io/v1", "io/v1beta1", 1) + "---\n" + crd, "removed-api-version shadowed-crd", ""},
+		"a removed CRD is not misread":      {api + "---\n" + strings.Replace(crd, "io/v1", "io/v1beta1", 1), "removed-api-version", ""},
+		"a removed kind that no rule reads": {"{apiVersion: policy/v1beta1, kind: PodSecurityPolicy, metadata: {name: p}}", "removed-api-version", ""},
+		"a beta that is served":             {"{apiVersion: admissionregistration.k8s.io/v1beta1, kind: MutatingAdmissionPolicy, metadata: {name: p}}", "", ""},
+		"a miscased List":                   {"apiVersion: v1\nkind: list\nitems:\n- " + crd + "- " + api, "shadowed-crd", `stdin:1: reading a document with items as a List`},
+		"a List with miscased items":        {crd + "---\napiVersion: v1\nkind: List\nItems:\n- " + api, "", `stdin:3: ignoring a List that has no "items"`},
+		"a miscased kind":                   {crd + "---\n" + strings.Replace(api, "APIService", "ApiService", 1), "shadowed-crd", `stdin:3: reading the object as`},
+		"a later object replaces":           {crd + "---\n" + api + "---\n" + strings.Replace(crd, "true", "false", 1), "", ""},
+		"an empty caBundle":                 {webhook, "webhook-certificate", ""},
+		"filled by a Job":                   {webhook + fmt.Sprintf(job, "patch, --webhook-name=stack-admission"), "", ""},
+		"a Job for another webhook":         {webhook + fmt.Sprintf(job, "patch, --webhook-name=other"), "webhook-certificate", ""},
+		"filled by its controller":          {webhook + fmt.Sprintf(role, "verbs: [update], resourceNames: [stack-admission]"), "", ""},
+		"a role for another webhook":        {webhook + fmt.Sprintf(role, "verbs: [update], resourceNames: [other]"), "webhook-certificate", ""},
+		"a role that only reads":            {webhook + fmt.Sprintf(role, "verbs: [get]"), "webhook-certificate", ""},
+	} {
+		findings, notes := findingsIn(t, c.text)
+		if strings.Join(findings, " ") != c.findings || !strings.HasPrefix(notes, c.note) || c.note == "" && notes != "" {
+			t.Errorf("%s: want %q and the note %q, got %q and %q", name, c.findings, c.note, findings, notes)
+		}
+	}
+}
+
+func TestALargeListIsReadOneItemAtATime(t *testing.T) {
+	const items = 400
+	data := strings.Repeat("x", 20_000)
+	for form, text := range map[string]string{
+		"YAML": "items:\n" + strings.Repeat("- apiVersion: v1\n  kind: ConfigMap\n  data: {a: "+data+"}\n", items) + "kind: List\n",
+		"JSON": `{"items": [` + strings.Repeat(`{"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "`+data+`"}},`, items) + `null], "kind": "List"}`,
+	} {
+		liveHeap := func() int {
+			var stats runtime.MemStats
+			runtime.GC()
+			runtime.ReadMemStats(&stats)
+			return int(stats.HeapAlloc)
+		}
+		before, seen, held := liveHeap(), 0, 0
+		_, err := walk(strings.NewReader(text), []string{"-"}, func(object) error {
+			if seen++; seen == items/2 {
+				held = liveHeap() - before
+			}
+			return nil
+		})
+		if runtime.KeepAlive(text); err != nil || seen != items || held > len(text)*3/2 {
+			t.Errorf("%s: %d items, with %d bytes held for a file of %d: %v", form, seen, held, len(text), err)
+		}
+	}
 }

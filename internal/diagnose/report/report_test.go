@@ -49,3 +49,27 @@ other  not checked
 		t.Errorf("colour must add to the text and not move it:\n%s", coloured)
 	}
 }
+
+func TestEqualFindingsStandOnceInAFleet(t *testing.T) {
+	examined := func(name string, findings ...diagnose.Finding) Cluster {
+		return Cluster{Name: name, Examined: true, Report: diagnose.Report{Findings: findings, Checks: []diagnose.Check{{Rule: "stuck-crd", Status: diagnose.Passed}}}}
+	}
+	lost := func(name string) Cluster {
+		return Cluster{Name: name, Report: diagnose.RunOnUnusable(diagnose.UnusableCluster{Problem: name + " is away"})}
+	}
+	warning, failure := diagnose.Finding{Name: "a", Severity: diagnose.Warning}, diagnose.Finding{Name: "a", Severity: diagnose.Error}
+	document := NewFleet("five", []Cluster{examined("one", warning), examined("two", failure), examined("three", warning), lost("four"), lost("five")})
+	var groups [][]string
+	for _, finding := range document.Findings {
+		groups = append(groups, finding.Clusters)
+	}
+	if diff := cmp.Diff([][]string{{"two"}, {"four"}, {"five"}, {"one", "three"}}, groups); diff != "" {
+		t.Error(diff)
+	}
+	text := document.text(style{})
+	for _, want := range []string{"Clusters  one, three", "five is away", "three  0 errors, 1 warning", "stuck-crd         not checked\n  - 2 clusters not examined"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("%q is not in:\n%s", want, text)
+		}
+	}
+}
