@@ -2,6 +2,7 @@ package main
 
 import (
 	"github.com/spf13/cobra"
+	_ "golang.org/x/crypto/x509roots/fallback" // The image has no roots, and a cluster's Secret may rely on them.
 	cliflag "k8s.io/component-base/cli/flag"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	_ "k8s.io/component-base/logs/json/register" // For --logging-format=json.

@@ -37,6 +37,7 @@ type Options struct {
 	proxy        proxyOptions
 	api          apiOptions
 	guards       guardOptions
+	fleet        fleetOptions
 }
 
 // NewOptions returns the defaults.
@@ -70,6 +71,7 @@ func (o *Options) Flags() cliflag.NamedFlagSets {
 	documents.DurationVar(&o.AccessGrace, "access-grace", 15*time.Minute,
 		"While the API server does not answer, how long callers that it allowed before still get the last good documents. 0 turns this off.")
 
+	o.fleet.addFlags(sets.FlagSet("fleet"))
 	o.guards.addFlags(sets.FlagSet("guards"))
 	o.api.addFlags(sets.FlagSet("extension API"))
 	return sets

@@ -16,7 +16,7 @@ type proxyOptions struct {
 
 func (o *proxyOptions) addFlags(flags *pflag.FlagSet) {
 	flags.Uint16Var(&o.port, "proxy-port", 0, "The port for HTTP CONNECT, by which clients reach the front as a proxy and keep the API server's address. 0 turns it off.")
-	flags.StringSliceVar(&o.targets, "proxy-target", nil, "Another HOST or HOST:PORT by which clients know the API server. Tunnels to any address but these and the kubeconfig's are refused.")
+	flags.StringSliceVar(&o.targets, "proxy-target", nil, "Another HOST or HOST:PORT by which clients know the API server. Tunnels to any address but these, the kubeconfig's and those of a fleet are refused.")
 }
 
 // proxyTargets returns the addresses that clients may ask a tunnel to.
@@ -46,8 +46,12 @@ func (s *server) serveProxy() error {
 	if err != nil {
 		return err
 	}
+	check := front.OnlyTargets(targets...)
+	if s.options.fleet.enabled() {
+		check = s.fleet.CheckTarget
+	}
 	// The front closes this listener with its own, when the drain begins.
-	tunnels := front.NewTunnels(listener, targets)
+	tunnels := front.NewTunnels(listener, check)
 	s.goUntilStopped(tunnels.Serve, func() { tunnels.Close() })
 	s.goUntilStopped(func() error { return s.front.Serve(tunnels) }, func() {})
 	klog.FromContext(s.ctx).Info("Accepting tunnels", "address", listener.Addr().String(), "targets", targets)

@@ -18,6 +18,7 @@ import (
 
 	"breakwater.dev/breakwater/internal/certs"
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
+	"breakwater.dev/breakwater/internal/fleet"
 	"breakwater.dev/breakwater/internal/front"
 	"breakwater.dev/breakwater/internal/kubeconfig"
 )
@@ -27,6 +28,7 @@ type server struct {
 	options     *Options
 	registry    *prometheus.Registry
 	upstream    *upstream
+	fleet       *fleet.Fleet
 	certificate *certs.Provider
 	front       *front.Server
 	findings    monitor.Fleet
@@ -89,10 +91,13 @@ func (s *server) start() error {
 	context.AfterFunc(s.ctx, callers.CloseIdleConnections)
 	s.tasks.Go(func() error { followAuthority(s.ctx, account, callers); return nil })
 	s.upstream, err = newUpstream(s.ctx, upstreamConfig{
-		options: s.options, account: account, callers: callers, metrics: s.registry,
+		options: s.options, account: account, callers: callers, metrics: s.localMetrics(),
 		snapshotPath: filepath.Join(s.options.CacheDir, "snapshot"),
 	})
 	if err != nil {
+		return err
+	}
+	if s.fleet, err = s.newFleet(); err != nil {
 		return err
 	}
 	listener, err := s.listen("--secure-port", s.options.SecurePort)
@@ -105,9 +110,13 @@ func (s *server) start() error {
 	if s.certificate, err = s.provideCertificate(); err != nil {
 		return err
 	}
-	s.front = front.NewServer(s.ctx, s.upstream.handler, s.certificate.GetCertificate)
+	if s.options.fleet.enabled() {
+		s.front = front.NewServer(s.ctx, s.fleet, s.fleet.GetCertificate)
+	} else {
+		s.front = front.NewServer(s.ctx, s.upstream.handler, s.certificate.GetCertificate)
+	}
 	s.registry.MustRegister(s.front.Metrics()...)
-	for _, start := range []func() error{s.serveProxy, s.serveAPI} {
+	for _, start := range []func() error{s.serveProxy, s.serveAPI, s.followFleet} {
 		if err := start(); err != nil {
 			return err
 		}
@@ -117,6 +126,14 @@ func (s *server) start() error {
 	s.tasks.Go(func() error { trimWhenIdle(s.ctx, heapAllocated, debug.FreeOSMemory); return nil })
 	klog.FromContext(s.ctx).Info("Serving", "address", listener.Addr().String(), "upstream", s.upstream.cluster.Address(), "version", version.Get().GitVersion)
 	return nil
+}
+
+// localMetrics registers the metrics of the cluster of --kubeconfig. They name it only if it is one of several.
+func (s *server) localMetrics() prometheus.Registerer {
+	if !s.options.fleet.enabled() {
+		return s.registry
+	}
+	return prometheus.WrapRegistererWith(prometheus.Labels{fleet.Label: fleet.LocalName}, s.registry)
 }
 
 // listen opens a port, which closes at the latest when the server stops.
@@ -149,7 +166,7 @@ func (s *server) drain(delay time.Duration) {
 	time.Sleep(delay)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), s.options.ShutdownTimeout)
 	defer cancel()
-	if err := s.front.Shutdown(ctx, s.upstream.handler.EndWatches); ctx.Err() != nil {
+	if err := s.front.Shutdown(ctx, s.fleet.EndWatches); ctx.Err() != nil {
 		log.Info("Cut off the requests that outlasted --shutdown-timeout", "cause", err)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -39,6 +40,15 @@ func (o *Options) validate() error {
 		_, err := front.TunnelTarget(address)
 		refuse(err != nil, "--proxy-target: %w", err)
 	}
+
+	f := o.fleet
+	refuse(f.namespace != "" && f.dir != "", "set --argocd-namespace or --clusters-dir, not both")
+	refuse(f.enabled() && o.proxy.port == 0, "--argocd-namespace and --clusters-dir need --proxy-port")
+	refuse(f.namespace == "" && (f.selector != "" || f.refreshRecovered), "--cluster-selector and --refresh-recovered need --argocd-namespace")
+	refuse(f.namespace != "" && len(validation.IsDNS1123Label(f.namespace)) > 0, "--argocd-namespace: %q is not the name of a namespace", f.namespace)
+	refuse(f.idleTimeout <= 0, "--cluster-idle-timeout must be positive")
+	_, err := labels.Parse(f.selector)
+	refuse(err != nil, "--cluster-selector: %w", err)
 
 	c := o.certificates
 	ownFiles := c.files != certs.Files{}

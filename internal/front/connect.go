@@ -23,21 +23,38 @@ import (
 // A CONNECT request is one line and a few headers.
 const maxConnectBytes = 16 << 10
 
+// TunnelServer is the Server header of each answer to CONNECT, by which a Breakwater knows another, or itself.
+const TunnelServer = "Breakwater"
+
 // Tunnels answers HTTP CONNECT, and is the net.Listener of the connections that
 // it has accepted. A tunnel ends in whoever serves that listener: the address
 // that a caller names is only compared, never dialled.
 type Tunnels struct {
 	port     net.Listener
 	server   *http.Server
-	targets  []string
+	check    TargetCheck
 	accepted chan net.Conn
 	closed   chan struct{}
 	close    func()
 }
 
-// NewTunnels accepts tunnels on port to the given targets, each as TunnelTarget returns it.
-func NewTunnels(port net.Listener, targets []string) *Tunnels {
-	t := &Tunnels{port: port, targets: targets, accepted: make(chan net.Conn), closed: make(chan struct{})}
+// A TargetCheck returns nil if callers may have a tunnel to target, which is as TunnelTarget returns it.
+type TargetCheck func(target string) *status.Refusal
+
+// OnlyTargets allows tunnels to the addresses of one API server.
+func OnlyTargets(targets ...string) TargetCheck {
+	return func(target string) *status.Refusal {
+		if slices.Contains(targets, target) {
+			return nil
+		}
+		return &status.Refusal{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden,
+			Cause: fmt.Sprintf("%.256q is not its API server; if that is another name for it, add it with --proxy-target", target)}
+	}
+}
+
+// NewTunnels accepts the tunnels on port that check allows.
+func NewTunnels(port net.Listener, check TargetCheck) *Tunnels {
+	t := &Tunnels{port: port, check: check, accepted: make(chan net.Conn), closed: make(chan struct{})}
 	t.close = sync.OnceFunc(func() { close(t.closed) })
 	t.server = &http.Server{Handler: http.HandlerFunc(t.open), MaxHeaderBytes: maxConnectBytes, ReadTimeout: headerTimeout}
 	t.server.SetKeepAlivesEnabled(false)
@@ -75,15 +92,20 @@ func isHostName(host string) bool {
 }
 
 func (t *Tunnels) open(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Server", TunnelServer)
 	if r.Method != http.MethodConnect {
 		w.Header().Set("Allow", http.MethodConnect)
 		refuseTunnel(w, r, http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed,
 			"this port only tunnels HTTPS; give it to clients as a proxy, and keep the API server's https:// address as the server")
 		return
 	}
-	if target, err := TunnelTarget(r.Host); err != nil || !slices.Contains(t.targets, target) {
-		refuseTunnel(w, r, http.StatusForbidden, metav1.StatusReasonForbidden,
-			fmt.Sprintf("%.256q is not its API server; if that is another name for it, add it with --proxy-target", r.Host))
+	target, err := TunnelTarget(r.Host)
+	if err != nil {
+		refuseTunnel(w, r, http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf("%.256q is not the address of an API server", r.Host))
+		return
+	}
+	if refusal := t.check(target); refusal != nil {
+		refusal.Write(w, r)
 		return
 	}
 	conn, buffered, err := http.NewResponseController(w).Hijack()
@@ -93,12 +115,12 @@ func (t *Tunnels) open(w http.ResponseWriter, r *http.Request) {
 	}
 	// The front sets deadlines of its own, as on any connection that it accepts.
 	_ = conn.SetDeadline(time.Time{})
-	if _, err := io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
+	if _, err := io.WriteString(conn, "HTTP/1.1 200 Connection established\r\nServer: "+TunnelServer+"\r\n\r\n"); err != nil {
 		conn.Close()
 		return
 	}
 	select {
-	case t.accepted <- withEarlyBytes(conn, buffered.Reader):
+	case t.accepted <- tunnel{withEarlyBytes(conn, buffered.Reader), TunnelAddr(target)}:
 	case <-t.closed:
 		conn.Close()
 	}
@@ -126,6 +148,27 @@ func (t *Tunnels) Close() error {
 
 // Addr returns the address on which tunnels are asked for.
 func (t *Tunnels) Addr() net.Addr { return t.port.Addr() }
+
+// TunnelAddr is the local address of a tunnel: the target that its caller asked for. As an address it
+// reaches the TLS handshake and every request, through whatever wraps the connection.
+type TunnelAddr string
+
+// Network implements net.Addr.
+func (TunnelAddr) Network() string  { return "tunnel" }
+func (a TunnelAddr) String() string { return string(a) }
+
+// TargetOf returns the target of the connection that has the given local address, if it is a tunnel.
+func TargetOf(local net.Addr) (target string, tunnelled bool) {
+	address, tunnelled := local.(TunnelAddr)
+	return string(address), tunnelled
+}
+
+type tunnel struct {
+	net.Conn
+	target TunnelAddr
+}
+
+func (t tunnel) LocalAddr() net.Addr { return t.target }
 
 // withEarlyBytes puts back what a client sent without waiting for the reply to CONNECT.
 func withEarlyBytes(conn net.Conn, buffered *bufio.Reader) net.Conn {

@@ -40,7 +40,7 @@ func askForTunnel(t *testing.T, raw string) (tunnels *Tunnels, code int, rest io
 	if err != nil {
 		t.Fatal(err)
 	}
-	tunnels = NewTunnels(port, []string{"api.example.test:443"})
+	tunnels = NewTunnels(port, OnlyTargets("api.example.test:443"))
 	served := make(chan error)
 	go func() { served <- tunnels.Serve() }()
 	t.Cleanup(func() {
@@ -70,6 +70,9 @@ func TestTunnelCarriesBytesSentBeforeTheReply(t *testing.T) {
 	conn, err := tunnels.Accept()
 	if err != nil {
 		t.Fatal(err)
+	}
+	if target, _ := TargetOf(conn.LocalAddr()); target != "api.example.test:443" {
+		t.Errorf("the tunnel leads to %q", target)
 	}
 	if _, err := io.CopyN(conn, conn, int64(len("early"))); err != nil {
 		t.Fatal(err)

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/argoproj/gitops-engine/pkg/cache"
@@ -25,6 +26,7 @@ type options struct {
 	pause      time.Duration
 	manifests  string
 	namespace  string
+	namespaces string
 	serverSide bool
 	measure    string
 	timeout    time.Duration
@@ -50,6 +52,7 @@ func main() {
 	flag.DurationVar(&o.pause, "pause", time.Second, "time between tries (Argo CD's is 10s)")
 	flag.StringVar(&o.manifests, "manifests", "", "YAML file to sync once the cluster has loaded")
 	flag.StringVar(&o.namespace, "namespace", "default", "destination namespace")
+	flag.StringVar(&o.namespaces, "namespaces", "", "the only namespaces to load, with spaces between them (default: the whole cluster)")
 	flag.BoolVar(&o.serverSide, "server-side", false, "use server-side apply")
 	flag.DurationVar(&o.timeout, "timeout", 4*time.Minute, "time after which a sync is reported as still running")
 	flag.StringVar(&o.measure, "measure", "", "for the benchmarks: time a schema \"load\", or \"new-kinds\"")
@@ -77,7 +80,7 @@ func run(o options) error {
 	config.Wrap(lists.wrap)
 
 	var result report
-	cluster := cache.NewClusterCache(config, cache.SetClusterSyncRetryTimeout(0))
+	cluster := cache.NewClusterCache(config, cache.SetClusterSyncRetryTimeout(0), cache.SetNamespaces(strings.Fields(o.namespaces)))
 	for try := 0; try < o.tries && !result.Loaded; try++ {
 		if try > 0 {
 			time.Sleep(o.pause)

@@ -53,6 +53,8 @@ type ArgoSyncOptions struct {
 	// Namespace is the destination, "default" by default.
 	Namespace  string
 	ServerSide bool
+	// Namespaces limits the engine to some, as the key of that name in a cluster Secret does.
+	Namespaces []string
 	// Tries bounds the tries to load the cluster (1 by default), and Pause is the time between them (1 s).
 	Tries int
 	Pause time.Duration
@@ -75,6 +77,7 @@ func ArgoSync(ctx context.Context, config *rest.Config, options ArgoSyncOptions)
 		"-tries=" + strconv.Itoa(max(options.Tries, 1)),
 		"-pause=" + cmp.Or(options.Pause, time.Second).String(),
 		"-namespace=" + cmp.Or(options.Namespace, "default"),
+		"-namespaces=" + strings.Join(options.Namespaces, " "),
 		"-server-side=" + strconv.FormatBool(options.ServerSide),
 		"-timeout=" + Patience.String(),
 	}

@@ -67,6 +67,9 @@ func parts() []part {
 		{name: "internal/diagnose/monitor", uses: []string{"apiserver/v1alpha1", "internal/caller", "internal/diagnose", "internal/source"}},
 		{name: "internal/guard", uses: []string{"internal/budget", "internal/replay", "internal/printable", "internal/caller", "internal/status", "internal/diagnose", "internal/hotloop", "internal/reply"}, shuns: clients},
 
+		// The fleet holds clusters' credentials, and knows nothing of what is served with them.
+		{name: "internal/fleet", uses: []string{"internal/caller", "internal/clustersecret", "internal/fleetstatus", "internal/front", "internal/printable", "internal/source", "internal/status"}},
+
 		{name: "internal/app", uses: []string{"cache", "openapi", "apiserver", "internal"}},
 		{name: "cmd", uses: []string{"internal/app", "internal/clustersecret", "internal/certs", "internal/connect", "internal/diagnose", "internal/hotloop", "internal/kubeconfig", "internal/private"}},
 	}

@@ -1,0 +1,91 @@
+package fleet
+
+import (
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net/http"
+
+	"breakwater.dev/breakwater/internal/caller"
+	"breakwater.dev/breakwater/internal/front"
+)
+
+// link holds the connections to one cluster, under one route and one set of credentials.
+// When its Secret changes, a session gets a new link and keeps all else.
+type link struct {
+	// plain presents no certificate.
+	plain *front.Transport
+	// certificates are those of the cluster's Secrets, by fingerprint.
+	certificates map[[sha256.Size]byte]*caller.Certificate
+	// own carries Breakwater's own reads, with authorization as their header. They share the
+	// callers' connections, and so reach the same server while a cluster is being upgraded.
+	own           http.RoundTripper
+	authorization string
+	// borrows says that the Secret has no credentials that Breakwater can use.
+	borrows bool
+
+	transports []*front.Transport
+}
+
+func newLink(c *cluster) (*link, error) {
+	trust := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: c.route.serverName, InsecureSkipVerify: c.route.insecure}
+	if c.route.ca != "" {
+		trust.RootCAs = x509.NewCertPool()
+		if c.route.systemRoots {
+			var err error
+			if trust.RootCAs, err = x509.SystemCertPool(); err != nil {
+				return nil, fmt.Errorf("reading the system's roots: %w", err)
+			}
+		}
+		trust.RootCAs.AppendCertsFromPEM([]byte(c.route.ca))
+	}
+	proxy := newProxyChoice(c.route, trust)
+	plain, first := front.NewTLSTransport(trust, proxy.choose), c.credentials[0]
+	l := &link{
+		plain: plain, own: plain, transports: []*front.Transport{plain}, certificates: map[[sha256.Size]byte]*caller.Certificate{},
+		authorization: first.authorization, borrows: first.authorization == "" && first.certificate == "",
+	}
+	for i, held := range c.credentials {
+		if held.certificate == "" || l.certificates[held.fingerprint] != nil {
+			continue
+		}
+		pair, err := held.pair()
+		if err != nil {
+			return nil, err
+		}
+		presenting := trust.Clone()
+		// As in client-go, it is sent whichever CAs the server names.
+		presenting.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
+		transport := front.NewTLSTransport(presenting, proxy.choose)
+		l.transports = append(l.transports, transport)
+		l.certificates[held.fingerprint] = &caller.Certificate{Fingerprint: held.fingerprint, Transport: transport}
+		if i == 0 {
+			l.own = transport
+		}
+	}
+	return l, nil
+}
+
+// fingerprintOf identifies the client certificate of r's connection. crypto/tls has checked
+// that the sender signed the handshake with the key of the first certificate that it showed.
+func fingerprintOf(r *http.Request) (fingerprint [sha256.Size]byte, found bool) {
+	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 {
+		return fingerprint, false
+	}
+	return sha256.Sum256(r.TLS.PeerCertificates[0].Raw), true
+}
+
+// close ends the requests that are under way too.
+func (l *link) close() {
+	for _, transport := range l.transports {
+		transport.Close()
+	}
+}
+
+// retire leaves the connections that are in use, which close when they have been idle for a while.
+func (l *link) retire() {
+	for _, transport := range l.transports {
+		transport.CloseIdleConnections()
+	}
+}

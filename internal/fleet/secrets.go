@@ -1,0 +1,146 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/internal/clustersecret"
+)
+
+const (
+	// changeSpacing gathers a burst of changes, such as that of "connect --all", into a few new tables.
+	changeSpacing = 50 * time.Millisecond
+	// rereadInterval is how soon the Secrets are judged by a renewed serving certificate.
+	rereadInterval = time.Minute
+)
+
+// FollowSecrets makes the fleet follow the cluster Secrets in Argo CD's namespace, until its context ends.
+// While they cannot be read, it keeps the clusters that it knows.
+func (f *Fleet) FollowSecrets(client kubernetes.Interface, namespace string, selector labels.Selector) error {
+	// The selector is applied here and not by the API server, to notice a cluster that is routed here and left out.
+	informer := coreinformers.NewFilteredSecretInformer(client, namespace, rereadInterval, nil,
+		func(options *metav1.ListOptions) { options.LabelSelector = clustersecret.Selector })
+	changed := make(chan struct{}, 1)
+	notify := func(any) {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	_, handlerErr := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: notify, DeleteFunc: notify, UpdateFunc: func(_, secret any) { notify(secret) }})
+	logging := rate.Sometimes{Interval: time.Minute}
+	watchErr := informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, _ *toolscache.Reflector, err error) {
+		logging.Do(func() {
+			klog.FromContext(ctx).Error(err, "Cannot read Argo CD's cluster Secrets; Breakwater's account needs list and watch on secrets there", "namespace", namespace)
+		})
+	})
+	if err := errors.Join(handlerErr, watchErr); err != nil {
+		return err
+	}
+	stopped := make(chan struct{})
+	go func() { defer close(stopped); informer.RunWithContext(f.ctx) }()
+	defer func() { <-stopped }()
+
+	reader := secretReader{selector: selector, localTargets: f.config.LocalTargets}
+	for wake := informer.HasSyncedChecker().Done(); ; wake = changed {
+		select {
+		case <-wake:
+		case <-f.ctx.Done():
+			return nil
+		}
+		f.set(reader.readAll(informer.GetStore().List(), f.identity()))
+		time.Sleep(changeSpacing)
+	}
+}
+
+// secretReader turns Secrets into specs. It remembers them, since checking keys and certificates is slow.
+type secretReader struct {
+	selector     labels.Selector
+	localTargets []string
+
+	serving *tls.Certificate
+	known   map[*corev1.Secret]*spec
+}
+
+func (r *secretReader) readAll(objects []any, self identity) []spec {
+	if r.serving != self.serving {
+		r.serving, r.known = self.serving, nil
+	}
+	var specs []spec
+	known := make(map[*corev1.Secret]*spec, len(objects))
+	for _, object := range objects {
+		secret := object.(*corev1.Secret)
+		s, found := r.known[secret]
+		if !found {
+			s = r.read(secret, self)
+		}
+		if known[secret] = s; s != nil {
+			specs = append(specs, *s)
+		}
+	}
+	r.known = known
+	return specs
+}
+
+// read returns nil for a Secret that is none of this Breakwater's business.
+func (r *secretReader) read(secret *corev1.Secret, self identity) *spec {
+	parsed, parseErr := clustersecret.Parse(secret)
+	s := &spec{name: parsed.Name, source: Source{KindSecret, secret.Namespace, secret.Name}, created: secret.CreationTimestamp.Time}
+	s.refreshed, _ = time.Parse(time.RFC3339, secret.Annotations[clustersecret.RefreshAnnotation]) // Argo CD ignores a bad one too.
+	serverErr := s.setServer(parsed.Server)
+
+	tlsConfig := parsed.Config.TLS
+	asWritten := route{ca: string(tlsConfig.CAData), insecure: tlsConfig.Insecure, serverName: tlsConfig.ServerName, proxy: parsed.Config.ProxyURL}
+	_, namesFront := self.bypass(asWritten)
+	// Without its record, a Secret is read like one that was routed by hand.
+	record, _ := clustersecret.RecordOf(secret)
+	recorded := record != nil && (parseErr != nil || record.After.ProxyURL == asWritten.proxy)
+	if record != nil {
+		parsed.Config = parsed.Config.WithRoute(record.Undo(parsed.Config.Route()))
+	}
+	selected, onLocal := r.selector.Matches(labels.Set(secret.Labels)), slices.Contains(r.localTargets, s.address.target)
+
+	var err error
+	switch {
+	case !namesFront && (!selected || parsed.IsLocal() && !onLocal):
+		return nil
+	case !selected && !onLocal:
+		err = errors.New("it leads to Breakwater, but --cluster-selector leaves it out")
+	case parseErr != nil || serverErr != nil:
+		err = cmp.Or(parseErr, serverErr)
+	case parsed.IsLocal() && !onLocal:
+		err = fmt.Errorf("it leads to Breakwater, which does not know its own cluster as %s: add that with --proxy-target", s.server.Host)
+	case parsed.IsLocal():
+		// Argo CD reaches this cluster with its pod's files, whatever the Secret says.
+	default:
+		if err = s.setSecret(parsed, self); err == nil && namesFront {
+			s.distrust = self.distrust(asWritten, s.server.Hostname())
+		}
+	}
+	if s.routed = namesFront || recorded; err != nil {
+		s.problem, s.credentials = err.Error(), credentials{}
+	}
+	return s
+}
+
+func (s *spec) setSecret(parsed clustersecret.Cluster, self identity) error {
+	config, err := parsed.RESTConfig()
+	if err != nil {
+		return err
+	}
+	return s.setClient(config, self)
+}

@@ -1,0 +1,152 @@
+package fleet
+
+import (
+	"context"
+	"net/http"
+	"path"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/internal/caller"
+)
+
+// session is a cluster in use: all that exists from its first request until it is idle or gone.
+type session struct {
+	address  address
+	upstream Remote
+	metrics  *prometheus.Registry
+	link     atomic.Pointer[link]
+	loan     loan
+	reach    reach
+	requests sync.WaitGroup
+
+	// accepted ends once the cluster has accepted a caller. Until then the session only
+	// forwards, so that a stranger cannot make Breakwater watch and build for a whole fleet.
+	accepted context.Context
+	accept   func()
+	stop     func()
+	// done is closed when the session has stopped, and so has every earlier one of its cluster.
+	done chan struct{}
+}
+
+// open starts a session, which uses the cluster's folder only after earlier is closed.
+func (f *Fleet) open(c *cluster, earlier <-chan struct{}) (*session, error) {
+	first, err := newLink(c)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{address: c.address, metrics: prometheus.NewRegistry(), done: make(chan struct{})}
+	s.link.Store(first)
+	s.accepted, s.accept = context.WithCancel(context.Background())
+
+	log := klog.FromContext(f.ctx).WithValues("cluster", c.name)
+	ctx, cancel := context.WithCancel(klog.NewContext(f.ctx, log))
+	s.upstream, err = f.config.Open(ctx, Connection{
+		Name: c.name, Source: c.source, Dir: f.dirOf(c.address), Metrics: s.metrics,
+		Account: &rest.Config{Host: c.server.String(), UserAgent: f.config.LocalAccount.UserAgent, Transport: roundTripper(s.sendOwn)},
+		Callers: roundTripper(s.sendForCaller),
+	})
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	s.stop = sync.OnceFunc(func() { s.upstream.EndWatches(); cancel() })
+	go func() {
+		<-earlier
+		select {
+		case <-s.accepted.Done():
+			log.Info("Following a cluster", "server", c.server.String())
+			if err := s.upstream.Run(ctx); err != nil && ctx.Err() == nil {
+				log.Error(err, "Cannot follow a cluster, so all its requests are forwarded")
+			}
+		case <-ctx.Done():
+		}
+		<-ctx.Done()
+		close(s.done)
+		// A write or an exec stream that began before the end may finish.
+		s.requests.Wait()
+		s.link.Load().close()
+	}()
+	return s, nil
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// sendOwn carries Breakwater's own reads. It alone adds a token to a request.
+func (s *session) sendOwn(r *http.Request) (*http.Response, error) {
+	current := s.link.Load()
+	send := func(r *http.Request) (*http.Response, error) { return s.reach.send(current.own, r, func() {}) }
+	if current.borrows {
+		return s.loan.send(r, send)
+	}
+	return send(withAuthorization(r, current.authorization))
+}
+
+// sendForCaller carries a request with its caller's credentials, and learns from the answer whether they are good.
+func (s *session) sendForCaller(r *http.Request) (*http.Response, error) {
+	current := s.link.Load()
+	response, err := s.reach.sendForCaller(caller.Route(current.plain), r)
+	if err != nil || !s.provesCaller(r, response.StatusCode) {
+		return response, err
+	}
+	authorization, certified := r.Header.Get("Authorization"), caller.HasCertificate(r)
+	// Beside a certificate, a token may be anything.
+	if current.borrows && !certified && strings.HasPrefix(authorization, "Bearer ") {
+		s.loan.lend(authorization)
+	}
+	if authorization != "" || certified {
+		s.accept()
+	}
+	return response, nil
+}
+
+// provesCaller reports whether an answer shows that this cluster knows the sender. Anyone may read /version,
+// and on a shared host another path may be another cluster's. The access check is answered with 406.
+func (s *session) provesCaller(r *http.Request, status int) bool {
+	succeeded := status/100 == 2 || status == http.StatusNotModified || status == http.StatusNotAcceptable
+	root, _, _ := strings.Cut(strings.TrimPrefix(path.Clean(r.URL.Path), s.address.prefix+"/"), "/")
+	return succeeded && (root == "api" || root == "apis" || root == "openapi")
+}
+
+// ServeHTTP takes a request whose path starts with the cluster's prefix.
+func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if shown, found := fingerprintOf(r); found {
+		if certificate := s.link.Load().certificates[shown]; certificate != nil {
+			r = caller.WithCertificate(r, certificate)
+		}
+	}
+	if s.address.prefix != "" {
+		below, shallow := *r.URL, *r
+		below.Path, below.RawPath = strings.TrimPrefix(below.Path, s.address.prefix), strings.TrimPrefix(below.RawPath, s.address.prefix)
+		shallow.URL = &below
+		r = &shallow
+	}
+	s.upstream.ServeHTTP(&replyWriter{w, s}, r)
+}
+
+// replyWriter adapts the headers of a reply to a remote cluster.
+type replyWriter struct {
+	http.ResponseWriter
+	session *session
+}
+
+func (w *replyWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w *replyWriter) WriteHeader(status int) {
+	header := w.Header()
+	switch {
+	case status == http.StatusServiceUnavailable && w.session.reach.problem() != "":
+		// client-go would try ten times more, where a direct client fails at once, and Argo CD's worker would wait for it.
+		header.Del("Retry-After")
+	case status == http.StatusMovedPermanently && strings.HasPrefix(header.Get("Location"), "/openapi/"):
+		header.Set("Location", w.session.address.prefix+header.Get("Location"))
+	}
+	w.ResponseWriter.WriteHeader(status)
+}

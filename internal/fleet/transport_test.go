@@ -1,0 +1,140 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httptrace"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestALoanKeepsToATokenUntilAnotherDoesBetter(t *testing.T) {
+	var l loan
+	answers := map[string]int{"argo": 200, "next": 200, "weak": 403, "expired": 401}
+	read := func(wantStatus int, wantSent ...string) {
+		t.Helper()
+		var sent []string
+		response, err := l.send(httptest.NewRequest(http.MethodGet, "/apis", nil), func(r *http.Request) (*http.Response, error) {
+			sent = append(sent, r.Header.Get("Authorization"))
+			return &http.Response{StatusCode: answers[sent[len(sent)-1]], Body: http.NoBody}, nil
+		})
+		must(t, err)
+		defer response.Body.Close()
+		if response.StatusCode != wantStatus || !slices.Equal(sent, wantSent) {
+			t.Errorf("got %d with %q, want %d with %q", response.StatusCode, sent, wantStatus, wantSent)
+		}
+	}
+	l.lend("weak")
+	read(403, "weak")
+	l.lend("expired")
+	read(403, "weak", "expired")
+	read(403, "weak")
+	l.lend("argo")
+	read(200, "weak", "argo")
+	l.lend("weak")
+	read(200, "argo")
+	l.lend("next")
+	answers["argo"] = 401
+	read(200, "argo", "next")
+	read(200, "next")
+}
+
+func TestAReadWaitsForALoan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var l loan
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if _, err := l.borrow(ctx); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("with nothing lent: %v", err)
+		}
+		time.AfterFunc(time.Hour, func() { l.lend("late") })
+		if token, err := l.borrow(t.Context()); token != "late" {
+			t.Errorf("got %q, %v", token, err)
+		}
+	})
+}
+
+func TestOnlyAnAnswerFromTheClustersOwnAPIProvesACaller(t *testing.T) {
+	s := &session{address: address{prefix: "/k8s/a"}}
+	for _, test := range []struct {
+		path   string
+		status int
+		want   bool
+	}{
+		{"/k8s/a/api", 200, true}, {"/k8s/a/apis/apps/v1", 304, true}, {"/k8s/a/openapi/v2", 406, true},
+		{"/k8s/a/version", 200, false}, {"/k8s/a/api", 401, false}, {"/k8s/a/api", 403, false}, {"/k8s/a/api", 302, false},
+		{"/k8s/a/api", 503, false}, {"/k8s/a/clusters/b/api", 200, false}, {"/k8s/a/api/../../b/api", 200, false},
+	} {
+		if got := s.provesCaller(httptest.NewRequest(http.MethodGet, test.path, nil), test.status); got != test.want {
+			t.Errorf("%d for %s: got %t", test.status, test.path, got)
+		}
+	}
+}
+
+// hanging never answers. It finds a connection only if connects is set.
+func hanging(connects bool) http.RoundTripper {
+	return roundTripper(func(r *http.Request) (*http.Response, error) {
+		if connects {
+			httptrace.ContextClientTrace(r.Context()).GotConn(httptrace.GotConnInfo{})
+		}
+		<-r.Context().Done()
+		return nil, context.Cause(r.Context())
+	})
+}
+
+func timeRequest(ctx context.Context, c *reach, next http.RoundTripper) (time.Duration, error) {
+	started := time.Now()
+	response, err := c.sendForCaller(next, httptest.NewRequestWithContext(ctx, http.MethodGet, "/api", nil))
+	if err == nil {
+		response.Body.Close()
+	}
+	return time.Since(started), err
+}
+
+func TestASilentClusterFailsSoonerThanADirectHandshake(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const directTimeout = 10 * time.Second
+		var c reach
+		check, checkErr := timeRequest(t.Context(), &c, hanging(false))
+		forward, forwardErr := timeRequest(t.Context(), &c, hanging(false))
+		if checkErr == nil || forwardErr == nil || check+forward >= directTimeout || c.problem() == "" {
+			t.Errorf("an access check and a forward took %v and %v", check, forward)
+		}
+		answering := roundTripper(func(*http.Request) (*http.Response, error) { return &http.Response{Body: http.NoBody}, nil })
+		if _, err := timeRequest(t.Context(), &c, answering); err != nil || c.problem() != "" {
+			t.Errorf("after it came back: %v, %q", err, c.problem())
+		}
+
+		// A slow answer on a connection is not the front's to cut short.
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		if took, _ := timeRequest(ctx, &c, hanging(true)); took != time.Hour || c.problem() != "" {
+			t.Errorf("a connected request ended after %v, with %q", took, c.problem())
+		}
+	})
+}
+
+func TestAClusterHasItsShareOfWaitingRequests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var c reach
+		var waiting sync.WaitGroup
+		ctx, cancel := context.WithCancel(t.Context())
+		for range maxWaiting {
+			waiting.Go(func() { _, _ = timeRequest(ctx, &c, hanging(true)) })
+		}
+		synctest.Wait()
+		if took, err := timeRequest(ctx, &c, hanging(true)); took != 0 || !strings.Contains(err.Error(), "2000 requests") {
+			t.Errorf("one more took %v: %v", took, err)
+		}
+		cancel()
+		if waiting.Wait(); c.waiting.Load() != 0 {
+			t.Errorf("%d still count as waiting", c.waiting.Load())
+		}
+	})
+}
