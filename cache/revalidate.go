@@ -14,8 +14,6 @@ const (
 	longestBackoff = 2 * time.Second
 	// longestRetryAfter bounds the pause that an origin can ask for.
 	longestRetryAfter = time.Minute
-	// gatherWait bounds how long a check is put off so that more callers share it.
-	gatherWait = time.Millisecond
 )
 
 // ErrSlow reports that a check outlasted a [Revalidator]'s patience.
@@ -28,8 +26,7 @@ type Checked[T any] struct {
 }
 
 // Revalidator keeps a value that is confirmed for each caller by a check that
-// started after that caller asked. Callers who arrive during one check share the next,
-// which waits up to a millisecond for those who have just been answered to ask again.
+// started after that caller asked. Callers who arrive during one check share the next.
 //
 // After a failed check it backs off, with jitter, and callers get that failure
 // at once. An error with a method RetryAfter() time.Duration sets the least pause.
@@ -50,11 +47,6 @@ type round struct {
 	started time.Time
 	done    chan struct{}
 	err     error
-
-	callers int
-	// While quorum is above callers the check has not begun, and gathered is open.
-	quorum   int
-	gathered chan struct{}
 }
 
 // NewRevalidator returns a Revalidator that runs check, one call at a time, and
@@ -89,18 +81,12 @@ func (r *Revalidator[T]) join() (rounds []*round, patient bool, err error) {
 	case now.Before(r.retryAt):
 		return nil, patient, r.failure
 	case r.running == nil:
-		r.running = &round{started: now, done: make(chan struct{}), callers: 1}
+		r.running = &round{started: now, done: make(chan struct{})}
 		go r.run(r.running, r.last.Value)
-		return []*round{r.running}, patient, nil
-	case r.running.callers < r.running.quorum:
-		if r.running.callers++; r.running.callers == r.running.quorum {
-			close(r.running.gathered)
-		}
 		return []*round{r.running}, patient, nil
 	case r.next == nil:
 		r.next = &round{done: make(chan struct{})}
 	}
-	r.next.callers++
 	return []*round{r.running, r.next}, patient, nil
 }
 
@@ -129,29 +115,11 @@ func (r *Revalidator[T]) await(ctx context.Context, current *round, patient bool
 
 func (r *Revalidator[T]) run(current *round, value T) {
 	for current != nil {
-		r.gather(current)
 		var err error
 		checked := Checked[T]{At: time.Now()}
 		checked.Value, err = r.check(value)
 		current, value = r.finish(current, checked, err), checked.Value
 	}
-}
-
-// gather lets callers join a round before its check begins. Without it, busy
-// callers split into groups that take turns, and each group costs a check.
-func (r *Revalidator[T]) gather(current *round) {
-	if current.gathered == nil {
-		return
-	}
-	timer := time.NewTimer(gatherWait)
-	defer timer.Stop()
-	select {
-	case <-current.gathered:
-	case <-timer.C:
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	current.quorum = 0
 }
 
 // finish records a round's outcome and returns the round to run next, if any.
@@ -165,10 +133,6 @@ func (r *Revalidator[T]) finish(current *round, checked Checked[T], err error) *
 		r.last, r.backoff = checked, 0
 		if next := r.running; next != nil {
 			next.started = time.Now()
-			// Waiting for all of them would leave the process idle during each check.
-			if next.quorum = (current.callers + next.callers) * 3 / 4; next.quorum > next.callers {
-				next.gathered = make(chan struct{})
-			}
 		}
 		return r.running
 	}

@@ -44,51 +44,6 @@ func TestCallersGetACheckThatStartedAfterThem(t *testing.T) {
 	})
 }
 
-func TestACheckWaitsBrieflyForBusyCallers(t *testing.T) {
-	const checkTime = time.Second
-	for _, c := range []struct {
-		name          string
-		late, checks  int
-		lateBy, delay time.Duration
-	}{
-		{name: "no one else asks", checks: 3, delay: gatherWait},
-		{name: "enough others ask", late: 4, lateBy: gatherWait / 2, checks: 3, delay: gatherWait / 2},
-		{name: "they ask after it began", late: 4, lateBy: 2 * gatherWait, checks: 4, delay: gatherWait},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			var starts []time.Time
-			r := NewRevalidator(0, func(time.Time) (time.Time, error) {
-				starts = append(starts, time.Now())
-				defer time.Sleep(checkTime)
-				return time.Now(), nil
-			})
-			var callers sync.WaitGroup
-			ask := func(after time.Duration) {
-				callers.Go(func() {
-					time.Sleep(after)
-					asked := time.Now()
-					if got, err := r.Get(t.Context()); err != nil || got.Value.Before(asked) || !got.At.Equal(got.Value) {
-						t.Errorf("%s: asked at %v and got %v, %v", c.name, asked, got, err)
-					}
-				})
-			}
-			// Six share a check, and the next is for one more: its quorum is five.
-			ask(0)
-			for range 6 {
-				ask(checkTime / 2)
-			}
-			ask(checkTime * 3 / 2)
-			for range c.late {
-				ask(2*checkTime + c.lateBy)
-			}
-			callers.Wait()
-			if delay := starts[2].Sub(starts[1]) - checkTime; len(starts) != c.checks || delay != c.delay {
-				t.Errorf("%s: %d checks, the third put off by %s; want %d and %s", c.name, len(starts), delay, c.checks, c.delay)
-			}
-		})
-	}
-}
-
 func TestASlowCheckGivesTheLastGoodValue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := NewRevalidator(2*time.Second, func(previous int) (int, error) {

@@ -1,8 +1,7 @@
 // Package access answers one question: may this caller read this path?
 //
-// Upstream decides. A SelfSubjectAccessReview goes to it with the caller's own
-// token and impersonation headers, over a transport with no credentials, so
-// Breakwater needs no right to review tokens or to impersonate. Only a yes is
+// The API server decides. Breakwater asks it with the caller's own credentials,
+// and so needs no right to review tokens or to impersonate. Only a yes is
 // remembered, under a hash: made-up tokens take no room, and cannot push out
 // the callers who would need their grace in an outage.
 package access
@@ -21,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/lru"
 
+	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/reply"
 )
 
@@ -46,7 +46,7 @@ var (
 type Verdict int
 
 const (
-	// Unknown: upstream did not answer, and has not lately allowed this caller.
+	// Unknown: upstream did not answer, and has not lately allowed this caller. It should get the request.
 	Unknown Verdict = iota
 	// Refused: upstream did not say yes. It should get the request, and refuse it in its own words.
 	Refused
@@ -73,28 +73,28 @@ type Checker struct {
 	reviews  *prometheus.CounterVec
 
 	mu        sync.Mutex
-	callers   *lru.Cache // Caller to *standing
+	callers   *lru.Cache // caller.ID to *callerEntry
 	decisions *lru.Cache // question to *decision
 	pending   map[question]*pendingReview
 }
 
 type question struct {
-	caller Caller
-	// verb is "get" or "head", which RBAC tells apart.
-	verb, path string
+	caller caller.ID
+	// method is GET or HEAD, which RBAC tells apart.
+	method, path string
 }
 
 func questionOf(r *http.Request) question {
 	// The clone lets go of the request line that the path is cut from.
-	return question{caller: Identify(r.Header), verb: strings.ToLower(r.Method), path: strings.Clone(r.URL.Path)}
+	return question{caller: caller.IDOf(r), method: strings.Clone(r.Method), path: strings.Clone(r.URL.Path)}
 }
 
-// standing is shared by a caller's decisions. Dropping it voids them all.
-type standing struct{ tokenExpiry time.Time }
+// callerEntry is shared by all decisions about one caller. When the API server rejects the token, dropping the entry voids them all.
+type callerEntry struct{ tokenExpiry time.Time }
 
 type decision struct {
-	standing *standing
-	at       time.Time
+	entry *callerEntry
+	at    time.Time
 	// After a failure, the next review waits until retryAt.
 	failure error
 	retryAt time.Time
@@ -114,7 +114,7 @@ func NewChecker(ctx context.Context, upstream Upstream, grace time.Duration, met
 		callers: lru.New(maxCallers), decisions: lru.New(maxDecisions), pending: map[question]*pendingReview{},
 		reviews: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "breakwater_access_reviews_total",
-			Help: "Access reviews sent upstream, by result.",
+			Help: "Checks with the API server of whether a caller may read a document, by result.",
 		}, []string{"result"}),
 	}
 	for _, result := range []answer{allowed, denied, rejected, failed} {
@@ -123,34 +123,40 @@ func NewChecker(ctx context.Context, upstream Upstream, grace time.Duration, met
 	return c
 }
 
-// Check decides whether r's caller may get r's path. For Unknown and Graced, the error says why upstream did not.
-func (c *Checker) Check(r *http.Request) (Verdict, error) {
+// Check decides whether r's caller may get r's path. For Unknown and Graced, the error says why the API server did not.
+// A caller who has grace to fall back on waits for [reply.Patience] at most. Any other waits until ctx ends.
+func (c *Checker) Check(ctx context.Context, r *http.Request) (Verdict, error) {
 	q := questionOf(r)
-	review, err := c.begin(q, r.Header)
+	review, err := c.begin(q, r)
 	if review == nil && err == nil {
 		return Allowed, nil
 	}
 	if review != nil {
-		impatient := time.NewTimer(reply.Patience - time.Since(review.started))
-		defer impatient.Stop()
+		var impatient <-chan time.Time
+		if c.hasGrace(q) {
+			impatient = time.After(reply.Patience - time.Since(review.started))
+		}
 		select {
 		case <-review.done:
 			if err = review.err; err == nil {
 				return verdictOf(review.answer), nil
 			}
-		case <-impatient.C:
+		case <-impatient:
 			err = errSlow
-		case <-r.Context().Done():
-			return Unknown, context.Cause(r.Context())
+		case <-ctx.Done():
+			err = context.Cause(ctx)
 		}
 	}
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.lookUp(q).allowsFor(c.grace) {
+	if c.hasGrace(q) {
 		return Graced, err
 	}
 	return Unknown, err
+}
+
+func (c *Checker) hasGrace(q question) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lookUp(q).allowsFor(c.grace)
 }
 
 func verdictOf(a answer) Verdict {
@@ -166,7 +172,7 @@ func (c *Checker) Forget(r *http.Request) {
 }
 
 // begin returns the review to wait for, or why there is none, or neither if a fresh yes stands.
-func (c *Checker) begin(q question, header http.Header) (*pendingReview, error) {
+func (c *Checker) begin(q question, r *http.Request) (*pendingReview, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	known := c.lookUp(q)
@@ -183,16 +189,15 @@ func (c *Checker) begin(q question, header http.Header) (*pendingReview, error) 
 	review := &pendingReview{started: time.Now(), done: make(chan struct{})}
 	c.pending[q] = review
 	// It outlives the request, so that a caller who is told to retry finds the answer.
-	go c.run(q, review, Credentials(header))
+	go c.run(q, review, caller.Of(r))
 	return review, nil
 }
 
-func (c *Checker) run(q question, review *pendingReview, credentials http.Header) {
+func (c *Checker) run(q question, review *pendingReview, who caller.Caller) {
 	ctx, cancel := context.WithTimeout(c.ctx, reviewTimeout)
 	defer cancel()
-	expiry := tokenExpiry(credentials.Get("Authorization"))
 	restarting := c.upstream.Restarting(ctx) // Asked first, as it may finish starting during the review.
-	review.answer, review.err = c.review(ctx, credentials, q)
+	review.answer, review.err = c.ask(ctx, who, q)
 	if restarting && (review.answer == denied || review.answer == rejected) {
 		review.answer, review.err = failed, errRestarting
 	}
@@ -204,12 +209,12 @@ func (c *Checker) run(q question, review *pendingReview, credentials http.Header
 	delete(c.pending, q)
 	switch review.answer {
 	case allowed:
-		s := c.standingOf(q.caller)
-		if s == nil {
-			s = &standing{tokenExpiry: expiry}
-			c.callers.Add(q.caller, s)
+		entry := c.entryOf(q.caller)
+		if entry == nil {
+			entry = &callerEntry{tokenExpiry: who.Expiry()}
+			c.callers.Add(q.caller, entry)
 		}
-		c.decisions.Add(q, &decision{standing: s, at: review.started})
+		c.decisions.Add(q, &decision{entry: entry, at: review.started})
 	case denied:
 		c.decisions.Remove(q)
 	case rejected:
@@ -225,16 +230,16 @@ func (c *Checker) run(q question, review *pendingReview, credentials http.Header
 	}
 }
 
-func (c *Checker) standingOf(caller Caller) *standing {
-	if s, found := c.callers.Get(caller); found {
-		return s.(*standing)
+func (c *Checker) entryOf(id caller.ID) *callerEntry {
+	if entry, found := c.callers.Get(id); found {
+		return entry.(*callerEntry)
 	}
 	return nil
 }
 
 // lookUp returns upstream's last yes to q, unless it has since said no.
 func (c *Checker) lookUp(q question) *decision {
-	if d, found := c.decisions.Get(q); found && d.(*decision).standing == c.standingOf(q.caller) {
+	if d, found := c.decisions.Get(q); found && d.(*decision).entry == c.entryOf(q.caller) {
 		return d.(*decision)
 	}
 	return nil
@@ -244,5 +249,5 @@ func (d *decision) allowsFor(age time.Duration) bool {
 	if d == nil || time.Since(d.at) >= age {
 		return false
 	}
-	return d.standing.tokenExpiry.IsZero() || time.Now().Before(d.standing.tokenExpiry)
+	return d.entry.tokenExpiry.IsZero() || time.Now().Before(d.entry.tokenExpiry)
 }

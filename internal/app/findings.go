@@ -55,11 +55,11 @@ func (u *upstream) newMonitor(remote diagnose.Cluster) (*monitor.Monitor, error)
 			u.addObserved(state)
 			state.Observed.Churn = churn.Current()
 			watches.Fill(state)
-			if confirmed := u.discovery.Confirmed(); !confirmed.IsZero() && time.Since(confirmed) > maxSilence {
+			if confirmed := u.core.Confirmed(); !confirmed.IsZero() && time.Since(confirmed) > maxSilence {
 				state.Coverage.MissAll(fmt.Sprintf("the API server has not answered since %s", confirmed.UTC().Format(time.RFC3339)))
 			}
 		},
-		Sources:     func() ([]source.Status, bool) { return u.sources(), synced.Load() && u.schema.Ready() },
+		Sources:     func() ([]source.Status, bool) { return u.sources(), synced.Load() && u.core.Ready() },
 		Lists:       u.listReports,
 		Definitions: documents.Definitions,
 	}

@@ -132,7 +132,7 @@ func (f fleetUpstream) State() fleetstatus.State {
 }
 
 func (f fleetUpstream) Describe(row *fleetstatus.Cluster) {
-	row.SchemaConfirmed = f.upstream.schema.Confirmed()
+	row.SchemaConfirmed = f.upstream.core.SchemaConfirmed()
 	for _, status := range f.upstream.sources() {
 		for _, note := range status.Notes {
 			if note.State == source.Withheld || note.State == source.Remembered {

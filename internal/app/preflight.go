@@ -1,50 +1,63 @@
 package app
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/cluster"
 )
 
 const (
-	preflightTimeout = 5 * time.Second
-	// A refusal must last this long to be believed, since a new role takes a moment to apply.
+	preflightTimeout = 15 * time.Second
+	// A refusal must last this long to be believed, since a new token takes a moment to be known.
 	refusalPatience = time.Second
-	// An API server refuses everyone for a while when it starts.
-	startingPatience = 15 * time.Second
 )
 
-// unfitError is a fault in Breakwater's set-up, which waiting will not mend.
+// unfitError is a fault in the kubeconfig that stops forwarding too, and that waiting will not mend.
 type unfitError struct{ error }
 
-// connect waits for the API server, checks the account, and returns the cluster's identity.
-// It calls unreachable if the first try gets no answer.
-func (u *upstream) connect(ctx context.Context, unreachable func()) (identity string, err error) {
-	backoff := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 1.5, Jitter: 0.3, Steps: 10, Cap: 3 * time.Second}
-	var refusedSince time.Time
-	for announced := false; ; {
-		identity, patience, err := u.preflight(ctx)
-		if _, unfit := errors.AsType[unfitError](err); unfit {
-			if refusedSince = cmp.Or(refusedSince, time.Now()); time.Since(refusedSince) >= patience {
-				return "", err
+var errCredentials = errors.New("the API server does not accept the credentials in the kubeconfig: give it a valid token or client certificate")
+
+// connect waits until the API server answers Breakwater's account, and returns the cluster's identity. Meanwhile every
+// request is forwarded. It asks for no access review, which an admission webhook could hold up.
+func (u *upstream) connect(ctx context.Context, saved *snapshot) (identity string, err error) {
+	backoff := cluster.Backoff(200*time.Millisecond, 3*time.Second)
+	if u.remote {
+		backoff.Cap = 10 * time.Second
+	}
+	knowsServer := saved != nil && saved.Server == u.cluster.Address()
+	var announced string
+	for started := time.Now(); ; {
+		if identity, err = u.identify(ctx); err == nil {
+			// An account that may not read the identity, if only for the moment, must not cost the snapshot.
+			if identity == u.cluster.Address() && knowsServer {
+				return saved.identity, nil
 			}
-		} else if refusedSince = (time.Time{}); err == nil {
 			return identity, nil
-		} else if !announced && ctx.Err() == nil {
-			announced = true
-			unreachable()
-			klog.FromContext(ctx).Error(err, "Waiting for the API server; if it is up, check the kubeconfig's server and the network", "server", u.cluster.Address())
+		}
+		if _, unfit := errors.AsType[unfitError](err); unfit && !u.remote {
+			return "", err
+		}
+		u.core.Suspend(err)
+		advice := "Waiting for the API server; if it is up, check the kubeconfig's server and the network"
+		if refused := errors.Is(err, errCredentials); refused && time.Since(started) < refusalPatience {
+			advice = announced
+		} else if refused {
+			advice = "Only forwarding, since the API server refuses Breakwater's own account"
+			u.readyWithoutDocuments.Store(true)
+		} else if knowsServer {
+			u.readyWithoutDocuments.Store(true)
+		}
+		if advice != announced && ctx.Err() == nil {
+			announced = advice
+			klog.FromContext(ctx).Error(err, advice, "server", u.cluster.Address())
 		}
 		select {
 		case <-time.After(backoff.Step()):
@@ -54,28 +67,15 @@ func (u *upstream) connect(ctx context.Context, unreachable func()) (identity st
 	}
 }
 
-// preflight makes one try. For an unfitError, patience is how long it must persist.
-func (u *upstream) preflight(ctx context.Context) (identity string, patience time.Duration, err error) {
+func (u *upstream) identify(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, preflightTimeout)
 	defer cancel()
-	patience = refusalPatience
-	if err := u.cluster.CheckStarted(ctx); cluster.StatusOf(err) == http.StatusForbidden {
-		patience = startingPatience
-	} else if err != nil && cluster.StatusOf(err) == 0 {
-		return "", 0, explain(err)
+	// A server that keeps /readyz to itself is taken to have started.
+	if err := u.cluster.CheckStarted(ctx); err != nil && cluster.StatusOf(err) == 0 {
+		return "", explain(err)
 	}
-
-	missing, err := u.cluster.MissingPermissions(ctx)
-	if err != nil {
-		return "", patience, explain(err)
-	}
-	if len(missing) > 0 && !u.mayBeLimited {
-		return "", patience, unfitError{fmt.Errorf("the account in the kubeconfig lacks permissions: bind it to a ClusterRole that allows %s", strings.Join(missing, ", "))}
-	}
-	if identity, err = u.cluster.Identity(ctx); err == nil && len(missing) > 0 {
-		u.cluster.Limit()
-	}
-	return identity, patience, err
+	identity, err := u.cluster.Identity(ctx)
+	return identity, explain(err)
 }
 
 func explain(err error) error {
@@ -86,9 +86,7 @@ func explain(err error) error {
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return unfitError{fmt.Errorf("the kubeconfig's server does not speak HTTPS: check its address: %w", err)}
 	case apierrors.IsUnauthorized(err):
-		return unfitError{errors.New("the API server does not accept the credentials in the kubeconfig: give it a valid token or client certificate")}
-	case apierrors.IsForbidden(err):
-		return unfitError{fmt.Errorf("the kubeconfig needs the credentials of an account that the API server knows: %w", err)}
+		return errCredentials
 	case apierrors.IsNotFound(err):
 		return unfitError{fmt.Errorf("the kubeconfig's server is not a Kubernetes API server: check its address: %w", err)}
 	}

@@ -197,7 +197,7 @@ func (p *privateFront) awaitSchema(ctx context.Context, stopped <-chan error) er
 	poll := time.NewTicker(10 * time.Millisecond)
 	defer poll.Stop()
 	slow, timeout := time.After(quietStart), time.After(p.Patience)
-	for !p.upstream.schema.Ready() {
+	for !p.upstream.core.Ready() {
 		select {
 		case <-poll.C:
 		case <-slow:

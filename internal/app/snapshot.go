@@ -1,33 +1,23 @@
 package app
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
-	"fmt"
 	"os"
 	"time"
 
-	kube "k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/cache"
-	"breakwater.dev/breakwater/internal/discovery"
-	"breakwater.dev/breakwater/internal/schema"
+	"breakwater.dev/breakwater/internal/core"
 )
 
 // snapshotSpacing is the least time between saves, for each one writes the whole file.
 const snapshotSpacing = 5 * time.Second
 
-// snapshot is the data of a [cache.Snapshot], in encoding/gob. It holds API
-// metadata only: no credentials, and no access decisions.
+// snapshot is a decoded [cache.Snapshot].
 type snapshot struct {
-	// Server lets a replica be ready before the API server can confirm the identity.
-	Server    string
-	Schema    schema.State
-	Resources map[kube.GroupVersion][]byte
-
+	*core.Snapshot
 	identity string
 }
 
@@ -45,17 +35,17 @@ func readSnapshot(path string) (*snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	saved := &snapshot{identity: file.Identity}
-	if err := gob.NewDecoder(bytes.NewReader(file.Data)).Decode(saved); err != nil {
-		return nil, fmt.Errorf("decoding the snapshot: %w", err)
+	decoded, err := core.DecodeSnapshot(file.Data)
+	if err != nil {
+		return nil, err
 	}
-	return saved, nil
+	return &snapshot{Snapshot: decoded, identity: file.Identity}, nil
 }
 
 func (u *upstream) restore(ctx context.Context, saved *snapshot, identity string) bool {
 	err := errors.New("it is of another cluster")
 	if saved.identity == identity {
-		err = errors.Join(u.schema.Restore(saved.Schema), u.discovery.Restore(saved.Resources))
+		err = u.core.Restore(saved.Snapshot)
 	}
 	if err != nil {
 		klog.FromContext(ctx).Error(err, "Ignoring the snapshot and rebuilding", "path", u.snapshotPath)
@@ -67,24 +57,20 @@ func (u *upstream) restore(ctx context.Context, saved *snapshot, identity string
 
 // keepSnapshot saves after changes, and once more when ctx ends.
 func (u *upstream) keepSnapshot(ctx context.Context, identity string) {
-	type revision struct {
-		schema string
-		view   *discovery.View
-	}
-	var saved revision
+	var saved core.Revision
 	var failing bool
 	for pause := time.Duration(0); ctx.Err() == nil; {
 		select {
-		case <-time.After(max(pause, 250*time.Millisecond)):
+		case <-time.After(max(pause, u.lookInterval()/4)):
 		case <-ctx.Done():
 		}
 		pause = 0
-		current := revision{schema: u.schema.Revision(), view: u.discovery.LastView()}
-		if current.schema == "" || current == saved {
+		current := u.core.Revision()
+		if current == saved {
 			continue
 		}
 		started := time.Now()
-		err := u.saveSnapshot(identity)
+		err := u.saveSnapshot(current, identity)
 		if err == nil {
 			saved = current
 		} else if !failing {
@@ -95,17 +81,10 @@ func (u *upstream) keepSnapshot(ctx context.Context, identity string) {
 	}
 }
 
-func (u *upstream) saveSnapshot(identity string) error {
-	saved := snapshot{Server: u.cluster.Address()}
-	var schemaErr, memoryErr error
-	saved.Schema, schemaErr = u.schema.Export()
-	saved.Resources, memoryErr = u.discovery.Memory()
-	if err := errors.Join(schemaErr, memoryErr); err != nil {
+func (u *upstream) saveSnapshot(revision core.Revision, identity string) error {
+	data, err := u.core.EncodeSnapshot(revision, u.cluster.Address())
+	if err != nil {
 		return err
 	}
-	var data bytes.Buffer
-	if err := gob.NewEncoder(&data).Encode(&saved); err != nil {
-		return err
-	}
-	return cache.Snapshot{Identity: identity, Data: data.Bytes()}.Save(u.snapshotPath)
+	return cache.Snapshot{Identity: identity, Data: data}.Save(u.snapshotPath)
 }

@@ -12,11 +12,28 @@ import (
 	"breakwater.dev/breakwater/internal/source"
 )
 
-// logNotes logs each thing that Breakwater starts or stops doing to a source.
-func (u *upstream) logNotes(ctx context.Context) {
+// lookInterval is how often the core is looked at for changes to log or save. It is long where there may be hundreds of cores.
+func (u *upstream) lookInterval() time.Duration {
+	if u.remote {
+		return 10 * time.Second
+	}
+	return time.Second
+}
+
+// logChanges logs each thing that Breakwater starts or stops doing to a source, and each outage.
+func (u *upstream) logChanges(ctx context.Context) {
 	log := klog.FromContext(ctx)
 	var logged map[source.Note]bool
+	var failing bool
 	wait.UntilWithContext(ctx, func(context.Context) {
+		trouble := u.core.Trouble()
+		if trouble != nil && !failing && ctx.Err() == nil {
+			log.Error(trouble, "Cannot confirm the documents with the API server")
+		} else if trouble == nil && failing {
+			log.Info("The documents are current again")
+		}
+		failing = trouble != nil
+
 		current := map[source.Note]bool{}
 		for _, status := range u.sources() {
 			for _, note := range status.Notes {
@@ -31,7 +48,7 @@ func (u *upstream) logNotes(ctx context.Context) {
 			}
 		}
 		logged = current
-	}, time.Second)
+	}, u.lookInterval())
 }
 
 // sourceCollector reports the sources' states and the documents' ages at each scrape.
@@ -67,7 +84,7 @@ func (c *sourceCollector) Collect(metrics chan<- prometheus.Metric) {
 			metrics <- prometheus.MustNewConstMetric(c.sources, prometheus.GaugeValue, counts[class{origin, state}], string(origin), string(state))
 		}
 	}
-	for kind, confirmed := range map[reply.Kind]time.Time{reply.Discovery: c.upstream.discovery.Confirmed(), reply.OpenAPIV2: c.upstream.schema.Confirmed()} {
+	for kind, confirmed := range map[reply.Kind]time.Time{reply.Discovery: c.upstream.core.Confirmed(), reply.OpenAPIV2: c.upstream.core.SchemaConfirmed()} {
 		if !confirmed.IsZero() {
 			metrics <- prometheus.MustNewConstMetric(c.age, prometheus.GaugeValue, time.Since(confirmed).Seconds(), string(kind))
 		}

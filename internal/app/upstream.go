@@ -1,25 +1,29 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/access"
+	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/cluster"
-	"breakwater.dev/breakwater/internal/discovery"
+	"breakwater.dev/breakwater/internal/core"
 	"breakwater.dev/breakwater/internal/front"
-	"breakwater.dev/breakwater/internal/reply"
-	"breakwater.dev/breakwater/internal/schema"
 	"breakwater.dev/breakwater/internal/source"
 )
+
+// firstBuildPatience is how long a replica stays unready while it cannot build its documents. It outlasts the largest first build.
+const firstBuildPatience = 2 * time.Minute
 
 // upstreamConfig says how to stand in front of one API server.
 type upstreamConfig struct {
@@ -28,8 +32,12 @@ type upstreamConfig struct {
 	account *rest.Config
 	// callers carries what callers send. In "serve" it holds no credentials.
 	callers http.RoundTripper
-	// mayBeLimited lets the account lack the right to watch CRDs and APIServices.
+	// mayBeLimited is for a private front, whose user may not be allowed to watch what findings need.
 	mayBeLimited bool
+	// remote is for one cluster of a fleet.
+	remote bool
+	// builds is shared by all upstreams of a process. If it is nil, this one gets its own.
+	builds       *build.Pool
 	snapshotPath string
 	metrics      prometheus.Registerer
 }
@@ -37,91 +45,93 @@ type upstreamConfig struct {
 // upstream is all that belongs to one API server.
 type upstream struct {
 	upstreamConfig
-	cluster   *cluster.Cluster
-	discovery *discovery.Store
-	schema    *schema.Schema
-	handler   *front.Handler
+	cluster *cluster.Cluster
+	builder *build.Builder
+	core    *core.Core
+	handler *front.Handler
 	// informers starts once the API server has accepted the account.
 	informers informers.SharedInformerFactory
 	guards    guards
 
 	tasks []func(context.Context) error
-	// offline says that there is a snapshot of this server, which has yet to answer.
-	offline atomic.Bool
+	// readyWithoutDocuments says that waiting for the first build would serve clients worse than forwarding does.
+	readyWithoutDocuments atomic.Bool
 }
 
 // newUpstream wires the parts together and makes no request. Their work ends with ctx.
 func newUpstream(ctx context.Context, config upstreamConfig) (*upstream, error) {
 	u := &upstream{upstreamConfig: config}
 	var err error
-	if u.cluster, err = cluster.New(config.account, config.metrics); err != nil {
+	if u.cluster, err = cluster.New(config.account, config.callers, config.metrics); err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
 	u.informers = informers.NewSharedInformerFactory(u.cluster.Client, 0)
-	u.discovery = discovery.New(ctx, u.cluster, config.callers, discovery.Options{
-		RememberUnavailable: config.options.UnavailableAPIs == rememberUnavailable,
-		WithholdUnlistable:  config.options.WithholdUnlistable,
+	u.builder = cmp.Or(config.builds, build.NewPool()).NewBuilder(config.metrics)
+	u.core = core.New(core.Config{
+		API: u.cluster, Builder: u.builder, Server: u.cluster.Server(), Callers: config.callers,
+		Options: core.Options{
+			RememberUnavailable: config.options.UnavailableAPIs == rememberUnavailable,
+			WithholdUnlistable:  config.options.WithholdUnlistable, Remote: config.remote,
+		},
 	})
-	u.schema = schema.New(ctx, u.cluster, u.discovery, config.metrics)
-	guarded, err := u.guard(ctx, u.discovery.ObserveLists(config.callers))
+	observed := u.core.Observe(config.callers)
+	guarded, err := u.guard(ctx, observed)
 	if err != nil {
 		return nil, err
 	}
 	u.handler = front.NewHandler(front.Config{
-		Server: u.cluster.Server(), Transport: config.callers, Guarded: guarded,
+		Server: u.cluster.Server(), Transport: observed, Guarded: guarded,
 		Access: access.NewChecker(ctx, access.Upstream{Server: u.cluster.Server(), Transport: config.callers, Restarting: u.cluster.Restarting},
 			config.options.AccessGrace, config.metrics),
-		Stores: []reply.Store{u.discovery, u.schema.V2(), u.schema.V3()},
+		Stores: u.core.Stores(),
 		Grace:  config.options.AccessGrace, Metrics: config.metrics,
 	})
 	config.metrics.MustRegister(newSourceCollector(u))
 	return u, nil
 }
 
-// whenConnected adds a task, before run. It starts once the API server has
-// accepted the account and the informers have started, and must return when its context ends. Its error is fatal.
+// whenConnected adds a task, before run. It starts once the API server has accepted the account and
+// the informers have started, and must return when its context ends. Its error is logged, and stops nothing else.
 func (u *upstream) whenConnected(task func(context.Context) error) { u.tasks = append(u.tasks, task) }
 
-// run follows the API server until ctx ends, and then saves the snapshot. It fails if the account is unfit.
+// run follows the API server until ctx ends, and then saves the snapshot. It fails only at the start, if the
+// kubeconfig leads to no API server that Breakwater can trust, so that not even forwarding could work.
 func (u *upstream) run(ctx context.Context) error {
+	defer u.builder.Close()
 	saved := loadSnapshot(ctx, u.snapshotPath)
-	identity, err := u.connect(ctx, func() { u.offline.Store(saved != nil && saved.Server == u.cluster.Address()) })
+	identity, err := u.connect(ctx, saved)
 	if err != nil || ctx.Err() != nil {
 		return err
 	}
 	if saved == nil || !u.restore(ctx, saved, identity) {
-		u.offline.Store(false)
+		u.readyWithoutDocuments.Store(false)
 	}
+	giveUp := time.AfterFunc(firstBuildPatience, func() { u.readyWithoutDocuments.Store(true) })
+	defer giveUp.Stop()
 
-	group, ctx := errgroup.WithContext(ctx)
 	u.informers.Start(ctx.Done())
 	defer u.informers.Shutdown()
-	for _, follow := range []func(context.Context){u.cluster.Run, u.discovery.Run, u.schema.Run, u.logNotes} {
-		group.Go(func() error { follow(ctx); return nil })
-	}
-	group.Go(func() error { u.keepSnapshot(ctx, identity); return nil })
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	tasks.Go(func() { u.core.Run(ctx) })
+	tasks.Go(func() { u.logChanges(ctx) })
+	tasks.Go(func() { u.keepSnapshot(ctx, identity) })
 	for _, task := range u.tasks {
-		group.Go(func() error { return task(ctx) })
+		tasks.Go(func() {
+			if err := task(ctx); err != nil && ctx.Err() == nil {
+				klog.FromContext(ctx).Error(err, "A task has stopped, and the front goes on without it")
+			}
+		})
 	}
-	return group.Wait()
+	return nil
 }
 
 // ready does not depend on the API server once there is something to serve:
 // taking every replica out of its Service would turn an outage into a worse one.
-func (u *upstream) ready() bool { return u.schema.Ready() || u.offline.Load() }
+func (u *upstream) ready() bool { return u.core.Ready() || u.readyWithoutDocuments.Load() }
 
 // sources describes each group/version as it is being served.
-func (u *upstream) sources() []source.Status {
-	sources := slices.Clone(u.schema.Sources())
-	for _, note := range u.discovery.Notes() {
-		i := slices.IndexFunc(sources, func(s source.Status) bool { return s.GroupVersion == note.GroupVersion })
-		if i < 0 {
-			i, sources = len(sources), append(sources, source.Status{GroupVersion: note.GroupVersion, Origin: u.cluster.Origin(note.GroupVersion)})
-		}
-		sources[i].Notes = append(slices.Clip(sources[i].Notes), note)
-	}
-	return sources
-}
+func (u *upstream) sources() []source.Status { return u.core.Sources() }
 
 // listReports describes the resources whose lists fail, are forbidden or have lately recovered.
-func (u *upstream) listReports() []source.ListReport { return nil }
+func (u *upstream) listReports() []source.ListReport { return u.core.Lists() }

@@ -25,7 +25,8 @@ import (
 const (
 	jsonType       = "application/json"
 	v3ProtobufType = "application/com.github.proto-openapi.spec.v3.v1.0+protobuf"
-	crdTitle       = "Kubernetes CRD Swagger"
+	// CRDTitle marks a v3 document that the API server built from CRDs.
+	CRDTitle = "Kubernetes CRD Swagger"
 )
 
 // Document is one of the API server's v3 documents, byte for byte. Clusters share it, so it must not be changed.
@@ -106,7 +107,7 @@ func originOf(input openapi.V3Source, title string) source.Origin {
 	switch {
 	case input.BuiltIn || strings.Count(input.Path, "/") != 2: // Such as "version" and "apis/apps".
 		return source.BuiltIn
-	case title == crdTitle:
+	case title == CRDTitle:
 		return source.CRD
 	default:
 		return source.Aggregated

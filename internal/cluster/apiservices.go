@@ -44,23 +44,38 @@ func (c *Cluster) HasBackend(ctx context.Context, gv schema.GroupVersion) bool {
 	return err == nil && service.Spec.Service != nil
 }
 
-// Origin says who answers requests for a group/version. An APIService with a
-// backend gets them even if a CRD claims the same one. While the cluster is
-// limited, everything that is not built in counts as aggregated.
-func (c *Cluster) Origin(gv schema.GroupVersion) source.Origin {
-	var service *apiregistrationv1.APIService
-	if object, found, _ := c.APIServices.GetStore().GetByKey(gv.Version + "." + gv.Group); found {
-		service = object.(*apiregistrationv1.APIService)
-	}
+// Origins says who answers the requests for each group/version. It is immutable.
+type Origins struct {
+	// Registered holds those that are built in or have a backend.
+	Registered map[schema.GroupVersion]source.Origin
+	// Limited says that the account may not read CRDs or APIServices.
+	Limited bool
+}
+
+// Of returns one origin. An APIService with a backend gets the requests even if a CRD claims the same
+// group/version. For a limited account, everything that is not built in counts as aggregated.
+func (o *Origins) Of(gv schema.GroupVersion) source.Origin {
 	switch {
-	case service != nil && service.Spec.Service != nil:
-		return source.Aggregated
-	case service != nil && service.Labels[managedLabel] == managedBuiltIn,
-		gv.Group == apiServiceResource.Group, // It has no APIService of its own.
-		c.Limited() && (gv.Group == crdResource.Group || scheme.Scheme.IsVersionRegistered(gv)):
+	case o.Registered[gv] != "":
+		return o.Registered[gv]
+	case gv.Group == "", gv.Group == apiServiceResource.Group, // The latter has no APIService of its own.
+		o.Limited && (gv.Group == crdResource.Group || scheme.Scheme.IsVersionRegistered(gv)):
 		return source.BuiltIn
-	case c.Limited():
+	case o.Limited:
 		return source.Aggregated
 	}
 	return source.CRD
+}
+
+func (c *Cluster) origins() *Origins {
+	origins := &Origins{Registered: map[schema.GroupVersion]source.Origin{}}
+	for _, service := range c.ListAPIServices() {
+		gv := schema.GroupVersion{Group: service.Spec.Group, Version: service.Spec.Version}
+		if service.Spec.Service != nil {
+			origins.Registered[gv] = source.Aggregated
+		} else if service.Labels[managedLabel] == managedBuiltIn {
+			origins.Registered[gv] = source.BuiltIn
+		}
+	}
+	return origins
 }

@@ -4,12 +4,9 @@
 package cluster
 
 import (
-	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,6 +30,7 @@ type Cluster struct {
 
 	server       *url.URL
 	http         *http.Client
+	documents    *http.Client
 	outages      *outageClock
 	registration apiregistration.APIServiceInterface
 	failures     *prometheus.CounterVec
@@ -40,8 +38,8 @@ type Cluster struct {
 	synced       chan struct{}
 }
 
-// New prepares the clients. It makes no request.
-func New(config *rest.Config, metrics prometheus.Registerer) (*Cluster, error) {
+// New prepares the clients. It makes no request. callers is the transport that carries callers' requests.
+func New(config *rest.Config, callers http.RoundTripper, metrics prometheus.Registerer) (*Cluster, error) {
 	config = rest.CopyConfig(config)
 	// A dialer of its own keeps client-go from sharing this connection pool.
 	config.Dial = (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext
@@ -58,12 +56,20 @@ func New(config *rest.Config, metrics prometheus.Registerer) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	outages := &outageClock{next: transport}
+	// While a control plane is upgraded, servers of two versions answer at one address. A direct client's discovery
+	// and lists share a connection, and so a server. Documents therefore travel on the callers' connection,
+	// unless the account needs a connection of its own for a client certificate.
+	documents := transport
+	if len(config.CertData) == 0 && config.CertFile == "" && config.ExecProvider == nil && config.Transport == nil {
+		if documents, err = rest.HTTPWrappersForConfig(config, callers); err != nil {
+			return nil, err
+		}
+	}
+	outages := &outageClock{}
 	c := &Cluster{
 		server:  server,
 		outages: outages,
-		// An aggregated API can answer with a redirect, which would carry the account's token elsewhere.
-		http:   &http.Client{Transport: outages, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
+		http:    outages.client(transport), documents: outages.client(documents),
 		synced: make(chan struct{}),
 		failures: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "breakwater_upstream_errors_total",
@@ -97,39 +103,3 @@ func New(config *rest.Config, metrics prometheus.Registerer) (*Cluster, error) {
 
 // Server returns the API server's URL.
 func (c *Cluster) Server() *url.URL { return c.server }
-
-// Limit makes do without CRDs and APIServices, for an account that may not watch them. Call it before Run.
-func (c *Cluster) Limit() { c.limited.Store(true) }
-
-// Limited reports whether Limit was called.
-func (c *Cluster) Limited() bool { return c.limited.Load() }
-
-// Run watches until ctx ends.
-func (c *Cluster) Run(ctx context.Context) {
-	if c.Limited() {
-		close(c.synced)
-		return
-	}
-	var watches sync.WaitGroup
-	defer watches.Wait()
-	watches.Go(func() { c.APIServices.RunWithContext(ctx) })
-	watches.Go(func() { c.CRDs.run(ctx) })
-	for _, listed := range []<-chan struct{}{c.APIServices.HasSyncedChecker().Done(), c.CRDs.listed} {
-		select {
-		case <-listed:
-		case <-ctx.Done():
-			return
-		}
-	}
-	close(c.synced)
-}
-
-// WaitForSync returns once CRDs and APIServices have been listed.
-func (c *Cluster) WaitForSync(ctx context.Context) error {
-	select {
-	case <-c.synced:
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("waiting for the first list of CRDs and APIServices: %w", context.Cause(ctx))
-	}
-}

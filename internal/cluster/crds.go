@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"maps"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -14,9 +13,7 @@ import (
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
 	"k8s.io/klog/v2"
@@ -43,7 +40,6 @@ type CRDs struct {
 	client   apiextensions.CustomResourceDefinitionInterface
 	metadata metadata.ResourceInterface
 	handlers []func(CRDEvent)
-	listed   chan struct{}
 	// relists carries the channels of those who wait for a new list.
 	relists chan chan error
 	// position is the resource version of the last list or event. Only run uses it.
@@ -56,7 +52,7 @@ type CRDs struct {
 func newCRDs(client apiextensions.CustomResourceDefinitionInterface, metadataClient metadata.Interface) *CRDs {
 	return &CRDs{
 		client: client, metadata: metadataClient.Resource(crdResource),
-		listed: make(chan struct{}), relists: make(chan chan error), summaries: map[string]*CRD{},
+		relists: make(chan chan error), summaries: map[string]*CRD{},
 	}
 }
 
@@ -64,8 +60,7 @@ func newCRDs(client apiextensions.CustomResourceDefinitionInterface, metadataCli
 // order; those for different CRDs may come at once.
 func (c *CRDs) OnEvent(handler func(CRDEvent)) { c.handlers = append(c.handlers, handler) }
 
-// Restore takes up a summary from an earlier run, before the cluster runs. No event follows unless the CRD has changed.
-func (c *CRDs) Restore(summary *CRD) {
+func (c *CRDs) store(summary *CRD) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.summaries[summary.Name] = summary
@@ -85,23 +80,11 @@ func (c *CRDs) Get(name string) *CRD {
 	return c.summaries[name]
 }
 
-// Claim reports whether any CRD has the group/version, served or not.
-func (c *CRDs) Claim(gv schema.GroupVersion) bool {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for _, crd := range c.summaries {
-		if crd.Spec.Group == gv.Group && slices.ContainsFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == gv.Version }) {
-			return true
-		}
-	}
-	return false
-}
-
-// Relist returns once the handlers have seen every change that discovery showed before the call.
-func (c *CRDs) Relist(ctx context.Context) error {
+// RelistCRDs returns once the handlers have seen every change that discovery showed before the call.
+func (c *Cluster) RelistCRDs(ctx context.Context) error {
 	done := make(chan error, 1)
 	select {
-	case c.relists <- done:
+	case c.CRDs.relists <- done:
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
@@ -113,10 +96,12 @@ func (c *CRDs) Relist(ctx context.Context) error {
 	}
 }
 
-func (c *CRDs) run(ctx context.Context) {
-	markListed := sync.OnceFunc(func() { close(c.listed) })
-	shortest := wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 10, Cap: 5 * time.Second}
-	backoff := shortest
+// run calls listed with the outcome of each list.
+func (c *CRDs) run(ctx context.Context, listed func(error)) {
+	fresh := Backoff(100*time.Millisecond, 5*time.Second)
+	backoff := fresh
+	// Rights are granted rarely, and an account without them should cost its cluster next to nothing.
+	whileForbidden := Backoff(250*time.Millisecond, 2*time.Minute)
 	var asker chan error
 	for ctx.Err() == nil {
 		started := time.Now()
@@ -125,20 +110,21 @@ func (c *CRDs) run(ctx context.Context) {
 			asker <- err
 			asker = nil
 		}
-		if err == nil {
-			markListed()
+		if listed(err); err == nil {
 			if asker, err = c.watch(ctx, version); asker != nil {
 				continue
 			}
 		}
 		if time.Since(started) > time.Minute {
-			backoff = shortest
+			backoff = fresh
 		}
 		pause := backoff.Step()
 		if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
 			pause += time.Duration(seconds) * time.Second
 		}
-		if err != nil && ctx.Err() == nil && !apierrors.IsResourceExpired(err) {
+		if apierrors.IsForbidden(err) && c.position == "" {
+			pause = whileForbidden.Step()
+		} else if err != nil && ctx.Err() == nil && !apierrors.IsResourceExpired(err) {
 			klog.FromContext(ctx).Error(err, "Cannot follow CRDs", "retryIn", pause.Round(time.Millisecond))
 		}
 		select {
@@ -161,7 +147,7 @@ func (c *CRDs) list(ctx context.Context) (string, error) {
 		gone[summary.Name] = true
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(min(2*runtime.GOMAXPROCS(0), 16))
+	group.SetLimit(4)
 	for i := range list.Items {
 		item := &list.Items[i]
 		delete(gone, item.Name)
@@ -243,6 +229,13 @@ func (c *CRDs) watch(ctx context.Context, version string) (asker chan error, err
 	}
 }
 
+// FetchCRD gets a whole CRD from the API server.
+func (c *Cluster) FetchCRD(ctx context.Context, name string) (*CRD, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	return c.CRDs.client.Get(ctx, name, metav1.GetOptions{})
+}
+
 // alreadySeen spots an event that a fetch during the list has overtaken.
 func (c *CRDs) alreadySeen(crd *CRD) bool {
 	known := c.Get(crd.Name)
@@ -251,7 +244,7 @@ func (c *CRDs) alreadySeen(crd *CRD) bool {
 
 func (c *CRDs) put(crd *CRD) {
 	summary := summarize(crd)
-	c.Restore(summary)
+	c.store(summary)
 	c.notify(CRDEvent{Whole: crd, Summary: summary})
 }
 

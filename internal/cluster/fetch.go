@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/klauspost/compress/gzip"
+
 	"breakwater.dev/breakwater/openapi"
 )
 
@@ -47,15 +49,13 @@ type Response struct {
 type StatusError struct {
 	Path   string
 	Status int
-	pause  time.Duration
+	// Pause is what a throttling server asked for.
+	Pause time.Duration
 }
 
 func (e *StatusError) Error() string {
 	return fmt.Sprintf("the API server answered %s with %d %s", e.Path, e.Status, http.StatusText(e.Status))
 }
-
-// RetryAfter returns the pause that a throttling server asked for.
-func (e *StatusError) RetryAfter() time.Duration { return e.pause }
 
 // StatusOf returns the status in a [StatusError], or 0 for any other error.
 func StatusOf(err error) int {
@@ -76,10 +76,10 @@ func (c *Cluster) Fetch(ctx context.Context, request Request) (Response, error) 
 	}
 	defer reply.Body.Close()
 
-	response := Response{Status: reply.StatusCode, ContentType: reply.Header.Get("Content-Type"), Tag: strings.Trim(reply.Header.Get("Etag"), `"`)}
+	response := Response{Status: reply.StatusCode, ContentType: reply.Header.Get("Content-Type"), Tag: tagOf(reply)}
 	switch reply.StatusCode {
 	case http.StatusOK:
-		if response.Body, err = readBounded(reply.Body); err != nil {
+		if response.Body, err = readBody(reply); err != nil {
 			c.failures.WithLabelValues(reasonBadReply).Inc()
 			return Response{}, fmt.Errorf("reading %s: %w", request.Path, err)
 		}
@@ -91,7 +91,7 @@ func (c *Cluster) Fetch(ctx context.Context, request Request) (Response, error) 
 	failure, reason := &StatusError{Path: request.Path, Status: reply.StatusCode}, reasonServerError
 	if reply.StatusCode == http.StatusTooManyRequests {
 		seconds, _ := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 16)
-		failure.pause, reason = time.Duration(seconds)*time.Second, reasonThrottled
+		failure.Pause, reason = time.Duration(seconds)*time.Second, reasonThrottled
 	} else if reply.StatusCode < http.StatusInternalServerError {
 		reason = reasonRefused
 	}
@@ -106,6 +106,7 @@ func (c *Cluster) get(ctx context.Context, request Request) (*http.Response, err
 	if err != nil {
 		return nil, err
 	}
+	r.Header.Set("Accept-Encoding", "gzip") // The callers' transport leaves compression to those who use it.
 	if request.Accept != "" {
 		r.Header.Set("Accept", request.Accept)
 	}
@@ -115,11 +116,22 @@ func (c *Cluster) get(ctx context.Context, request Request) (*http.Response, err
 	if request.ClientAddress != "" {
 		r.Header.Set("X-Forwarded-For", request.ClientAddress)
 	}
-	return c.http.Do(r)
+	return c.documents.Do(r)
 }
 
-func readBounded(body io.Reader) ([]byte, error) {
-	content, err := io.ReadAll(io.LimitReader(body, openapi.MaxSourceSize+1))
+// tagOf ignores the mark of a weak ETag, which a proxy that compresses adds to the API server's own.
+func tagOf(reply *http.Response) string {
+	return strings.Trim(strings.TrimPrefix(reply.Header.Get("Etag"), "W/"), `"`)
+}
+
+func readBody(reply *http.Response) (content []byte, err error) {
+	body := reply.Body
+	if reply.Header.Get("Content-Encoding") == "gzip" {
+		if body, err = gzip.NewReader(body); err != nil {
+			return nil, err
+		}
+	}
+	content, err = io.ReadAll(io.LimitReader(body, openapi.MaxSourceSize+1))
 	switch {
 	case err != nil:
 		return nil, err

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -16,16 +15,27 @@ const restartWindow = time.Minute
 // ErrStarting reports an API server that answers before it has loaded its APIs and roles.
 var ErrStarting = errors.New("the API server is still starting")
 
-// outageClock is a transport that notes when the API server last could not be reached.
-type outageClock struct {
-	next http.RoundTripper
-	last atomic.Pointer[time.Time]
+// outageClock notes when the API server last could not be reached.
+type outageClock struct{ last atomic.Pointer[time.Time] }
+
+// client returns a client whose failures are noted.
+func (o *outageClock) client(next http.RoundTripper) *http.Client {
+	return &http.Client{
+		Transport: clockedTransport{o, next},
+		// An aggregated API can answer with a redirect, which would carry the account's token elsewhere.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 }
 
-func (o *outageClock) RoundTrip(r *http.Request) (*http.Response, error) {
-	response, err := o.next.RoundTrip(r)
+type clockedTransport struct {
+	clock *outageClock
+	next  http.RoundTripper
+}
+
+func (t clockedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	response, err := t.next.RoundTrip(r)
 	if err != nil && r.Context().Err() == nil {
-		o.last.Store(new(time.Now()))
+		t.clock.last.Store(new(time.Now()))
 	}
 	return response, err
 }
@@ -51,16 +61,16 @@ func (c *Cluster) CheckStarted(ctx context.Context) error {
 		return err
 	}
 	defer reply.Body.Close()
-	report, err := io.ReadAll(io.LimitReader(reply.Body, 1<<20))
-	if err != nil {
-		return err
-	}
 	// Every user may read /readyz, once the roles that say so have loaded.
 	if reply.StatusCode != http.StatusOK && reply.StatusCode != http.StatusInternalServerError {
 		if c.outages.recent() {
 			return ErrStarting
 		}
 		return &StatusError{Path: "/readyz", Status: reply.StatusCode}
+	}
+	report, err := readBody(reply)
+	if err != nil {
+		return err
 	}
 	for _, check := range []string{"poststarthook/", "autoregister-completion", "informer-sync"} {
 		if bytes.Contains(report, []byte("[-]"+check)) {

@@ -6,10 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"breakwater.dev/breakwater/internal/cluster"
 	"breakwater.dev/breakwater/internal/source"
 )
 
@@ -27,21 +25,23 @@ func TestSteeringAroundDeadWebhooks(t *testing.T) {
 		"the stored version is not served": {stored: map[string][]string{"as": {"v0"}}, failedAt: "v2", denied: "as.v1 as.v2"},
 		"the majority decides the order":   {stored: map[string][]string{"as": {"v1"}, "bs": {"v1"}, "cs": {"v2"}}, preferred: "v1", denied: "cs.v1"},
 	} {
-		view := &View{Versions: map[schema.GroupVersion]Version{}, order: map[string][]string{"g": {"v2", "v1"}}}
+		view := &View{document: &Document{}, Versions: map[schema.GroupVersion]Version{}, order: map[string][]string{"g": {"v2", "v1"}}}
 		for _, version := range view.order["g"] {
 			view.Versions[schema.GroupVersion{Group: "g", Version: version}] = Version{Kinds: map[string]string{"as": "A", "bs": "B", "cs": "C"}}
 		}
-		var failures []failure
+		var failures []Failure
 		for plural, stored := range c.stored {
 			at := c.failedAt
 			if at == "" {
 				at = map[string]string{"v1": "v2", "v2": "v1"}[stored[0]]
 			}
-			failures = append(failures, failure{resource: schema.GroupVersionResource{Group: "g", Version: at, Resource: plural}, cause: source.ConversionWebhook})
+			f := Failure{Resource: schema.GroupVersionResource{Group: "g", Version: at, Resource: plural}, Cause: source.ConversionWebhook}
+			if len(stored) == 1 {
+				f.StoredVersion = stored[0]
+			}
+			failures = append(failures, f)
 		}
-		a := newAdvice(view, nil, failures, func(name string) *cluster.CRD {
-			return &cluster.CRD{Status: apiextensionsv1.CustomResourceDefinitionStatus{StoredVersions: c.stored[strings.TrimSuffix(name, ".g")]}}
-		})
+		a := Advise(view, Trouble{Failures: failures})
 
 		var denied []string
 		for resource := range maps.Keys(a.withheld) {
@@ -51,8 +51,8 @@ func TestSteeringAroundDeadWebhooks(t *testing.T) {
 		if got := strings.Join(denied, " "); a.preferred["g"] != c.preferred || got != c.denied {
 			t.Errorf("%s: %q is preferred and %q withheld", name, a.preferred["g"], got)
 		}
-		if changed := c.preferred+c.denied != ""; changed != (len(a.notes) > 0) {
-			t.Errorf("%s: the notes are %v", name, a.notes)
+		if changed := c.preferred+c.denied != ""; changed != (len(a.Notes) > 0) {
+			t.Errorf("%s: the notes are %v", name, a.Notes)
 		}
 	}
 }

@@ -37,30 +37,30 @@ func serializerFor(contentType string) (runtime.Serializer, error) {
 
 // decode reads a document as clients do, choosing its type by the content type.
 // The result is nil for /version and the legacy /api, which list no APIs.
-func decode(key documentKey, contentType string, body []byte) (runtime.Object, error) {
+func decode(key Key, contentType string, body []byte) (runtime.Object, error) {
 	var into runtime.Object
 	switch {
 	case strings.Contains(contentType, "as="+aggregatedKind):
 		into = &apidiscoveryv2.APIGroupDiscoveryList{}
-	case key.level == rootLevel:
+	case key.ListsAllGroups():
 		into = &metav1.APIGroupList{}
 	case key.level == groupLevel:
 		into = &metav1.APIGroup{}
-	case key.level == versionLevel, strings.HasPrefix(key.path, "/api/v1"):
+	case key.level == versionLevel:
 		into = &metav1.APIResourceList{}
 	default:
 		return nil, nil
 	}
 	s, err := serializerFor(contentType)
 	if err != nil {
-		return nil, fmt.Errorf("decoding %s: %w", key.path, err)
+		return nil, fmt.Errorf("decoding %s: %w", key.Path, err)
 	}
 	object, kind, err := s.Decode(body, nil, into)
 	if err != nil {
-		return nil, fmt.Errorf("decoding %s: %w", key.path, err)
+		return nil, fmt.Errorf("decoding %s: %w", key.Path, err)
 	}
 	if object != into {
-		return nil, fmt.Errorf("decoding %s: unexpected kind %q", key.path, kind.Kind)
+		return nil, fmt.Errorf("decoding %s: unexpected kind %q", key.Path, kind.Kind)
 	}
 	object.GetObjectKind().SetGroupVersionKind(*kind) // Protobuf keeps it outside the object.
 	return object, nil

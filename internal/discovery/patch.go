@@ -9,18 +9,27 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"breakwater.dev/breakwater/cache"
-	"breakwater.dev/breakwater/internal/cluster"
 )
 
-// patched returns the document as the advice would have it, in the same encoding.
-func (d *document) patched(key documentKey, a *advice) (*cache.Document, error) {
-	if len(a.notesFor(key)) == 0 {
-		return d.Document, nil
+// capabilitySubresource keeps a kind in Helm's capabilities under Argo CD, which would otherwise prune what a
+// chart renders only for that kind. Argo CD counts any entry that has list and watch, and lists only resources.
+const capabilitySubresource = "withheld"
+
+func listAndWatch() []string { return []string{"list", "watch"} }
+
+func hasListAndWatch(verbs []string) bool {
+	return slices.Contains(verbs, "list") && slices.Contains(verbs, "watch")
+}
+
+// Patched returns the document as the advice would have it, in the same encoding.
+func (d *Document) Patched(a *Advice) (*cache.Document, error) {
+	if len(a.NotesFor(d.key)) == 0 {
+		return d.encoded, nil
 	}
-	if earlier, found := d.patches.Get(a.key); found {
+	if earlier, found := d.patches.Get(a.fingerprint); found {
 		return earlier.(*cache.Document), nil
 	}
-	object, err := d.object(key)
+	object, err := d.object()
 	if err != nil {
 		return nil, err
 	}
@@ -36,49 +45,65 @@ func (d *document) patched(key documentKey, a *advice) (*cache.Document, error) 
 	case *metav1.APIGroup:
 		a.patchGroup(object)
 	case *metav1.APIResourceList:
-		for i := range object.APIResources {
-			resource := &object.APIResources[i]
-			resource.Verbs = a.verbs(key.gv.WithResource(resource.Name), resource.Verbs)
-		}
+		a.patchResources(d.key.gv, object)
+	default:
+		return d.encoded, nil // The legacy /api names no resource.
 	}
 	body, err := encode(d.contentType, object)
 	if err != nil {
 		return nil, err
 	}
 	patched := cache.NewDocument(d.contentType, cache.Compress(body))
-	d.patches.Add(a.key, patched)
+	d.patches.Add(a.fingerprint, patched)
 	return patched, nil
 }
 
-func (a *advice) patchAggregated(group *apidiscoveryv2.APIGroupDiscovery) {
+func (a *Advice) patchAggregated(group *apidiscoveryv2.APIGroupDiscovery) {
 	for i := range group.Versions {
 		version := &group.Versions[i]
 		gv := schema.GroupVersion{Group: group.Name, Version: version.Version}
-		if remembered, down := a.down[gv]; down && version.Freshness == apidiscoveryv2.DiscoveryFreshnessStale {
+		if remembered, down := a.remembered[gv]; down {
 			*version = *remembered.DeepCopy()
 		}
 		for j := range version.Resources {
 			resource := &version.Resources[j]
-			resource.Verbs = a.verbs(gv.WithResource(resource.Resource), resource.Verbs)
+			if a.takeVerbs(gv.WithResource(resource.Resource), &resource.Verbs) {
+				resource.Subresources = append(resource.Subresources, apidiscoveryv2.APISubresourceDiscovery{
+					Subresource: capabilitySubresource, ResponseKind: resource.ResponseKind, Verbs: listAndWatch(),
+				})
+			}
 		}
 	}
 	moveToFront(group.Versions, func(v apidiscoveryv2.APIVersionDiscovery) bool { return v.Version == a.preferred[group.Name] })
 }
 
-func (a *advice) patchGroup(group *metav1.APIGroup) {
+func (a *Advice) patchGroup(group *metav1.APIGroup) {
 	if moveToFront(group.Versions, func(v metav1.GroupVersionForDiscovery) bool { return v.Version == a.preferred[group.Name] }) {
 		group.PreferredVersion = group.Versions[0]
 	}
 }
 
-// verbs takes away list and watch where they would fail: one failed list costs Argo CD the whole cluster.
-func (a *advice) verbs(resource schema.GroupVersionResource, verbs []string) []string {
-	_, down := a.down[resource.GroupVersion()]
-	if subresource := strings.Contains(resource.Resource, "/"); subresource || !down && !a.withheld[resource] {
-		return verbs
+// patchResources adds its entries last, since clients take the first entry of a kind for its resource.
+func (a *Advice) patchResources(gv schema.GroupVersion, list *metav1.APIResourceList) {
+	for i, r := range list.APIResources {
+		if !strings.Contains(r.Name, "/") && a.takeVerbs(gv.WithResource(r.Name), (*[]string)(&list.APIResources[i].Verbs)) {
+			list.APIResources = append(list.APIResources, metav1.APIResource{
+				Name: r.Name + "/" + capabilitySubresource, Namespaced: r.Namespaced, Group: r.Group, Version: r.Version, Kind: r.Kind, Verbs: listAndWatch(),
+			})
+		}
 	}
+}
+
+// takeVerbs removes list and watch where they would fail: one failed list costs Argo CD the whole cluster.
+// It reports whether the kind then needs a [capabilitySubresource].
+func (a *Advice) takeVerbs(resource schema.GroupVersionResource, verbs *[]string) bool {
+	if _, down := a.remembered[resource.GroupVersion()]; !down && !a.withheld[resource] {
+		return false
+	}
+	wasCapability := hasListAndWatch(*verbs)
 	// Never nil: clients read a missing list of verbs as no restriction.
-	return slices.DeleteFunc(append([]string{}, verbs...), func(verb string) bool { return verb == "list" || verb == "watch" })
+	*verbs = slices.DeleteFunc(append([]string{}, *verbs...), func(verb string) bool { return slices.Contains(listAndWatch(), verb) })
+	return wasCapability && a.keepCapabilities
 }
 
 func moveToFront[T any](items []T, chosen func(T) bool) bool {
@@ -90,16 +115,4 @@ func moveToFront[T any](items []T, chosen func(T) bool) bool {
 	copy(items[1:i+1], items[:i])
 	items[0] = first
 	return true
-}
-
-// legacyDocument encodes a remembered group/version in the plain form that key accepts.
-func legacyDocument(key documentKey, version apidiscoveryv2.APIVersionDiscovery) (*document, error) {
-	contentType := key.accept[strings.LastIndex(key.accept, ",")+1:]
-	contentType, _, _ = strings.Cut(contentType, ";")
-	object := legacyResources(key.gv, version)
-	body, err := encode(contentType, object)
-	if err != nil {
-		return nil, err
-	}
-	return newDocument(cluster.Response{ContentType: contentType, Body: body}, object), nil
 }

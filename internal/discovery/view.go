@@ -1,23 +1,23 @@
 package discovery
 
 import (
-	"context"
 	"errors"
+	"fmt"
+	"strings"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
-	"k8s.io/apimachinery/pkg/runtime"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"breakwater.dev/breakwater/cache"
-	"breakwater.dev/breakwater/internal/cluster"
 )
 
-// View says which APIs upstream has under /apis. It is immutable, and a new one means that something changed.
+// View says which APIs a cluster has, and remembers the resources of those that are down. It is immutable.
 type View struct {
 	Versions map[schema.GroupVersion]Version
 	// order holds each group's versions, the preferred one first.
-	order    map[string][]string
-	document *document
+	order map[string][]string
+	// lastGood holds each group/version as it was when it last answered. One whose APIService is deleted is forgotten.
+	lastGood       map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery
+	document, core *Document
 }
 
 // Version is one group/version.
@@ -28,60 +28,46 @@ type Version struct {
 	Stale bool
 }
 
-// viewKey asks for protobuf, which is the cheapest form at both ends.
-func viewKey() documentKey {
-	const form = runtime.ContentTypeProtobuf + ";g=" + aggregatedGroup + ";as=" + aggregatedKind + ";v="
-	return documentKey{path: "/apis", level: rootLevel, accept: form + "v2," + form + "v2beta1," + runtime.ContentTypeJSON}
-}
+// Documents returns those that the view was made from. Both are nil for the result of [RestoreView].
+func (v *View) Documents() (apis, core *Document) { return v.document, v.core }
 
-// View returns the APIs after a check that started after the call, or else the last known and an error.
-func (s *Store) View(ctx context.Context) (cache.Checked[*View], error) { return s.view.Get(ctx) }
-
-// LastView returns the last known APIs, or nil.
-func (s *Store) LastView() *View { return s.view.Last().Value }
-
-func (s *Store) checkView(previous *View) (*View, error) {
-	var earlier *document
-	if previous != nil {
-		earlier = previous.document
-	} else if err := s.cluster.CheckStarted(s.ctx); errors.Is(err, cluster.ErrStarting) {
-		// With nothing to compare it to, an incomplete list would erase what the snapshot remembers.
-		return nil, err
+// Next returns the view that follows v, given the documents of [ViewKeys].
+func (v *View) Next(apis, core *Document) (*View, error) {
+	next := &View{
+		Versions: map[schema.GroupVersion]Version{}, order: map[string][]string{},
+		lastGood: map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery{}, document: apis, core: core,
 	}
-	current, err := s.fetchComplete(viewKey(), earlier)
-	switch {
-	case err != nil:
-		return nil, err
-	case current == nil:
-		return nil, errors.New("the API server has no /apis")
-	case current == earlier:
-		return previous, nil
-	}
-	object, err := current.object(viewKey())
-	if err != nil {
-		return nil, err
-	}
-	list, aggregated := object.(*apidiscoveryv2.APIGroupDiscoveryList)
-	if !aggregated {
-		return nil, errors.New("the API server does not offer aggregated discovery, which came with Kubernetes 1.27")
-	}
-
-	for _, gv := range s.memory.observe(list) {
-		s.lists.forget(gv)
-	}
-	view := &View{Versions: map[schema.GroupVersion]Version{}, order: map[string][]string{}, document: current}
-	for _, group := range list.Items {
-		for _, version := range group.Versions {
-			gv := schema.GroupVersion{Group: group.Name, Version: version.Version}
-			stale := version.Freshness == apidiscoveryv2.DiscoveryFreshnessStale
-			if stale {
-				version, _ = s.memory.recall(gv)
+	for _, document := range []*Document{apis, core} {
+		if document == nil {
+			return nil, errors.New("the API server has no /api or no /apis")
+		}
+		object, err := document.object()
+		if err != nil {
+			return nil, err
+		}
+		list, aggregated := object.(*apidiscoveryv2.APIGroupDiscoveryList)
+		if !aggregated {
+			return nil, errors.New("the API server does not offer aggregated discovery, which came with Kubernetes 1.27")
+		}
+		for _, group := range list.Items {
+			for _, version := range group.Versions {
+				next.add(schema.GroupVersion{Group: group.Name, Version: version.Version}, version, v)
 			}
-			view.Versions[gv] = Version{Kinds: kindsOf(version), Stale: stale}
-			view.order[gv.Group] = append(view.order[gv.Group], gv.Version)
 		}
 	}
-	return view, nil
+	return next, nil
+}
+
+func (v *View) add(gv schema.GroupVersion, version apidiscoveryv2.APIVersionDiscovery, previous *View) {
+	stale, known := version.Freshness == apidiscoveryv2.DiscoveryFreshnessStale, true
+	if stale {
+		version, known = previous.lastGood[gv]
+	}
+	if known {
+		v.lastGood[gv] = version
+	}
+	v.Versions[gv] = Version{Kinds: kindsOf(version), Stale: stale}
+	v.order[gv.Group] = append(v.order[gv.Group], gv.Version)
 }
 
 func kindsOf(version apidiscoveryv2.APIVersionDiscovery) map[string]string {
@@ -93,4 +79,94 @@ func kindsOf(version apidiscoveryv2.APIVersionDiscovery) map[string]string {
 		}
 	}
 	return kinds
+}
+
+// Offers reports whether discovery has the resource. v may be nil.
+func (v *View) Offers(resource schema.GroupVersionResource) bool {
+	return v != nil && v.Versions[resource.GroupVersion()].Kinds[resource.Resource] != ""
+}
+
+// Watchable returns those of gv's resources that have list and watch, which are the ones that Argo CD follows.
+func (v *View) Watchable(gv schema.GroupVersion) (resources []string) {
+	for _, resource := range v.lastGood[gv].Resources {
+		if hasListAndWatch(resource.Verbs) {
+			resources = append(resources, resource.Resource)
+		}
+	}
+	return resources
+}
+
+// Has reports whether the cluster has the group or group/version that key names, if it names one.
+func (v *View) Has(key Key) bool {
+	if key.level == versionLevel {
+		_, found := v.Versions[key.gv]
+		return found
+	}
+	return key.level != groupLevel || v.order[key.gv.Group] != nil
+}
+
+// Remembers reports whether gv's resources are known, even if it is down. v may be nil.
+func (v *View) Remembers(gv schema.GroupVersion) bool {
+	if v == nil {
+		return false
+	}
+	_, known := v.lastGood[gv]
+	return known
+}
+
+// Recall stands in for the legacy document of a group/version that v remembers.
+func (v *View) Recall(key Key) (*Document, error) {
+	contentType := key.Accept[strings.LastIndex(key.Accept, ",")+1:]
+	contentType, _, _ = strings.Cut(contentType, ";")
+	body, err := encode(contentType, legacyResources(key.gv, v.lastGood[key.gv]))
+	if err != nil {
+		return nil, err
+	}
+	return NewDocument(key, contentType, "", body)
+}
+
+// legacyResources gives the legacy form of a group/version, but for its storage version hashes.
+func legacyResources(gv schema.GroupVersion, version apidiscoveryv2.APIVersionDiscovery) *metav1.APIResourceList {
+	list := &metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: gv.String()}
+	add := func(resource metav1.APIResource, kind *metav1.GroupVersionKind) {
+		if kind != nil && kind.Kind != "" {
+			resource.Group, resource.Version, resource.Kind = kind.Group, kind.Version, kind.Kind
+			list.APIResources = append(list.APIResources, resource)
+		}
+	}
+	for _, r := range version.Resources {
+		namespaced := r.Scope == apidiscoveryv2.ScopeNamespace
+		add(metav1.APIResource{
+			Name: r.Resource, SingularName: r.SingularResource, Namespaced: namespaced, Verbs: r.Verbs, ShortNames: r.ShortNames, Categories: r.Categories,
+		}, r.ResponseKind)
+		for _, sub := range r.Subresources {
+			add(metav1.APIResource{Name: r.Resource + "/" + sub.Subresource, Namespaced: namespaced, Verbs: sub.Verbs}, sub.ResponseKind)
+		}
+	}
+	return list
+}
+
+// Export returns the last known resources of each group/version, as a protobuf APIVersionDiscovery.
+func (v *View) Export() (map[schema.GroupVersion][]byte, error) {
+	encoded := make(map[schema.GroupVersion][]byte, len(v.lastGood))
+	for gv, version := range v.lastGood {
+		var err error
+		if encoded[gv], err = version.Marshal(); err != nil {
+			return nil, fmt.Errorf("encoding the resources of %s: %w", gv, err)
+		}
+	}
+	return encoded, nil
+}
+
+// RestoreView takes up the result of [View.Export]. The view offers nothing, and is only there to be followed by [View.Next].
+func RestoreView(encoded map[schema.GroupVersion][]byte) (*View, error) {
+	v := &View{lastGood: map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery{}}
+	for gv, content := range encoded {
+		var version apidiscoveryv2.APIVersionDiscovery
+		if err := version.Unmarshal(content); err != nil {
+			return nil, fmt.Errorf("decoding the resources of %s: %w", gv, err)
+		}
+		v.lastGood[gv] = version
+	}
+	return v, nil
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/access"
+	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/reply"
 	"breakwater.dev/breakwater/internal/status"
 )
@@ -64,7 +65,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		status.Refusal{Code: http.StatusUnauthorized, Reason: metav1.StatusReasonUnauthorized, Cause: cause}.Write(w, r)
 		return
 	}
-	if r.Method == http.MethodConnect {
+	// A CONNECT to a path is for the API server, which passes it to a pod or a Service.
+	if r.Method == http.MethodConnect && r.URL.Path == "" {
 		status.Refusal{Code: http.StatusMethodNotAllowed, Reason: metav1.StatusReasonMethodNotAllowed, Cause: "CONNECT belongs on the port given by --proxy-port"}.Write(w, r)
 		return
 	}
@@ -81,7 +83,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // hasOnlyCertificate spots a caller whom upstream would take for anonymous, to its great confusion.
 func hasOnlyCertificate(r *http.Request) bool {
-	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 || r.Header.Get("Authorization") != "" {
+	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 || r.Header.Get("Authorization") != "" || caller.HasCertificate(r) {
 		return false
 	}
 	return !strings.Contains(strings.Join(r.Header.Values("Sec-Websocket-Protocol"), ","), "bearer.authorization.k8s.io.")
@@ -89,46 +91,45 @@ func hasOnlyCertificate(r *http.Request) bool {
 
 // The results of a request for a document.
 const (
-	resultCurrent     = "current"
-	resultStale       = "stale"
-	resultForwarded   = "forwarded"
+	resultCurrent   = "current"
+	resultStale     = "stale"
+	resultForwarded = "forwarded"
+	// resultUnavailable is forwarded too, to an API server that has not answered the access check.
 	resultUnavailable = "unavailable"
 )
 
+// serveDocument refuses nothing. Whenever it is in doubt, the API server gets the request.
 func (h *Handler) serveDocument(w http.ResponseWriter, r *http.Request, kind reply.Kind, lookUp reply.Lookup) (result string) {
-	// The last quarter of the client's time is left for upstream's own answer.
-	ctx, cancel := context.WithTimeout(r.Context(), clientTimeout(r)/4*3)
+	// Half of the client's time is left for the API server's own answer.
+	ctx, cancel := context.WithTimeout(r.Context(), clientTimeout(r)/2)
 	defer cancel()
 
-	verdict, unreviewed := h.config.Access.Check(r)
-	switch verdict {
-	case access.Refused:
-		h.forwarder.ServeHTTP(w, r)
-		return resultForwarded
-	case access.Unknown:
-		return unavailable(w, r, "cannot ask the API server whether this caller may read the document", unreviewed)
-	case access.Graced:
-		// The review may have used up the request's patience already.
+	verdict, unreviewed := h.config.Access.Check(ctx, r)
+	err := unreviewed
+	if verdict == access.Graced {
+		// The access check may have used up the request's patience already.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, reply.Patience/4, reply.ErrSlow)
 		defer cancel()
 	}
-
-	answer, err := lookUp(ctx)
-	if err == nil && answer.Unconfirmed != nil && time.Since(answer.Confirmed) > h.config.Grace {
-		err = fmt.Errorf("the last good one is older than --access-grace: %w", answer.Unconfirmed)
+	if verdict == access.Allowed || verdict == access.Graced {
+		var answer reply.Reply
+		if answer, err = lookUp(ctx); err == nil && answer.Unconfirmed != nil && time.Since(answer.Confirmed) > h.config.Grace {
+			err = fmt.Errorf("the last good one is older than --access-grace: %w", answer.Unconfirmed)
+		}
+		if err == nil {
+			return h.writeDocument(w, r, kind, answer, unreviewed)
+		}
 	}
-	switch {
-	case errors.Is(err, reply.ErrNoDocument):
+	if errors.Is(err, reply.ErrNoDocument) {
 		h.config.Access.Forget(r)
-	case err != nil && verdict == access.Graced:
-		return unavailable(w, r, "there is no copy of this document to fall back on while the API server does not answer", err)
-	case err != nil:
+	} else if err != nil {
 		klog.FromContext(ctx).V(2).Info("Forwarding a request for a document", "path", r.URL.Path, "cause", err)
-	default:
-		return h.writeDocument(w, r, kind, answer, unreviewed)
 	}
 	h.forwarder.ServeHTTP(w, r)
+	if unreviewed != nil {
+		return resultUnavailable
+	}
 	return resultForwarded
 }
 
@@ -144,7 +145,7 @@ func (h *Handler) writeDocument(w http.ResponseWriter, r *http.Request, kind rep
 	status.WarnOfNotes(w.Header(), answer.Notes)
 
 	header := w.Header()
-	header.Set("Vary", "Accept")
+	header.Set("Vary", "Accept, User-Agent") // Argo CD gets forms of its own.
 	header.Set("Cache-Control", "no-cache, private")
 	if answer.Location != "" {
 		http.Redirect(w, r, answer.Location, http.StatusMovedPermanently)
@@ -165,14 +166,4 @@ func clientTimeout(r *http.Request) time.Duration {
 		return min(timeout, 5*time.Minute)
 	}
 	return defaultClientTimeout
-}
-
-func unavailable(w http.ResponseWriter, r *http.Request, what string, cause error) (result string) {
-	refused := status.Refusal{Code: http.StatusServiceUnavailable, Reason: metav1.StatusReasonServiceUnavailable, Cause: fmt.Sprintf("%s: %v", what, cause), RetryAfter: 1}
-	var asked interface{ RetryAfter() time.Duration }
-	if errors.As(cause, &asked) {
-		refused.RetryAfter = max(1, int(asked.RetryAfter().Seconds()))
-	}
-	refused.Write(w, r)
-	return resultUnavailable
 }

@@ -52,13 +52,16 @@ func parts() []part {
 		{name: "internal/connect", uses: []string{"internal/certs"}},
 
 		// What handles callers' requests has no client, and so no credentials of its own.
-		{name: "internal/access", uses: []string{"internal/reply"}, shuns: clients},
+		{name: "internal/access", uses: []string{"internal/caller", "internal/reply"}, shuns: clients},
 		{name: "internal/front", uses: []string{"cache", "internal/budget", "internal/printable", "internal/replay", "internal/caller", "internal/status", "internal/reply", "internal/access", "internal/source"}, shuns: credentials},
+		{name: "internal/lists", uses: []string{"internal/caller", "internal/printable"}, shuns: clients},
 
-		// A change moves from the cluster, through discovery and the schema, into the cache.
+		// A change moves from the cluster, through the core, into the documents.
 		{name: "internal/cluster", uses: []string{"openapi", "internal/source"}},
-		{name: "internal/discovery", uses: []string{"cache", "internal/access", "internal/cluster", "internal/reply", "internal/source"}},
-		{name: "internal/schema", uses: []string{"cache", "openapi", "internal/cluster", "internal/discovery", "internal/reply", "internal/source"}},
+		{name: "internal/discovery", uses: []string{"cache", "internal/source"}, shuns: clients},
+		{name: "internal/core", shuns: credentials, uses: []string{
+			"cache", "openapi", "internal/build", "internal/caller", "internal/cluster", "internal/discovery", "internal/lists", "internal/reply", "internal/source",
+		}},
 
 		// The rules are pure. Only the survey and the monitor read a cluster for them.
 		{name: "internal/diagnose", shuns: clients},

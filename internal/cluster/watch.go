@@ -1,0 +1,112 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+)
+
+// Backoff returns pauses that double, with jitter, from first to longest.
+func Backoff(first, longest time.Duration) wait.Backoff {
+	return wait.Backoff{Duration: first, Cap: longest, Factor: 2, Jitter: 0.2, Steps: math.MaxInt}
+}
+
+// Watcher is told what [Cluster.Watch] sees.
+type Watcher struct {
+	// Known holds summaries from an earlier run. No event follows for one that has not changed.
+	Known []*CRD
+	CRD   func(CRDEvent)
+	// Origins is first called once every CRD has had its event, or once the account has turned out to be limited.
+	Origins func(*Origins)
+}
+
+// Watch follows CRDs and APIServices until ctx ends. An account that may not read them is limited until it may.
+func (c *Cluster) Watch(ctx context.Context, watcher Watcher) {
+	for _, summary := range watcher.Known {
+		c.CRDs.store(summary)
+	}
+	c.CRDs.OnEvent(watcher.CRD)
+	refusals, changes, crdsListed := make(chan error, 1), make(chan struct{}, 1), make(chan struct{})
+	markListed := sync.OnceFunc(func() { close(crdsListed) })
+	var watches sync.WaitGroup
+	defer watches.Wait()
+	watches.Go(func() {
+		c.CRDs.run(ctx, func(err error) {
+			if err == nil {
+				markListed()
+			} else if apierrors.IsForbidden(err) {
+				offer(refusals, err)
+			}
+		})
+	})
+	// These two fail only for an informer that has started.
+	_ = c.APIServices.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *toolscache.Reflector, err error) {
+		if apierrors.IsForbidden(err) && !c.APIServices.HasSynced() {
+			offer(refusals, err)
+			return
+		}
+		toolscache.DefaultWatchErrorHandler(ctx, reflector, err)
+	})
+	changed := func(any) { offer(changes, struct{}{}) }
+	_, _ = c.APIServices.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: changed, DeleteFunc: changed, UpdateFunc: func(_, _ any) { changed(nil) }})
+
+	await := func(listed <-chan struct{}) bool {
+		for {
+			select {
+			case <-listed:
+				return true
+			case err := <-refusals:
+				if !c.limited.Swap(true) {
+					klog.FromContext(ctx).Info("Reading every schema from OpenAPI v3, which is slower and shows fewer faults: let Breakwater's account get, list and watch customresourcedefinitions and apiservices", "cause", err)
+					watcher.Origins(&Origins{Limited: true})
+				}
+			case <-ctx.Done():
+				return false
+			}
+		}
+	}
+	if !await(crdsListed) {
+		return
+	}
+	watches.Go(func() { c.APIServices.RunWithContext(ctx) })
+	if !await(c.APIServices.HasSyncedChecker().Done()) {
+		return
+	}
+	c.limited.Store(false)
+	close(c.synced)
+	for ctx.Err() == nil {
+		watcher.Origins(c.origins())
+		select {
+		case <-changes:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// offer sends a value unless one is waiting already.
+func offer[T any](to chan<- T, value T) {
+	select {
+	case to <- value:
+	default:
+	}
+}
+
+// Limited reports whether the account has been refused the list of CRDs or of APIServices.
+func (c *Cluster) Limited() bool { return c.limited.Load() }
+
+// WaitForSync returns once CRDs and APIServices have been listed, which a limited account cannot do.
+func (c *Cluster) WaitForSync(ctx context.Context) error {
+	select {
+	case <-c.synced:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for the first list of CRDs and APIServices: %w", context.Cause(ctx))
+	}
+}

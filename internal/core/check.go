@@ -1,0 +1,114 @@
+package core
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/reply"
+)
+
+// moment is a point in a core's life. Its order says which of two came first, which a coarse clock cannot.
+type moment struct {
+	order uint64
+	at    time.Time
+}
+
+// covers reports whether m is no earlier than other.
+func (m moment) covers(other moment) bool { return m.order >= other.order }
+
+func (m moment) isZero() bool { return m.order == 0 }
+
+// retryPace is the first and the longest pause after a failure.
+type retryPace struct{ first, longest time.Duration }
+
+var (
+	// checkPace is quick because a document is stale for that long after the API server has recovered.
+	checkPace   = retryPace{50 * time.Millisecond, 2 * time.Second}
+	builtInPace = retryPace{100 * time.Millisecond, 3 * time.Second}
+	backendPace = retryPace{time.Second, 40 * time.Second}
+)
+
+// longestRetryAfter bounds the pause that the API server can ask for.
+const longestRetryAfter = time.Minute
+
+// check is the state of something that is fetched again and again, one fetch at a time.
+type check struct {
+	// wanted is the latest moment for which someone needs an answer.
+	wanted moment
+	// started has the order of the wish that the latest fetch answers, and the time at which that fetch began.
+	// finished is the same for the latest fetch that has ended, and confirmed for the latest that succeeded.
+	started, finished, confirmed moment
+	running                      bool
+	// err is why the latest fetch to end failed.
+	err     error
+	retryAt time.Time
+	backoff wait.Backoff
+}
+
+// checked is a value and the state of its check.
+type checked[T any] struct {
+	check
+	value T
+}
+
+func (c *check) want(at moment) {
+	if at.covers(c.wanted) {
+		c.wanted = at
+	}
+}
+
+// pending reports whether a wish has yet to be answered.
+func (c *check) pending() bool { return !c.finished.covers(c.wanted) }
+
+// start begins a fetch. One that no one has asked for answers the present moment.
+func (c *check) start(now moment) {
+	if !c.pending() {
+		c.wanted = now
+	}
+	c.started, c.running = moment{order: c.wanted.order, at: now.at}, true
+}
+
+func (c *check) finish(now moment, err error, pace retryPace) {
+	c.running, c.finished = false, c.started
+	if err == nil {
+		c.confirmed, c.err, c.retryAt = c.started, nil, time.Time{}
+		return
+	}
+	if c.err == nil {
+		c.backoff = cluster.Backoff(pace.first, pace.longest)
+	}
+	pause := c.backoff.Step()
+	if throttled, ok := errors.AsType[*cluster.StatusError](err); ok {
+		pause += min(throttled.Pause, longestRetryAfter)
+	}
+	c.err, c.retryAt = err, now.at.Add(pause)
+}
+
+// overdueAt is when a request stops waiting for the running fetch, if it has an earlier value to fall back on.
+func (c *check) overdueAt() time.Time { return c.started.at.Add(reply.Patience) }
+
+// outcome tells a request that arrived at asked whether to stop waiting, and if so why the value is not confirmed for it.
+func (c *check) outcome(asked moment, now time.Time, hasFallback bool) (w waiting, unconfirmed error) {
+	switch {
+	case c.confirmed.covers(asked):
+		return waitOver, nil
+	case c.err != nil && (c.finished.covers(asked) || now.Before(c.retryAt)):
+		return waitOver, c.err
+	case !c.running || !hasFallback:
+		return waiting{}, nil
+	case now.Before(c.overdueAt()):
+		return waiting{until: c.overdueAt()}, nil
+	}
+	return waitOver, reply.ErrSlow
+}
+
+// isRefusal reports whether the API server has refused Breakwater's own account. It is
+// then answering, and its answer to the caller is better than an old document.
+func isRefusal(err error) bool {
+	status := cluster.StatusOf(err)
+	return status >= http.StatusBadRequest && status < http.StatusInternalServerError && status != http.StatusTooManyRequests
+}

@@ -1,0 +1,136 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/discovery"
+	"breakwater.dev/breakwater/internal/source"
+	"breakwater.dev/breakwater/openapi"
+)
+
+// summary names what a plan does, and when it wants the next pass.
+func (p *plan) summary() string {
+	var steps []string
+	for _, step := range []struct {
+		name string
+		is   bool
+	}{
+		{"view", p.checkView}, {"index", p.checkIndex}, {"document", len(p.fetchDocuments) > 0}, {"forget", len(p.forgetDocuments)+len(p.forgetLists) > 0},
+		{"build " + strings.Join(p.buildCRDs, " "), len(p.buildCRDs) > 0}, {"fetch " + strings.Join(p.fetchGroups, " "), len(p.fetchGroups) > 0},
+		{"own v3", len(p.buildCRDDocuments) > 0}, {"relist", p.relistCRDs}, {"stuck", p.roundErr != nil}, {"complete", p.completeRound},
+		{"probe", len(p.probeLists) > 0}, {"borrow", len(p.lendersWanted) > 0},
+	} {
+		if step.is {
+			steps = append(steps, step.name)
+		}
+	}
+	return strings.Join(append(steps, fmt.Sprint("wake in ", p.wakeAt.Sub(p.now.at))), ", ")
+}
+
+func TestDecide(t *testing.T) {
+	now := moment{order: 100, at: time.Unix(1000, 0)}
+	ago := func(order uint64, age time.Duration) moment { return moment{order: order, at: now.at.Add(-age)} }
+	confirmed := func(at moment) check { return check{wanted: at, started: at, finished: at, confirmed: at} }
+	failure, widgets := errors.New("failed"), schema.GroupVersion{Group: "example.com", Version: "v1"}
+
+	// idle is a cluster that was brought up to date a second ago.
+	idle := func() *observed {
+		o, last := newObserved(Options{}), ago(10, time.Second)
+		o.view, o.index = checked[*discovery.View]{confirmed(last), &discovery.View{}}, checked[*index]{confirmed(last), &index{}}
+		o.version.check, o.origins = confirmed(last), &cluster.Origins{}
+		o.schema = publishedSchema{assembled: &assembled{}, asOf: last}
+		return o
+	}
+	// asked has just had its view confirmed for a request.
+	asked := func(o *observed) { o.view.check = confirmed(ago(20, 0)) }
+	group := func(o *observed, name string, origin source.Origin, state check, hasFragment bool) {
+		s := groupSource{check: state, target: target{path: name, gv: schema.GroupVersion{Group: name, Version: "v1"}, origin: origin, hash: "1"}}
+		if hasFragment {
+			s.fragment = &openapi.Fragment{}
+		}
+		o.groups.update(name, func(row *groupSource) { *row = s })
+	}
+	undeliveredCRD := func(o *observed, age time.Duration) {
+		asked(o)
+		view := &discovery.View{Versions: map[schema.GroupVersion]discovery.Version{widgets: {Kinds: map[string]string{"widgets": "Widget"}}}}
+		o.round = &round{view: view, asOf: o.view.confirmed, began: ago(21, age)}
+	}
+	list := func(o *observed, r listRecord) { o.lists.update(listKey{}, func(row *listRecord) { *row = r }) }
+
+	for name, c := range map[string]struct {
+		given func(*observed)
+		want  string
+	}{
+		"nothing to do":                      {func(*observed) {}, "wake in 4s"},
+		"a poll is due":                      {func(o *observed) { o.index.started = ago(10, 5*time.Second) }, "index, wake in 4s"},
+		"a request arrives":                  {func(o *observed) { o.view.want(ago(20, 0)) }, "view, wake in 4s"},
+		"it waits for the running check":     {func(o *observed) { o.view.want(ago(20, 0)); o.view.running = true }, "wake in 4s"},
+		"it waits out a back-off":            {func(o *observed) { o.view.want(ago(20, 0)); o.view.retryAt = now.at.Add(time.Second) }, "wake in 1s"},
+		"a confirmed view completes a round": {asked, "complete, wake in 4s"},
+		"not during an assembly":             {func(o *observed) { asked(o); o.assembling = true }, "wake in 4s"},
+		"a round waits for an earlier CRD": {func(o *observed) {
+			asked(o)
+			o.putCRD(crdOf("example.com", "Widget"), &wholeCRD{arrived: ago(15, 0)})
+		}, "build widgets.example.com, wake in 4s"},
+		"and not for a later one": {func(o *observed) {
+			asked(o)
+			o.round = &round{view: o.view.value, asOf: o.view.confirmed, began: ago(21, 0)}
+			o.putCRD(crdOf("example.com", "Widget"), &wholeCRD{arrived: ago(22, 0)})
+		}, "build widgets.example.com, complete, wake in 4s"},
+		"the watch gets a moment":   {func(o *observed) { undeliveredCRD(o, 0) }, "wake in 250ms"},
+		"then the CRDs are listed":  {func(o *observed) { undeliveredCRD(o, watchLag) }, "relist, wake in 4s"},
+		"what a list lacks is gone": {func(o *observed) { undeliveredCRD(o, watchLag); o.relist = confirmed(ago(30, 0)) }, "complete, wake in 4s"},
+		"a backend gets 2 s": {func(o *observed) {
+			asked(o)
+			group(o, "backend", source.Aggregated, check{wanted: ago(15, time.Second), running: true}, true)
+		}, "wake in 1s"},
+		"and no more, however long its build takes": {func(o *observed) {
+			asked(o)
+			group(o, "backend", source.Aggregated, check{wanted: ago(15, 2*time.Second), running: true}, true)
+		}, "complete, wake in 4s"},
+		"no one waits for a retry": {func(o *observed) {
+			asked(o)
+			group(o, "backend", source.Aggregated, check{err: failure}, false)
+		}, "fetch backend, complete, wake in 4s"},
+		"built-in APIs go first": {func(o *observed) {
+			group(o, "backend", source.Aggregated, check{wanted: now}, false)
+			group(o, "apps", source.BuiltIn, check{wanted: now}, false)
+		}, "fetch apps, wake in 4s"},
+		"no document goes out without one": {func(o *observed) {
+			asked(o)
+			group(o, "apps", source.BuiltIn, check{err: failure, retryAt: now.at.Add(time.Second)}, false)
+		}, "stuck, wake in 1s"},
+		"in an outage one fetch is tried at a time": {func(o *observed) {
+			o.groupFailures.inARow = maxGroupFetches
+			group(o, "apps", source.BuiltIn, check{err: failure, started: ago(2, time.Second)}, true)
+			group(o, "batch", source.BuiltIn, check{err: failure, started: ago(1, time.Minute)}, true)
+		}, "fetch batch, wake in 4s"},
+		"a stalled v3 document is built here": {func(o *observed) {
+			o.crdDocuments.update(pathOf(widgets), func(d *crdDocument) { d.check = check{started: ago(15, 2*time.Second), running: true} })
+		}, "own v3, wake in 4s"},
+		"a failed list is repeated after a pause": {func(o *observed) {
+			list(o, listRecord{probe: check{wanted: now, retryAt: now.at.Add(blipPause)}})
+		}, "wake in 500ms"},
+		"a failing one borrows credentials": {func(o *observed) {
+			list(o, listRecord{state: failing, seen: now.at.Add(-time.Minute)})
+		}, "borrow, wake in 4s"},
+		"a recovery ends": {func(o *observed) {
+			list(o, listRecord{state: recovered, since: now.at.Add(-recoveryLife)})
+		}, "forget, wake in 4s"},
+	} {
+		o := idle()
+		c.given(o)
+		first := decide(o, now).summary()
+		if diff := cmp.Diff([]string{c.want, c.want}, []string{first, decide(o, now).summary()}); diff != "" {
+			t.Errorf("%s, decided twice (-want +got):\n%s", name, diff)
+		}
+	}
+}

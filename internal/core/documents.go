@@ -1,0 +1,106 @@
+package core
+
+import (
+	"net/http"
+	"time"
+
+	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/discovery"
+	"breakwater.dev/breakwater/internal/source"
+)
+
+const (
+	// maxUnusualDocuments bounds the forms that a caller can make up. The usual ones are bounded by the cluster's APIs.
+	maxUnusualDocuments = 64
+	// maxEmptyDocuments bounds the keys that have yielded no document, which a caller can make up too.
+	maxEmptyDocuments = 1024
+	// emptyDocumentLife lets the requests that wait for such a key read its outcome.
+	emptyDocumentLife = 5 * time.Second
+)
+
+// discoveryDocument is one discovery document in one form. Its value is nil if the API server has none.
+type discoveryDocument struct {
+	checked[*discovery.Document]
+	// finishedAt is when the last fetch ended, and took is how long that was.
+	finishedAt time.Time
+	took       time.Duration
+}
+
+// wantDocument makes room for a new key if it can. If it cannot, the request finds no row and is forwarded.
+func (o *observed) wantDocument(key discovery.Key, asked moment) {
+	if o.documents.rows[key] == nil {
+		var empty, unusual int
+		var oldest discovery.Key
+		for other, d := range o.documents.rows {
+			if d.value == nil {
+				empty++
+			} else if !other.IsUsual() {
+				if unusual++; unusual == 1 || o.documents.rows[oldest].wanted.covers(d.wanted) {
+					oldest = other
+				}
+			}
+		}
+		if empty >= maxEmptyDocuments || !key.IsUsual() && unusual+empty >= 2*maxUnusualDocuments {
+			return
+		}
+		if unusual >= maxUnusualDocuments && !o.documents.rows[oldest].running {
+			o.documents.delete(oldest)
+		}
+	}
+	o.documents.update(key, func(d *discoveryDocument) { d.want(asked) })
+}
+
+func (p *plan) decideDocuments(o *observed) {
+	for key, d := range o.documents.rows {
+		switch {
+		case d.running || d.pending():
+			if p.isDue(&d.check, onDemand) {
+				p.fetchDocuments = append(p.fetchDocuments, key)
+			}
+		case d.value == nil && p.reached(d.finishedAt.Add(emptyDocumentLife)):
+			p.forgetDocuments = append(p.forgetDocuments, key)
+		}
+	}
+}
+
+func (o *observed) documentFetched(key discovery.Key, now moment, document *discovery.Document, err error) {
+	o.documents.update(key, func(d *discoveryDocument) {
+		d.finish(now, err, checkPace)
+		d.finishedAt, d.took = now.at, now.at.Sub(d.started.at)
+		if o.isBackendFailure(key, err) {
+			d.retryAt = time.Time{} // The API server is well, and the next caller must see a backend that has recovered.
+		}
+		if err != nil {
+			return
+		}
+		// The view remembers APIs for the day that they are down, so it must learn of one that a caller has seen.
+		if key.ListsAllGroups() && document != d.value {
+			o.view.want(d.started)
+		}
+		d.value = document
+	})
+}
+
+// isBackendFailure reports whether err is an aggregated API's failure to give its own /apis/G/V.
+func (f *facts) isBackendFailure(key discovery.Key, err error) bool {
+	return f.isBackendDocument(key) && cluster.StatusOf(err) >= http.StatusInternalServerError
+}
+
+func (f *facts) isBackendDocument(key discovery.Key) bool {
+	gv, named := key.GroupVersion()
+	return named && f.originOf(gv) == source.Aggregated
+}
+
+func (o *observed) viewChecked(now moment, view *discovery.View, err error) {
+	if o.view.finish(now, err, checkPace); err != nil || view == o.view.value {
+		return
+	}
+	o.view.value, o.restoredView, o.targetsOutdated = view, nil, true
+	for key, d := range o.documents.rows {
+		if d.value != nil && !d.running && !d.pending() && o.view.confirmed.covers(d.confirmed) && !view.Has(key) {
+			o.documents.delete(key)
+		}
+	}
+	o.forgetGoneCRDGroups(now)
+	o.alignListsWithView(now)
+}

@@ -1,0 +1,128 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"breakwater.dev/breakwater/internal/build"
+	"breakwater.dev/breakwater/internal/caller"
+	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/discovery"
+	"breakwater.dev/breakwater/internal/reply"
+)
+
+type discoveryStore struct{ *Core }
+
+func (discoveryStore) Kind() reply.Kind { return reply.Discovery }
+
+func (c discoveryStore) Route(r *http.Request) reply.Lookup {
+	key, ok := discovery.KeyOf(r)
+	if !ok {
+		return nil
+	}
+	return func(ctx context.Context) (reply.Reply, error) { return c.lookUpDiscovery(ctx, key, r) }
+}
+
+func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.Request) (reply.Reply, error) {
+	asked, before := c.now(), c.served.Load()
+	ctx, cancel := c.limitFirstWait(ctx, before.view.value != nil)
+	defer cancel()
+	// Hashing credentials is not worth it while no list has failed.
+	var who *caller.Caller
+	if len(before.lists.rows) > 0 {
+		who = new(caller.Of(r))
+	}
+
+	var unconfirmed error
+	var settled bool
+	s, err := c.ask(ctx, func(o *observed, now moment) {
+		if o.wantDocument(key, asked); who != nil {
+			o.recheckLists(*who, key.Covers, now)
+		}
+	}, func(s *served, now time.Time) waiting {
+		d := s.documents.rows[key]
+		if d == nil {
+			return waitOver
+		}
+		if !settled {
+			var w waiting
+			w, unconfirmed = d.outcome(asked, now, d.value != nil || s.isStale(key))
+			if settled = w.over; !settled {
+				return w
+			}
+		}
+		if w := s.awaitMemory(key, d, now); !w.over || who == nil {
+			return w
+		}
+		return s.awaitLists(who.ID, key.Covers, now)
+	})
+	if !settled {
+		unconfirmed = cmp.Or(err, errBusy)
+	}
+
+	answer, down, err := s.discoveryReply(key, unconfirmed, who, caller.IsArgoCD(caller.ProgramOf(r)))
+	if len(down) > 0 && caller.IsArgoCD(caller.ProgramOf(r)) {
+		agent := listCallerOf(caller.Of(r))
+		c.tell(func(o *observed, now moment) { o.noteRemembered(agent, down, now) })
+	}
+	return answer, err
+}
+
+// isStale reports whether key is the /apis/G/V of an API that the API server has marked Stale.
+func (f *facts) isStale(key discovery.Key) bool {
+	gv, named := key.GroupVersion()
+	return named && f.view.value != nil && f.view.value.Versions[gv].Stale
+}
+
+// awaitMemory waits for the first view, which holds what a snapshot remembers, if the document shows a dead API.
+func (s *served) awaitMemory(key discovery.Key, d *discoveryDocument, now time.Time) waiting {
+	if s.view.value != nil || !s.isBackendFailure(key, d.err) && (d.value == nil || len(d.value.Stale()) == 0) {
+		return waitOver
+	}
+	w, _ := s.view.outcome(s.view.started, now, true)
+	return w
+}
+
+// discoveryReply also returns the APIs that the reply advertises from memory. unconfirmed is the outcome of the request's check.
+func (s *served) discoveryReply(key discovery.Key, unconfirmed error, who *caller.Caller, isArgoCD bool) (reply.Reply, []schema.GroupVersion, error) {
+	d, view := s.documents.rows[key], s.view.value
+	if d == nil || cannotFallBack(unconfirmed) {
+		return reply.Reply{}, nil, cmp.Or(unconfirmed, errBusy)
+	}
+	document, answer := d.value, reply.Reply{Unconfirmed: unconfirmed, Confirmed: d.confirmed.at}
+	trouble := discovery.Trouble{KeepCapabilities: isArgoCD}
+	gv, _ := key.GroupVersion()
+	backendFailed := s.isBackendFailure(key, unconfirmed)
+	isDown := backendFailed || unconfirmed != nil && s.isStale(key) && !errors.Is(unconfirmed, cluster.ErrStarting)
+	switch {
+	case isDown && s.options.RememberUnavailable && view.Remembers(gv):
+		var err error
+		if document, err = view.Recall(key); err != nil {
+			return reply.Reply{}, nil, err
+		}
+		trouble.Down = []schema.GroupVersion{gv}
+		if backendFailed || s.view.err == nil {
+			answer = reply.Reply{}
+		}
+	case backendFailed, document == nil:
+		return reply.Reply{}, nil, cmp.Or(unconfirmed, reply.ErrNoDocument)
+	case s.options.RememberUnavailable:
+		trouble.Down = document.Stale()
+	}
+	if who != nil {
+		trouble.Failures = s.listFailures(func(k listKey, _ *listRecord) bool { return k.caller == who.ID })
+	}
+
+	advice := discovery.Advise(view, trouble)
+	answer.Notes = advice.NotesFor(key)
+	answer, err := build.Guard(func() (_ reply.Reply, err error) {
+		answer.Document, err = document.Patched(advice)
+		return answer, err
+	})
+	return answer, trouble.Down, err
+}

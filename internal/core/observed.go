@@ -1,0 +1,137 @@
+package core
+
+import (
+	"maps"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"breakwater.dev/breakwater/internal/caller"
+	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/discovery"
+	"breakwater.dev/breakwater/internal/source"
+)
+
+// facts is the part of what has been observed that requests read. A copy of it is immutable, once its tables are shared.
+type facts struct {
+	options Options
+
+	view    checked[*discovery.View]
+	index   checked[*index]
+	version checked[string]
+	// origins is nil until CRDs and APIServices have been listed.
+	origins *cluster.Origins
+
+	documents    table[discovery.Key, discoveryDocument]
+	groups       table[string, groupSource]
+	crdDocuments table[string, crdDocument]
+	// crdsChanged says when the CRDs of a group/version last changed, since the API server's v3 lags behind that.
+	crdsChanged table[schema.GroupVersion, moment]
+	schema      publishedSchema
+
+	lists table[listKey, listRecord]
+	// lendersWanted holds the programs whose next request should lend its credentials, to see whether a list works again.
+	lendersWanted []string
+}
+
+// observed is all that is known of one cluster. It is plain data, and only the loop touches it.
+type observed struct {
+	facts
+	// restoredView holds what a snapshot remembers, until there is a view.
+	restoredView *discovery.View
+
+	crds table[string, crdSource]
+	// unbuilt names the CRDs whose latest spec has yet to be built.
+	unbuilt       map[string]bool
+	relist        check
+	groupFailures failureStreak
+	// targetsOutdated says that something has changed on which the list of groups depends.
+	targetsOutdated bool
+	// followsIndex says that there is a backend, whose schema can change while the API server runs.
+	followsIndex bool
+	// revision moves whenever the v2 document would be different.
+	revision uint64
+
+	round *round
+	// coveredView is the last view whose CRD kinds all had fragments.
+	coveredView *discovery.View
+	assembling  bool
+
+	// lent holds the credentials for the lists that are about to be repeated.
+	lent map[listKey]caller.Caller
+}
+
+func newObserved(options Options) *observed {
+	return &observed{facts: facts{options: options}, restoredView: &discovery.View{}, unbuilt: map[string]bool{}, lent: map[listKey]caller.Caller{}}
+}
+
+// settle brings what is derived into line with a batch of events.
+func (o *observed) settle(now moment) {
+	if o.targetsOutdated && o.view.value != nil && o.index.value != nil && o.origins != nil {
+		o.targetsOutdated = false
+		o.retarget(targetsOf(o), now)
+	}
+}
+
+func (o *observed) setOrigins(origins *cluster.Origins) {
+	if o.origins != nil && o.origins.Limited == origins.Limited && maps.Equal(o.origins.Registered, origins.Registered) {
+		return
+	}
+	o.origins, o.targetsOutdated, o.coveredView = origins, true, nil
+	o.revision++
+}
+
+// originOf guesses, until the watches have delivered, that a backend may serve any group.
+func (f *facts) originOf(gv schema.GroupVersion) source.Origin {
+	if f.origins == nil {
+		return (&cluster.Origins{Limited: true}).Of(gv)
+	}
+	return f.origins.Of(gv)
+}
+
+// pollIntervals says how often the list of APIs is checked when no request prompts it, and how often the v3 index and the version.
+func (o Options) pollIntervals() (view, rest time.Duration) {
+	if o.Remote {
+		return 10 * time.Second, time.Minute
+	}
+	return 5 * time.Second, 5 * time.Second
+}
+
+// table is a map that can be handed to readers in constant time. Its rows are replaced and never changed,
+// and the map itself is copied at the first write after it has been shared.
+type table[K comparable, V any] struct {
+	rows   map[K]*V
+	shared bool
+}
+
+func (t *table[K, V]) share() map[K]*V {
+	t.shared = true
+	return t.rows
+}
+
+// update edits a copy of a row, which is the zero value if there is none.
+func (t *table[K, V]) update(key K, edit func(*V)) {
+	var row V
+	if old := t.rows[key]; old != nil {
+		row = *old
+	}
+	edit(&row)
+	t.own()
+	t.rows[key] = &row
+}
+
+func (t *table[K, V]) delete(key K) {
+	if t.rows[key] != nil {
+		t.own()
+		delete(t.rows, key)
+	}
+}
+
+func (t *table[K, V]) own() {
+	if t.rows == nil {
+		t.rows = map[K]*V{}
+	} else if t.shared {
+		t.rows = maps.Clone(t.rows)
+	}
+	t.shared = false
+}

@@ -1,0 +1,129 @@
+package core
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"breakwater.dev/breakwater/internal/caller"
+	"breakwater.dev/breakwater/internal/discovery"
+	"breakwater.dev/breakwater/internal/lists"
+	"breakwater.dev/breakwater/internal/source"
+)
+
+// recentFor is how long something that only a request brings to light is reported after that request.
+const recentFor = time.Minute
+
+// Ready reports whether there is a v2 document to serve.
+func (c *Core) Ready() bool { return c.served.Load().schema.assembled != nil }
+
+// Trouble returns why the documents cannot be confirmed with the API server, or nil.
+func (c *Core) Trouble() error {
+	s := c.served.Load()
+	return cmp.Or(s.view.err, s.schema.err)
+}
+
+// Confirmed returns when the API server last confirmed its list of APIs, or zero.
+func (c *Core) Confirmed() time.Time { return c.served.Load().view.confirmed.at }
+
+// SchemaConfirmed returns when it last confirmed the v2 document, or zero.
+func (c *Core) SchemaConfirmed() time.Time { return c.served.Load().schema.asOf.at }
+
+// Sources describes each group/version as it is being served, to any caller.
+func (c *Core) Sources() []source.Status {
+	s, now := c.served.Load(), time.Now()
+	var statuses []source.Status
+	if s.schema.assembled != nil {
+		statuses = slices.Clone(s.schema.statuses)
+	}
+	statusOf := func(gv schema.GroupVersion) *source.Status {
+		i := slices.IndexFunc(statuses, func(status source.Status) bool { return status.GroupVersion == gv })
+		if i < 0 {
+			i, statuses = len(statuses), append(statuses, source.Status{GroupVersion: gv, Origin: s.originOf(gv)})
+		}
+		return &statuses[i]
+	}
+	latest := map[schema.GroupVersion]*discoveryDocument{}
+	for key, d := range s.documents.rows {
+		if gv, _ := key.GroupVersion(); s.isBackendDocument(key) && s.view.value.Remembers(gv) && (latest[gv] == nil || d.finished.covers(latest[gv].finished)) {
+			latest[gv] = d
+		}
+	}
+	for gv, d := range latest {
+		if now.Sub(d.finishedAt) < quietLife {
+			statusOf(gv).DiscoveryTook = d.took
+		}
+	}
+	for _, note := range s.passingNotes(now) {
+		status := statusOf(note.GroupVersion)
+		status.Notes = append(slices.Clip(status.Notes), note)
+	}
+	return statuses
+}
+
+// passingNotes returns the notes that are not part of the v2 document.
+func (s *served) passingNotes(now time.Time) []source.Note {
+	if s.view.value == nil {
+		return nil
+	}
+	trouble := discovery.Trouble{Failures: s.listFailures(func(_ listKey, r *listRecord) bool { return r.isReportedFailing(now) })}
+	if s.options.RememberUnavailable {
+		for gv, version := range s.view.value.Versions {
+			if version.Stale {
+				trouble.Down = append(trouble.Down, gv)
+			}
+		}
+		for key, d := range s.documents.rows {
+			// Until the API server's next look at the backend, only its own document shows that it is down.
+			if gv, _ := key.GroupVersion(); s.isBackendFailure(key, d.err) && now.Sub(d.finishedAt) < recentFor/2 {
+				trouble.Down = append(trouble.Down, gv)
+			}
+		}
+	}
+	notes := discovery.Advise(s.view.value, trouble).Notes
+	for path, d := range s.crdDocuments.rows {
+		if d.ownBuild.value != nil && d.ownBuild.confirmed.covers(d.confirmed) && now.Sub(d.wanted.at) < recentFor {
+			notes = append(notes, ownBuildNote(groupVersionAt(path)))
+		}
+	}
+	return notes
+}
+
+// Lists describes the resources whose lists fail, are forbidden or have lately recovered. A caller's tokens count as one.
+func (c *Core) Lists() []source.ListReport {
+	type subject struct {
+		lists.Collection
+		account, program string
+	}
+	s, now := c.served.Load(), time.Now()
+	newest := map[subject]*listRecord{}
+	for key, r := range s.lists.rows {
+		if at := (subject{key.Collection, r.account, r.program}); r.outcome(now) != "" && (newest[at] == nil || r.seen.After(newest[at].seen)) {
+			newest[at] = r
+		}
+	}
+	reports := make([]source.ListReport, 0, len(newest))
+	for at, r := range newest {
+		reports = append(reports, source.ListReport{
+			Resource: at.Resource, Namespace: at.Namespace, Account: cmp.Or(r.verdict.User, r.account), Program: r.program,
+			Outcome: r.outcome(now), Cause: r.cause(), Error: r.verdict.Message, Since: r.since, WatchedAgain: !r.watchedAgain.IsZero(),
+		})
+	}
+	slices.SortFunc(reports, func(a, b source.ListReport) int {
+		return cmp.Or(cmp.Compare(a.Resource.String(), b.Resource.String()), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Account, b.Account), cmp.Compare(a.Program, b.Program))
+	})
+	return reports
+}
+
+// outcome returns "" for a record that is not worth a finding.
+func (r *listRecord) outcome(now time.Time) source.ListOutcome {
+	switch {
+	case r.isReportedFailing(now):
+		return source.ListFails
+	case !caller.IsArgoCD(r.program):
+		return ""
+	}
+	return map[listState]source.ListOutcome{forbidden: source.ListForbidden, unwatchable: source.ListUnwatchable, recovered: source.ListRecovered}[r.state]
+}

@@ -1,0 +1,98 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// remoteFirstWait is how long a request waits for the first documents of a remote cluster before it is forwarded.
+const remoteFirstWait = 3 * time.Second
+
+var errBusy = errors.New("too many requests are waiting for this cluster's documents")
+
+// served is what requests read. It is immutable.
+type served struct {
+	facts
+	// applied is the number of the last event that it reflects.
+	applied uint64
+	// suspended is why the loop does not run, once there is no use in waiting for it.
+	suspended error
+	// replaced is closed when there is a newer value.
+	replaced chan struct{}
+}
+
+func (c *Core) publish(applied uint64, suspended error) {
+	o := c.observed
+	o.documents.share()
+	o.groups.share()
+	o.crdDocuments.share()
+	o.crdsChanged.share()
+	o.lists.share()
+	if previous := c.served.Swap(&served{facts: o.facts, applied: applied, suspended: suspended, replaced: make(chan struct{})}); previous != nil {
+		close(previous.replaced)
+	}
+}
+
+// waiting is a request's verdict on one published value. The zero value means "wait for the next".
+type waiting struct {
+	over bool
+	// until is when to look again even if nothing is published, or zero.
+	until time.Time
+}
+
+var waitOver = waiting{over: true}
+
+// ask gives the loop a request's wish, and then reads each published value until look is content with one.
+// If ctx ends first, it returns the latest value with the cause.
+func (c *Core) ask(ctx context.Context, wish event, look func(*served, time.Time) waiting) (*served, error) {
+	if s := c.served.Load(); s.suspended != nil {
+		return s, s.suspended
+	}
+	number, posted := c.inbox.post(wish, maxRequestEvents)
+	if !posted {
+		return c.served.Load(), errBusy
+	}
+	for {
+		s := c.served.Load()
+		var w waiting
+		if s.suspended != nil {
+			return s, s.suspended
+		} else if s.applied >= number {
+			w = look(s, time.Now())
+		}
+		if w.over {
+			return s, nil
+		}
+		var timeout <-chan time.Time
+		if !w.until.IsZero() {
+			timeout = time.After(time.Until(w.until))
+		}
+		select {
+		case <-s.replaced:
+		case <-timeout:
+		case <-ctx.Done():
+			return c.served.Load(), context.Cause(ctx)
+		}
+	}
+}
+
+// tell gives the loop something that a request showed, and does not wait.
+func (c *Core) tell(e event) {
+	if c.served.Load().suspended == nil {
+		c.inbox.post(e, maxRequestEvents/2)
+	}
+}
+
+// limitFirstWait keeps a remote cluster that is still starting from holding up a request that the API server could answer.
+func (c *Core) limitFirstWait(ctx context.Context, started bool) (context.Context, context.CancelFunc) {
+	if started || !c.config.Remote {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, remoteFirstWait)
+}
+
+// cannotFallBack reports whether a request should be forwarded, and not get the last good document, after err.
+func cannotFallBack(err error) bool {
+	return isRefusal(err) || errors.Is(err, errStopped) || errors.Is(err, errBusy) || errors.Is(err, context.Canceled)
+}

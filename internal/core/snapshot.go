@@ -1,0 +1,196 @@
+package core
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"breakwater.dev/breakwater/cache"
+	"breakwater.dev/breakwater/internal/build"
+	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/discovery"
+	"breakwater.dev/breakwater/internal/source"
+	"breakwater.dev/breakwater/openapi"
+)
+
+// Snapshot is what a restart need not build again. It holds API metadata only: no credentials, and no access decisions.
+// It is stored with encoding/gob, which matches fields by name: add fields, and never change the meaning of one.
+type Snapshot struct {
+	// Server lets a replica be ready before the API server can confirm the cluster's identity.
+	Server string
+	Schema storedSchema
+	// Resources holds what is remembered of each group/version.
+	Resources map[schema.GroupVersion][]byte
+}
+
+type storedSchema struct {
+	// Builder identifies the code that built the CRDs' fragments.
+	Builder string
+	CRDs    []storedCRD
+	Groups  []storedGroup
+	// Chunks is an encoded openapi.Assembler.
+	Chunks []byte
+}
+
+// storedCRD is a CRD whose served versions all have good fragments.
+type storedCRD struct {
+	// Summary is the CRD without its schemas, as protobuf.
+	Summary   []byte
+	Fragments map[string]*openapi.Fragment
+	Built     time.Time
+	// Keys lets clusters share the fragments again. The first release did not store it.
+	Keys map[string][32]byte
+}
+
+// storedGroup is a source that came from the API server's v3.
+type storedGroup struct {
+	Path         string
+	GroupVersion schema.GroupVersion
+	Origin       source.Origin
+	// IndexHash and Kinds say what the API server had at the last fetch.
+	IndexHash string
+	Kinds     map[string]string
+	Contested bool
+
+	Hash, Title string
+	Document    cache.Chunk
+	Fragment    *openapi.Fragment
+	// Refusal is why Document has no fragment of its own. Fragment is then an earlier one, or nil.
+	Refusal string
+	Built   time.Time
+}
+
+// DecodeSnapshot reads the result of [Core.EncodeSnapshot].
+func DecodeSnapshot(data []byte) (*Snapshot, error) {
+	return build.Guard(func() (*Snapshot, error) {
+		saved := &Snapshot{}
+		if err := gob.NewDecoder(bytes.NewReader(data)).Decode(saved); err != nil {
+			return nil, fmt.Errorf("decoding the snapshot: %w", err)
+		}
+		return saved, nil
+	})
+}
+
+// Revision is equal for equal snapshots.
+type Revision struct {
+	schema *assembled
+	view   *discovery.View
+}
+
+// Revision changes whenever a snapshot would be worth storing again. It is zero until the core is ready.
+func (c *Core) Revision() Revision {
+	if s := c.served.Load(); s.schema.assembled != nil {
+		return Revision{schema: s.schema.assembled, view: s.view.value}
+	}
+	return Revision{}
+}
+
+// EncodeSnapshot returns the snapshot of a revision. server is the API server's address.
+func (c *Core) EncodeSnapshot(revision Revision, server string) ([]byte, error) {
+	saved := Snapshot{Server: server, Schema: storedSchema{Groups: exportGroups(revision.schema.groups)}}
+	var errs [4]error
+	saved.Schema.Builder, errs[0] = openapi.BuilderID()
+	saved.Schema.CRDs, errs[1] = exportCRDs(revision.schema.crds)
+	saved.Schema.Chunks, errs[2] = c.config.Builder.Chunks()
+	saved.Resources, errs[3] = revision.view.Export()
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	var data bytes.Buffer
+	err := gob.NewEncoder(&data).Encode(&saved)
+	return data.Bytes(), err
+}
+
+func exportCRDs(crds map[string]*crdSource) (all []storedCRD, err error) {
+	for name, s := range crds {
+		stored, good := storedCRD{Fragments: map[string]*openapi.Fragment{}, Keys: map[string][32]byte{}}, s.unbuiltSince().isZero()
+		for version, built := range s.versions {
+			if good = good && built.err == nil; good {
+				stored.Fragments[version], stored.Keys[version], stored.Built = built.fragment.Fragment, built.fragment.Key, built.built
+			}
+		}
+		if !good {
+			continue
+		}
+		if stored.Summary, err = s.summary.Marshal(); err != nil {
+			return nil, fmt.Errorf("encoding the CRD %s: %w", name, err)
+		}
+		all = append(all, stored)
+	}
+	return all, nil
+}
+
+func exportGroups(groups map[string]*groupSource) (all []storedGroup) {
+	for path, s := range groups {
+		if s.document == nil {
+			continue
+		}
+		stored := storedGroup{
+			Path: path, GroupVersion: s.target.gv, Origin: s.target.origin, Kinds: s.target.kinds, Contested: s.target.contested,
+			Hash: s.document.Hash, Title: s.document.Title, Document: s.document.Chunk, Fragment: s.fragment, Built: s.built,
+			Refusal: errorText(s.document.Refusal),
+		}
+		if !s.pending() && s.err == nil && !s.target.down {
+			stored.IndexHash = s.target.hash
+		}
+		if s.document.Fragment == nil && stored.Refusal == "" {
+			stored.Refusal = "another release built its fragment"
+		}
+		all = append(all, stored)
+	}
+	return all
+}
+
+// Restore takes up a snapshot, before [Core.Run]. Nothing in it is served
+// until the API server has confirmed it, or has said that its API is down.
+func (c *Core) Restore(saved *Snapshot) error {
+	builder, err := openapi.BuilderID()
+	if err != nil {
+		return err
+	}
+	o, sameBuilder := newObserved(c.config.Options), saved.Schema.Builder == builder
+	if o.restoredView, err = discovery.RestoreView(saved.Resources); err != nil {
+		return err
+	}
+	for _, stored := range saved.Schema.Groups {
+		o.groups.update(stored.Path, func(s *groupSource) { *s = c.restoreGroup(stored, sameBuilder) })
+	}
+	if sameBuilder {
+		if err := c.config.Builder.RestoreChunks(saved.Schema.Chunks); err != nil {
+			return err
+		}
+		for _, stored := range saved.Schema.CRDs {
+			restored := crdSource{summary: &cluster.CRD{}, versions: map[string]crdVersion{}}
+			if err := restored.summary.Unmarshal(stored.Summary); err != nil {
+				return fmt.Errorf("decoding a CRD: %w", err)
+			}
+			for version, fragment := range stored.Fragments {
+				restored.versions[version] = crdVersion{fragment: c.config.Builder.RestoreFragment(stored.Keys[version], fragment), built: stored.Built}
+			}
+			o.crds.update(restored.summary.Name, func(s *crdSource) { *s = restored })
+		}
+	}
+	c.observed = o
+	return nil
+}
+
+func (c *Core) restoreGroup(stored storedGroup, sameBuilder bool) groupSource {
+	s := groupSource{
+		target:   target{path: stored.Path, gv: stored.GroupVersion, origin: stored.Origin, hash: stored.IndexHash, kinds: stored.Kinds, contested: stored.Contested},
+		fragment: stored.Fragment, built: stored.Built,
+	}
+	var own *openapi.Fragment
+	if sameBuilder && stored.Refusal == "" {
+		own = stored.Fragment
+	}
+	s.document = c.config.Builder.RestoreDocument(stored.Path, s.target.essential(), stored.Hash, stored.Title, stored.Document, own)
+	s.fragment = cmp.Or(s.document.Fragment, s.fragment) // Another cluster may hold the same one.
+	// A source that is marked down is fetched as soon as it is up. Until then its fragment stands.
+	s.target.down = own == nil || stored.IndexHash == ""
+	return s
+}
