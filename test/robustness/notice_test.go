@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"breakwater.dev/breakwater/test/differential"
 	"breakwater.dev/breakwater/test/harness"
 	"breakwater.dev/breakwater/test/robustness/history"
 )
@@ -44,15 +45,15 @@ func standsInLog(log, group string) bool {
 	return lines("Serving an API differently from the API server") > lines("No longer the case")
 }
 
-// syncArgo allows a second try, since a replica may learn of a fault from the first.
-func (r *run) syncArgo(ctx context.Context, replica int) {
+// deploy runs the real clients both ways. Argo CD's engine gets three tries, since a replica learns of a failing list from the first.
+func (r *run) deploy(ctx context.Context, replica int) {
 	r.deleting.Lock()
 	defer r.deleting.Unlock()
 	sync := history.Sync{Replica: replica, Span: history.Span{Start: r.now()}}
-	if _, err := harness.ArgoSyncCluster(ctx, r.replicas[replica].Config(r.agent), 2); err != nil {
-		sync.Error = err.Error()
-	}
+	// The record of etcd covers another namespace.
+	sync.Direct = differential.Run(ctx, r.cluster.Config(r.agent), differential.Workload{Namespace: "default"})
+	sync.Through = differential.Run(ctx, r.replicas[replica].Config(r.agent), differential.Workload{Namespace: "default", ArgoTries: 3})
 	sync.End = r.now()
 	record(r, &r.history.Syncs, sync)
-	r.logf("Argo CD's engine: %+v", sync)
+	r.logf("these failed directly: %q; through replica %d: %q", sync.Direct.Failed(), replica, sync.Through.Failed())
 }

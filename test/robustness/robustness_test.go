@@ -47,7 +47,7 @@ func (r *run) setUp(ctx context.Context) ([]apiFault, baseline) {
 	t := r.t
 	r.cluster = harness.NewCluster(t, harness.ClusterOptions{})
 	var err error
-	r.agent, err = r.cluster.NewUser(ctx, "agent", harness.Rule("*", "*", "get", "list", "watch", "patch"))
+	r.agent, err = r.cluster.NewUser(ctx, "agent", harness.Rule("*", "*", "get", "list", "watch", "create", "update", "patch"))
 	harness.Must(t, err)
 	harness.Must(t, r.cluster.EnsureNamespace(ctx, namespace))
 	for i := range objectCount {
@@ -101,7 +101,7 @@ func (r *run) onEachReplica(do func(replica int)) {
 	wg.Wait()
 }
 
-// round breaks some APIs, has Argo CD's engine sync, and then takes servers away one after
+// round breaks some APIs, has the real clients deploy, and then takes servers away one after
 // another. Each API is healed as one of those outages begins, or after the last.
 func (r *run) round(ctx context.Context, random *rand.Rand, faults []apiFault, everything bool) {
 	faults, outages := choose(random, faults, everything), choose(random, r.outages(), everything)
@@ -112,7 +112,7 @@ func (r *run) round(ctx context.Context, random *rand.Rand, faults []apiFault, e
 		injecting.Go(func() { active[i] = r.inject(ctx, fault, own) })
 	}
 	injecting.Wait()
-	r.syncArgo(ctx, random.IntN(len(r.replicas)))
+	r.deploy(ctx, random.IntN(len(r.replicas)))
 
 	defer healing.Wait()
 	healAt := make([]int, len(faults))

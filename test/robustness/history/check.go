@@ -3,6 +3,8 @@ package history
 import (
 	"fmt"
 	"slices"
+
+	"breakwater.dev/breakwater/test/differential"
 )
 
 type reporter func(format string, args ...any)
@@ -34,6 +36,7 @@ func Checks() []Check {
 		{"same as upstream when healthy", sameAsUpstream},
 		{"never silent", neverSilent},
 		{"harmless when gone", harmlessWhenGone},
+		{"never worse than direct", neverWorseThanDirect},
 		{"every fault fired", everyFaultFired},
 		{"enough traffic", enoughTraffic},
 	}
@@ -79,6 +82,7 @@ func (h *History) Tallies() []Tally {
 		{"direct requests with a replica gone", count(h.Probes, h.duringReplicaFault), 1},
 		{"notices", len(h.Notices), 2},
 		{"Argo CD syncs", len(h.Syncs), 1},
+		{"capabilities compared with direct ones", count(h.Syncs, func(s Sync) bool { return len(s.Direct[differential.HelmRenders].Capabilities) > 0 }), 1},
 		{"recoveries", len(h.Recoveries), 2},
 	}
 }

@@ -6,12 +6,18 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"breakwater.dev/breakwater/test/differential"
 )
 
 func seconds(start, end time.Duration) Span { return Span{start * time.Second, end * time.Second} }
 
 func call(second time.Duration, code int) Call {
 	return Call{Span: Span{second * time.Second, second*time.Second + time.Millisecond}, Code: code, IsStatus: code >= 400}
+}
+
+func deployed() differential.Results {
+	return differential.Results{differential.ArgoLoads: {}, differential.HelmRenders: {Capabilities: []string{"v1/Pod"}}}
 }
 
 // faithful returns a history that keeps every promise. It is healthy for 100 seconds; then a replica
@@ -31,7 +37,7 @@ func faithful() *History {
 		},
 		Notices:    slices.Repeat([]Notice{{Warning: true, Metric: true, Log: true, Finding: true}}, 2),
 		Recoveries: slices.Repeat([]Recovery{{Span: seconds(310, 320)}}, 2),
-		Syncs:      []Sync{{}},
+		Syncs:      []Sync{{Direct: deployed(), Through: deployed()}},
 		Probes:     []Probe{{Span: seconds(202, 203)}, {Span: seconds(302, 303), Error: "refused"}},
 		Samples:    slices.Repeat([]Sample{{HeapBytes: 20e6, Resident: 90e6, Goroutines: 80}}, 9),
 	}
@@ -101,9 +107,17 @@ func breaches() map[string][]breach {
 			{"lacks /Pod", func(h *History) { h.Reads[outageRead].Document = &Document{} }},
 			{"stale while upstream answered", func(h *History) { h.Reads[5].Stale = true }},
 		},
-		"always parseable":          {{"unknown model", func(h *History) { h.Reads[5].Document = &Document{ParseError: "unknown model"} }}},
-		"documents survive":         {{"did not get", func(h *History) { h.Reads[outageRead].Code = 503 }}},
-		"Argo CD keeps its cluster": {{"lost the cluster", func(h *History) { h.Syncs[0].Error = "no schema" }}},
+		"always parseable":  {{"unknown model", func(h *History) { h.Reads[5].Document = &Document{ParseError: "unknown model"} }}},
+		"documents survive": {{"did not get", func(h *History) { h.Reads[outageRead].Code = 503 }}},
+		"Argo CD keeps its cluster": {{"lost the cluster", func(h *History) {
+			h.Syncs[0].Through[differential.ArgoLoads] = differential.Outcome{Error: "no schema"}
+		}}},
+		"never worse than direct": {
+			{"not through the front", func(h *History) {
+				h.Syncs[0].Through[differential.HelmRenders] = differential.Outcome{Error: "refused"}
+			}},
+			{"lack [v1/Pod]", func(h *History) { h.Syncs[0].Through[differential.HelmRenders] = differential.Outcome{} }},
+		},
 		"same as upstream when healthy": {
 			{"one verb", func(h *History) { h.Recoveries[0].Difference = "one verb" }},
 			{"after 1m1s", func(h *History) { h.Recoveries[0].Span = seconds(310, 371) }},
@@ -124,6 +138,7 @@ func breaches() map[string][]breach {
 		},
 		"enough traffic": {
 			{"acknowledged writes", func(h *History) { h.Writes = h.Writes[:10] }},
+			{"capabilities compared", func(h *History) { h.Syncs[0].Direct = nil }},
 			{"watch events", func(h *History) { h.Watches = nil }},
 			{"new kinds", func(h *History) { h.Kinds[1].Span = seconds(160, 170) }},
 		},

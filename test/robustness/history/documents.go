@@ -1,6 +1,10 @@
 package history
 
-import "time"
+import (
+	"time"
+
+	"breakwater.dev/breakwater/test/differential"
+)
 
 const (
 	// slowUpstream is how long a replica waits for upstream before it may answer from memory.
@@ -58,8 +62,16 @@ func documentsSurvive(h *History, fail reporter) {
 
 func argoKeepsItsCluster(h *History, fail reporter) {
 	for _, sync := range h.Syncs {
-		if sync.Error != "" {
-			fail("Argo CD's engine lost the cluster: %+v", sync)
+		if !sync.Through.Succeeded(differential.ArgoLoads) {
+			fail("Argo CD's engine lost the cluster on replica %d at %v: %s", sync.Replica, sync.Start, sync.Through[differential.ArgoLoads].Error)
+		}
+	}
+}
+
+func neverWorseThanDirect(h *History, fail reporter) {
+	for _, sync := range h.Syncs {
+		for _, regression := range differential.Regressions(sync.Direct, sync.Through) {
+			fail("replica %d at %v: %s", sync.Replica, sync.Start, regression)
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"breakwater.dev/breakwater/test/differential"
 )
 
 // A Span is a stretch of the run, in time since its start on one monotonic clock.
@@ -127,11 +129,11 @@ type Recovery struct {
 	Difference string
 }
 
-// A Sync is Argo CD's engine loading the cluster through one replica.
+// A Sync is the real clients deploying directly, and then through one replica.
 type Sync struct {
 	Span
-	Replica int
-	Error   string
+	Replica         int
+	Direct, Through differential.Results
 }
 
 // A Probe is a direct request, which must not depend on any replica.
