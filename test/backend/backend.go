@@ -37,7 +37,7 @@ type Options struct {
 	ClusterScoped           bool
 	// SchemaFault is the fault that it starts with.
 	SchemaFault SchemaFault
-	// FailingV3Paths adds that many made-up group/versions to its v3 index, whose documents are 500.
+	// FailingV3Paths adds that many made-up paths to its v3 index, whose documents are 500.
 	FailingV3Paths int
 	// V3, if set, is served in place of its v3 document.
 	V3 []byte

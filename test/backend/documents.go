@@ -38,7 +38,7 @@ type documents struct {
 }
 
 // FailingV3Prefix starts the paths that Options.FailingV3Paths adds.
-const FailingV3Prefix = "/openapi/v3/apis/made-up-"
+const FailingV3Prefix = "/openapi/v3/made-up-"
 
 // DefinitionName returns the kind's name in a healthy document. A CRD's would be the same.
 func (b *Backend) DefinitionName() string { return definitionName(b.GVK) }
@@ -114,7 +114,7 @@ func (d *documents) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == "/openapi/v3" && d.fault != NoV3:
 		paths := map[string]handler3.OpenAPIV3DiscoveryGroupVersion{d.v3Name: {ServerRelativeURL: v3Path + "?hash=" + d.hash(d.v3)}}
 		for i := range d.failingPaths {
-			url := fmt.Sprintf("%s%d.example.com/v1", FailingV3Prefix, i)
+			url := fmt.Sprint(FailingV3Prefix, i)
 			paths[strings.TrimPrefix(url, "/openapi/v3/")] = handler3.OpenAPIV3DiscoveryGroupVersion{ServerRelativeURL: url + "?hash=" + d.hash(nil)}
 		}
 		writeJSON(w, handler3.OpenAPIV3Discovery{Paths: paths})

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/client-go/rest"
 
@@ -47,7 +48,6 @@ func TestAPIServerOutage(t *testing.T) {
 				return nil
 			})
 		}
-		harness.Must(t, refusedForNow(ctx, b.front.Config(b.cluster.Nobody), "/apis"))
 		harness.Must(t, probe(ctx, b.front, "/readyz"))
 		if b.metric(t, "breakwater_stale_replies_total") == 0 {
 			t.Error("no metric shows the stale replies")
@@ -58,13 +58,30 @@ func TestAPIServerOutage(t *testing.T) {
 		b.cluster.Pause()
 		defer b.cluster.Resume()
 		servesLastGood(t)
+
+		// A caller whom the front does not know waits for the API server, as it would directly.
+		answer := make(chan error, 1)
+		go func() {
+			reply, err := harness.Get(ctx, b.front.Config(harness.User{Token: "unknown"}), "/apis")
+			answer <- errors.Join(err, reply.Expect(http.StatusUnauthorized))
+		}()
+		select {
+		case err := <-answer:
+			t.Fatalf("an unknown caller was answered without the API server: %v", err)
+		case <-time.After(2 * lateness):
+		}
+		b.cluster.Resume()
+		harness.Must(t, <-answer)
 	})
 
 	b.cluster.Kill()
 	if _, err := harness.Get(ctx, b.direct, "/apis"); err == nil {
 		t.Fatal("the API server still answers")
 	}
-	t.Run("a dead API server", servesLastGood)
+	t.Run("a dead API server", func(t *testing.T) {
+		servesLastGood(t)
+		harness.Must(t, refusedForNow(ctx, b.front.Config(b.cluster.Nobody), "/apis"))
+	})
 	t.Run("promise 1: no one gets an object", func(t *testing.T) {
 		for _, path := range []string{"/api/v1/namespaces", "/api/v1/namespaces/default", "/apis/example.com/v1/widgets?watch=1", "/apis/unknown.example.com"} {
 			harness.Must(t, refusedForNow(ctx, b.through, path))

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -11,6 +12,9 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"breakwater.dev/breakwater/test/crdgen"
 	"breakwater.dev/breakwater/test/harness"
@@ -78,17 +82,9 @@ func (b *bed) testSlowLink(t *testing.T) {
 	link.slowChecks.Store(false)
 	link.slowView.Store(true)
 	get(t, slow.through, "/apis")
-	tries := 0
-	harness.Eventually(t, "a new CRD in the very next discovery reply", func() error {
-		tries++
-		crd := crdgen.Simple(fmt.Sprintf("try%d.example.com", tries), "Widget")
-		harness.Must(t, errors.Join(b.cluster.InstallCRDs(ctx, crd), b.cluster.WaitServed(ctx, crd)))
-		groups, err := harness.Get(ctx, slow.through, "/apis")
-		if err == nil && !bytes.Contains(groups.Body, []byte(crd.Spec.Group)) {
-			err = errors.New("it is missing")
-		}
-		return err
-	})
+	for trial := range 3 {
+		slow.expectInNextReply(t, fmt.Sprint("discovered", trial), "/apis", "application/json")
+	}
 
 	link.slowView.Store(false)
 	link.upgrading.Store(true)
@@ -98,17 +94,55 @@ func (b *bed) testSlowLink(t *testing.T) {
 		}
 		return nil
 	})
-	harness.Must(t, b.cluster.InstallCRDs(ctx, crdgen.Simple("slow.example.com", "Widget")))
-	harness.Eventually(t, "a current v2 while it stalls", func() error {
-		v2, err := harness.Get(ctx, slow.through, "/openapi/v2?timeout=8s", "Accept", harness.AcceptV2Protobuf)
-		harness.Must(t, err)
-		// Only the API server sets this header.
-		if v2.Header.Get("Audit-Id") != "" {
-			t.Fatal("the request was forwarded")
+	v2 := slow.expectInNextReply(t, "slow", "/openapi/v2?timeout=8s", harness.AcceptV2Protobuf)
+	// Only the API server sets this header.
+	if v2.Header.Get("Audit-Id") != "" {
+		t.Error("the request was forwarded")
+	}
+}
+
+// expectInNextReply installs a CRD, and fails unless the very next reply through the link has its group.
+//
+// A starved machine is slow beyond what the link adds, and the front then rightly falls back on its
+// memory. A trial is void only if the front says so, and a direct client was slow meanwhile too.
+func (b *bed) expectInNextReply(t *testing.T, name, path, accept string) harness.Reply {
+	t.Helper()
+	for void := range 5 {
+		crd := crdgen.Simple(fmt.Sprintf("%s-%d.example.com", name, void), "Widget")
+		harness.Must(t, b.cluster.InstallCRDs(t.Context(), crd))
+		widgets := schema.GroupVersionResource{Group: crd.Spec.Group, Version: "v1", Resource: "widgets"}
+		awaitAdvertised(t, b.direct, widgets, "v1", true)
+
+		stop := b.timeDirectReads(t)
+		reply, err := harness.Get(t.Context(), b.through, path, "Accept", accept)
+		slowest := stop()
+		harness.Must(t, errors.Join(err, reply.Expect(http.StatusOK)))
+		if bytes.Contains(reply.Body, []byte(crd.Spec.Group)) {
+			return reply
 		}
-		if warns(v2, "may be stale") || link.stalled.Load() == 0 || !bytes.Contains(v2.Body, []byte("com.example.slow.v1.Widget")) {
-			return errors.New("it is stale, or the stall is over")
+		if !warns(reply, "may be stale") || slowest < lateness/5 {
+			t.Fatalf("%s lacks %s, with the warnings %q, while a direct read took %s at most", path, crd.Name, reply.Header.Values("Warning"), slowest)
 		}
-		return nil
-	})
+	}
+	t.Fatal("the machine was too slow for every trial")
+	return harness.Reply{}
+}
+
+// timeDirectReads reads discovery directly until stop, which returns the longest time between two answers.
+func (b *bed) timeDirectReads(t *testing.T) (stop func() time.Duration) {
+	ctx, cancel := context.WithCancel(t.Context())
+	result := make(chan time.Duration)
+	go func() {
+		var slowest time.Duration
+		last := time.Now()
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			_, _ = harness.Get(ctx, b.direct, "/apis")
+			slowest, last = max(slowest, time.Since(last)), time.Now()
+		}, 20*time.Millisecond)
+		result <- slowest
+	}()
+	return func() time.Duration {
+		cancel()
+		return <-result
+	}
 }

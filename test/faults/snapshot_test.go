@@ -5,13 +5,14 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/fsnotify/fsnotify"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -20,7 +21,7 @@ import (
 	"breakwater.dev/breakwater/test/harness"
 )
 
-var kills = flag.Int("kills", 3, "How often to kill the front in the snapshot test.")
+var kills = flag.Int("kills", 3, "How often to kill the front in mid-write in the snapshot test.")
 
 func TestSnapshot(t *testing.T) {
 	t.Parallel()
@@ -89,21 +90,20 @@ func TestSnapshot(t *testing.T) {
 		})
 	}
 
-	t.Run("kills never leave a snapshot that is served wrong", func(t *testing.T) {
-		random := rand.New(rand.NewPCG(1, 2))
-		for i := range *kills {
-			b.addField(t, fmt.Sprint(i))
-			tag(t)
-			// A shutdown saves at once, so the kill lands before, in or after a write.
-			b.front.Signal(os.Interrupt)
-			time.Sleep(time.Duration(random.Int64N(int64(60 * time.Millisecond))))
-			b.front.Kill()
+	t.Run("a kill in mid-write leaves the snapshot before it", func(t *testing.T) {
+		for try, midWrite := 0, 0; midWrite < *kills; try++ {
+			if try == 20**kills {
+				t.Fatalf("only %d of %d kills came in mid-write", midWrite, try)
+			}
+			if b.killWhileSaving(t, func() { b.addField(t, fmt.Sprint(try)) }) {
+				midWrite++
+			}
 			if _, err := cache.LoadSnapshot(path); err != nil {
-				t.Fatalf("kill %d left a bad snapshot: %v", i, err)
+				t.Fatalf("kill %d left a bad snapshot: %v", try, err)
 			}
 			harness.Must(t, b.front.Start(ctx))
-			if !strings.Contains(string(get(t, b.through, "/openapi/v2").Body), fmt.Sprintf(`"field-%d"`, i)) {
-				t.Fatalf("after kill %d the schema is old", i)
+			if !strings.Contains(string(get(t, b.through, "/openapi/v2").Body), fmt.Sprintf(`"field-%d"`, try)) {
+				t.Fatalf("after kill %d the schema is old", try)
 			}
 		}
 	})
@@ -124,6 +124,34 @@ func TestSnapshot(t *testing.T) {
 			t.Errorf("a cold build gave the ETag %s, and the snapshot gave %s", after, before)
 		}
 	})
+}
+
+// killWhileSaving makes a change, and kills the front as soon as it creates the snapshot's temporary
+// file. It reports whether that file is still there, which proves that the write had not ended.
+func (b *bed) killWhileSaving(t *testing.T, change func()) bool {
+	watcher, err := fsnotify.NewWatcher()
+	harness.Must(t, err)
+	defer watcher.Close()
+	harness.Must(t, watcher.Add(b.front.CacheDir))
+	change()
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	reader.Go(func() {
+		// The read brings the change in. The kill may cut it short.
+		_, _ = harness.Get(t.Context(), b.through, "/openapi/v2")
+	})
+	for timeout := time.After(harness.Patience); ; {
+		select {
+		case event := <-watcher.Events:
+			if event.Has(fsnotify.Create) && strings.HasPrefix(filepath.Base(event.Name), "snapshot.partial-") {
+				b.front.Kill()
+				_, err := os.Stat(event.Name)
+				return err == nil
+			}
+		case <-timeout:
+			t.Fatal("the front wrote no temporary file")
+		}
+	}
 }
 
 func crdResource(plural string) schema.GroupVersionResource {

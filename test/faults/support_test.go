@@ -78,6 +78,13 @@ func quiet(config *rest.Config) *rest.Config {
 	return config
 }
 
+// asArgo returns config with the user agent of Argo CD's controller, so that the front sees the engine's caller.
+func asArgo(config *rest.Config) *rest.Config {
+	config = rest.CopyConfig(config)
+	config.UserAgent = harness.ArgoUserAgent
+	return config
+}
+
 // advertised is what discovery says of one resource.
 type advertised struct {
 	Preferred string
@@ -87,7 +94,7 @@ type advertised struct {
 // aggregatedEntry returns a resource's entry in aggregated discovery, which must be Current.
 func aggregatedEntry(t *testing.T, config *rest.Config, resource schema.GroupVersionResource) (advertised, error) {
 	var list apidiscoveryv2.APIGroupDiscoveryList
-	if err := getJSON(t, config, "/apis", harness.AcceptAggregatedDiscovery, &list); err != nil {
+	if err := getJSON(t, config, rootOf(resource), harness.AcceptAggregatedDiscovery, &list); err != nil {
 		return advertised{}, err
 	}
 	for _, group := range list.Items {
@@ -108,6 +115,13 @@ func aggregatedEntry(t *testing.T, config *rest.Config, resource schema.GroupVer
 	return advertised{}, errUnlisted
 }
 
+func rootOf(resource schema.GroupVersionResource) string {
+	if resource.Group == "" {
+		return "/api"
+	}
+	return "/apis"
+}
+
 var (
 	errStale    = errors.New("the group/version is Stale")
 	errUnlisted = errors.New("the resource is not in discovery")
@@ -117,14 +131,18 @@ func legacyEntry(t *testing.T, config *rest.Config, resource schema.GroupVersion
 	var root metav1.APIGroupList
 	var group metav1.APIGroup
 	var list metav1.APIResourceList
-	if err := errors.Join(
-		getJSON(t, config, "/apis", "application/json", &root),
-		getJSON(t, config, "/apis/"+resource.Group, "application/json", &group),
-		getJSON(t, config, "/apis/"+resource.GroupVersion().String(), "application/json", &list),
-	); err != nil {
+	if err := getJSON(t, config, rootOf(resource)+"/"+resource.GroupVersion().String(), "application/json", &list); err != nil {
 		return advertised{}, err
 	}
-	if !slices.ContainsFunc(root.Groups, func(g metav1.APIGroup) bool { return g.PreferredVersion == group.PreferredVersion }) {
+	// The core group has one version, and no document of its own.
+	if resource.Group == "" {
+		group.PreferredVersion.Version = resource.Version
+	} else if err := errors.Join(
+		getJSON(t, config, "/apis", "application/json", &root),
+		getJSON(t, config, "/apis/"+resource.Group, "application/json", &group),
+	); err != nil {
+		return advertised{}, err
+	} else if !slices.ContainsFunc(root.Groups, func(g metav1.APIGroup) bool { return g.PreferredVersion == group.PreferredVersion }) {
 		return advertised{}, errors.New("/apis and the group's own document prefer different versions")
 	}
 	for _, r := range list.APIResources {

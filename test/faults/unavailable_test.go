@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -68,10 +67,8 @@ func TestDeadAggregatedAPI(t *testing.T) {
 			t.Errorf("got:\n%s\nwant:\n%s", got, healthy)
 		}
 	})
-	t.Run("Argo CD syncs and does not list it", func(t *testing.T) {
-		if watched := b.syncThrough(t, 1).Watched; slices.Contains(watched, "reports.example.com/v1/Report") || len(watched) == 0 {
-			t.Errorf("it watches %v", watched)
-		}
+	t.Run("Argo CD syncs, does not list it and keeps it as a capability", func(t *testing.T) {
+		expectWithheld(t, b.syncThrough(t, 1), "reports.example.com/v1/Report")
 	})
 	t.Run("promise 1: its objects get upstream's error", func(t *testing.T) {
 		reply, err := harness.Get(ctx, b.through, "/apis/reports.example.com/v1/reports")

@@ -7,13 +7,13 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
@@ -26,7 +26,6 @@ func TestUnlistableKinds(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)
 	t.Run("lists that fail", b.testFailingLists)
-	t.Run("lists that hang", b.testHangingLists)
 	t.Run("a dead conversion webhook", b.testDeadWebhook)
 	t.Run("a CRD that gives up its dead webhook", b.testWebhookRemoved)
 	t.Run("a webhook's Service with no endpoints", b.testWebhookEndpoints)
@@ -78,7 +77,7 @@ func (b *bed) testFailingLists(t *testing.T) {
 		t.Errorf("got the errors %q, and it watches %v", result.ClusterErrors, result.Watched)
 	}
 	awaitAdvertised(t, b.through, reports.GVR, "v1", false)
-	awaitAdvertised(t, bystander, reports.GVR, "v1", false)
+	listable(t, bystander)
 	b.awaitSaid(t, "/apis", reports.GVK.GroupVersion(), "withheld")
 
 	reports.SetListFault(backend.ListsWork)
@@ -86,42 +85,44 @@ func (b *bed) testFailingLists(t *testing.T) {
 	listable(t, bystander)
 }
 
-func (b *bed) testHangingLists(t *testing.T) {
-	reports := backend.New(t, b.cluster, backend.Options{Group: "hanging.example.com"})
-	harness.Must(t, reports.Register(t.Context()))
-	awaitAdvertised(t, b.through, reports.GVR, "v1", true)
-	reports.SetListFault(backend.ListsHang)
-
-	ctx, giveUp := context.WithTimeout(t.Context(), harness.Patience)
+// A list counts as hanging only after a long silence, so the two ways to hang are tried at once.
+func TestHangingLists(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	ctx, giveUp := context.WithCancel(t.Context())
 	defer giveUp()
-	ended := make(chan error, 1)
-	go func() {
-		_, err := harness.Get(ctx, b.through, "/apis/hanging.example.com/v1/reports?limit=500")
-		ended <- err
-	}()
-	awaitAdvertised(t, b.through, reports.GVR, "v1", false)
-	giveUp()
-	if err := <-ended; !errors.Is(err, context.Canceled) {
-		t.Errorf("the list did not hang: %v", err)
+	var hanging []*backend.Backend
+	var lists sync.WaitGroup
+	for group, fault := range map[string]backend.ListFault{"answer.example.com": backend.ListsHang, "body.example.com": {Body: backend.HangingBody}} {
+		reports := b.newPagedBackend(t, group)
+		reports.SetListFault(fault)
+		hanging = append(hanging, reports)
+		lists.Go(func() {
+			// On a slow machine, the API server's own limit of a minute may come first.
+			if reply, err := harness.Get(ctx, asArgo(b.through), "/apis/"+group+"/v1/reports?limit=500"); err == nil && reply.Status != http.StatusGatewayTimeout {
+				t.Errorf("the list of %s did not hang: got %d", group, reply.Status)
+			}
+		})
 	}
-	b.syncThrough(t, 1)
+	for _, reports := range hanging {
+		awaitAdvertised(t, asArgo(b.through), reports.GVR, "v1", false)
+	}
+	giveUp()
+	lists.Wait()
 
-	reports.SetListFault(backend.ListsWork)
+	result := b.syncThrough(t, 1)
+	for _, reports := range hanging {
+		expectWithheld(t, result, reports.GVK.Group+"/v1/Report")
+		reports.SetListFault(backend.ListsWork)
+	}
 	b.awaitUpstreamsDiscovery(t)
 }
 
 // installConverted installs a CRD that stores v1beta1 and prefers v1, with one object.
 func (b *bed) installConverted(t *testing.T, crd *harness.CRD) schema.GroupVersionResource {
 	harness.Must(t, b.cluster.InstallCRDs(t.Context(), crd))
-	stored := schema.GroupVersionResource{Group: crd.Spec.Group, Version: "v1beta1", Resource: crd.Spec.Names.Plural}
-	object := &unstructured.Unstructured{}
-	object.SetGroupVersionKind(stored.GroupVersion().WithKind(crd.Spec.Names.Kind))
-	object.SetName("stored")
-	harness.Eventually(t, "an object to be stored", func() error {
-		_, err := b.cluster.Dynamic.Resource(stored).Namespace("default").Create(t.Context(), object, metav1.CreateOptions{})
-		return err
-	})
-	return stored.GroupResource().WithVersion("v1")
+	harness.Must(t, b.cluster.CreateObject(t.Context(), crd, "v1beta1", "stored"))
+	return schema.GroupVersionResource{Group: crd.Spec.Group, Version: "v1", Resource: crd.Spec.Names.Plural}
 }
 
 func (b *bed) testDeadWebhook(t *testing.T) {
@@ -163,7 +164,8 @@ func (b *bed) testWebhookRemoved(t *testing.T) {
 	webhook.Stop()
 	withheld := func() float64 { return b.metric(t, "breakwater_sources", "state=withheld") }
 	harness.Eventually(t, "a failed list to be noted", func() error {
-		if code := status(t, b.through, "/apis/removed.example.com/v1/widgets"); withheld() == 0 {
+		code := status(t, b.through, "/apis/removed.example.com/v1/widgets")
+		if get(t, b.through, "/apis"); withheld() == 0 {
 			return fmt.Errorf("nothing is withheld after a %d", code)
 		}
 		return nil
@@ -201,9 +203,18 @@ func (b *bed) testWebhookEndpoints(t *testing.T) {
 	webhook.Stop()
 	b.awaitArgoFailure(t, "conversion webhook for")
 
-	// No list has gone through the front, so the Service alone has taught it.
+	// No list has gone through the front, and the Service alone changes nothing.
+	harness.Eventually(t, "the front to notice the Service", func() error {
+		if b.metric(t, "breakwater_findings", "rule=conversion-webhook-down") == 0 {
+			return errors.New("it has no finding")
+		}
+		return nil
+	})
+	b.awaitUpstreamsDiscovery(t)
+	if watched := b.syncThrough(t, 2).Watched; !slices.Contains(watched, "endpoints.example.com/v1beta1/Widget") {
+		t.Errorf("it watches %v", watched)
+	}
 	awaitAdvertised(t, b.through, widgets, "v1beta1", true)
-	b.syncThrough(t, 1)
 
 	harness.Must(t, webhook.Start())
 	_, err = b.cluster.Client.DiscoveryV1().EndpointSlices("default").Create(ctx, &discoveryv1.EndpointSlice{

@@ -141,16 +141,14 @@ func testRefusedNeighbours(t *testing.T, b bed) {
 
 func testRevokedPermission(t *testing.T, b bed) {
 	visitor := harness.User{Name: "visitor"}
-	// With this, the front's own question is answered, and the document comes from its memory.
-	review := harness.Rule("authorization.k8s.io", "selfsubjectaccessreviews", "create")
-	harness.Must(t, b.cluster.Grant(t.Context(), visitor, review, harness.Rule("", "configmaps", "list"),
+	harness.Must(t, b.cluster.Grant(t.Context(), visitor, harness.Rule("", "configmaps", "list"),
 		rbacv1.PolicyRule{NonResourceURLs: []string{"/openapi/v2", "/apis"}, Verbs: []string{"get"}}))
 	c := caller{user: b.cluster.Admin, as: outsider(visitor.Name)}
 
 	_, through := c.configs(b)
 	getOK(t, through, "/apis")
 	harness.Must(t, get(t, through, "/apis/apps/v1").Expect(http.StatusForbidden))
-	expectRevocation(t, b, c, http.StatusForbidden, func() error { return b.cluster.Grant(t.Context(), visitor, review) })
+	expectRevocation(t, b, c, http.StatusForbidden, func() error { return b.cluster.Revoke(t.Context(), visitor) })
 }
 
 func testRevokedToken(t *testing.T, b bed) {

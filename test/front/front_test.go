@@ -12,7 +12,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/test/harness"
 )
 
@@ -78,16 +77,14 @@ func TestHealthyCluster(t *testing.T) {
 	b.runParallel(t, "promise 3: an APIService is added, edited and deleted", testAPIServiceLife)
 	b.runParallel(t, "metrics port", testMetricsPort)
 	b.runParallel(t, "start-up errors", testStartUpErrors)
+	b.runParallel(t, "start-up advice", testStartUpAdvice)
 }
 
 // upstreamWasSlow reports whether the front says that it gave up waiting for the API server. It
 // then rightly falls back on what it remembers, which on an overloaded machine can happen at any time.
+// A refusal never counts: while the API server answers, however late, so must the front.
 func upstreamWasSlow(reply harness.Reply) bool {
-	said := strings.Join(reply.Header.Values("Warning"), " ")
-	if reply.Status == http.StatusServiceUnavailable {
-		said += string(reply.Body)
-	}
-	return strings.Contains(said, cache.ErrSlow.Error()) || strings.Contains(said, "has not answered an access review within")
+	return reply.Status < http.StatusBadRequest && strings.Contains(strings.Join(reply.Header.Values("Warning"), " "), "may be stale")
 }
 
 // get repeats a request for that reason and no other.

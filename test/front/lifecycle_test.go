@@ -38,9 +38,6 @@ func testFirstBuild(t *testing.T, b bed, open func()) {
 	patient := make(chan outcome, 1)
 	go func() {
 		reply, err := harness.Get(t.Context(), b.through, "/openapi/v2?timeout=5m")
-		for err == nil && reply.Status != http.StatusOK && upstreamWasSlow(reply) {
-			reply, err = harness.Get(t.Context(), b.through, "/openapi/v2?timeout=5m")
-		}
 		patient <- outcome{reply, err}
 	}()
 

@@ -60,16 +60,11 @@ func testStartUpErrors(t *testing.T, b bed) {
 	harness.Must(t, err)
 	defer busy.Close()
 	_, busyPort, _ := strings.Cut(busy.Addr().String(), ":")
-	as := func(user harness.User) string {
-		return "--kubeconfig=" + harness.NewKubeconfig(t, b.cluster.Config(user))
-	}
 
 	for name, test := range map[string]struct{ flags, says []string }{
 		"missing kubeconfig": {[]string{"--kubeconfig=" + missing}, []string{"kubeconfig", missing}},
 		"broken kubeconfig":  {[]string{"--kubeconfig=" + junk}, []string{"kubeconfig", junk}},
 		"unknown context":    {[]string{"--context=elsewhere"}, []string{"context", "elsewhere"}},
-		"refused token":      {[]string{as(harness.User{Token: "wrong"})}, []string{"credentials"}},
-		"missing permission": {[]string{as(b.cluster.Nobody)}, []string{"customresourcedefinitions"}},
 		"broken certificate": {[]string{"--tls-cert-file=" + junk, "--tls-private-key-file=" + junk}, []string{junk}},
 		"certificate alone":  {[]string{"--tls-cert-file=" + junk}, []string{"--tls-private-key-file"}},
 		"port in use":        {[]string{"--secure-port=" + busyPort}, []string{"--secure-port", busyPort}},
@@ -85,6 +80,19 @@ func testStartUpErrors(t *testing.T, b bed) {
 			lines := slices.DeleteFunc(strings.Split(strings.TrimSpace(output.Stderr), "\n"), regexp.MustCompile(`^I\d{4} `).MatchString)
 			if output.ExitCode <= 0 || len(lines) != 1 || slices.ContainsFunc(test.says, func(text string) bool { return !strings.Contains(lines[0], text) }) {
 				t.Errorf("got exit status %d and:\n%s\nwant a failure and one line with %q", output.ExitCode, output.Stderr, test.says)
+			}
+		})
+	}
+}
+
+// Trouble with Breakwater's own account is no reason to turn callers away.
+func testStartUpAdvice(t *testing.T, shared bed) {
+	for says, account := range map[string]harness.User{"credentials": {Token: "wrong"}, "customresourcedefinitions": shared.cluster.Nobody} {
+		t.Run(says, func(t *testing.T) {
+			b := newBed(t, shared.cluster, harness.BreakwaterOptions{Upstream: shared.cluster.Config(account), Live: true})
+			harness.Eventually(t, "the advice", func() error { return expect(strings.Contains(b.front.Log(), says)) })
+			for _, path := range append(documentPaths(), objectPath) {
+				getOK(t, b.through, path)
 			}
 		})
 	}

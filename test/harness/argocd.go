@@ -7,12 +7,16 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
 
 	"k8s.io/client-go/rest"
 )
+
+// ArgoUserAgent is what Argo CD's controller, and the engine here, send to a managed cluster.
+const ArgoUserAgent = "argocd-application-controller/v0.0.0 (" + runtime.GOOS + "/" + runtime.GOARCH + ") kubernetes/$Format"
 
 // ArgoResult is what Argo CD's engine made of a cluster.
 type ArgoResult struct {
