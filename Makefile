@@ -19,7 +19,7 @@ MODULES := . $(patsubst %/go.mod,%,$(wildcard test/*/go.mod))
 PACKAGES ?= ./...
 TESTFLAGS ?=
 
-.PHONY: build test vet lint demo clean help
+.PHONY: build test test-unit vet lint demo clean help
 
 build: ## Build bin/breakwater
 	go build -ldflags '$(GO_LDFLAGS)' -o bin/breakwater ./cmd/breakwater
@@ -29,6 +29,9 @@ test: ## Run the tests with the race detector; narrow them with PACKAGES and TES
 	go build -race -o bin/test/breakwater-race ./cmd/breakwater
 	for client in $(notdir $(filter-out .,$(MODULES))); do go build -C test/$$client -o $(CURDIR)/bin/test/$$client; done
 	BREAKWATER_BINARY=$(CURDIR)/bin/test/breakwater-race go test -race -count=1 -parallel=8 -timeout=30m $(TESTFLAGS) $(PACKAGES)
+
+test-unit: ## Run the tests that need no control plane
+	go test -count=1 $(TESTFLAGS) $$(go list ./... | grep -v /test/) ./test/imports ./test/robustness/history
 
 vet: ## Run go vet on every module
 	for module in $(MODULES); do go vet -C $$module ./...; done

@@ -88,6 +88,10 @@ func TestDecide(t *testing.T) {
 		"the watch gets a moment":   {func(o *observed) { undeliveredCRD(o, 0) }, "wake in 250ms"},
 		"then the CRDs are listed":  {func(o *observed) { undeliveredCRD(o, watchLag) }, "relist, wake in 4s"},
 		"what a list lacks is gone": {func(o *observed) { undeliveredCRD(o, watchLag); o.relist = confirmed(ago(30, 0)) }, "complete, wake in 4s"},
+		"a round that is not itself stuck keeps its place": {func(o *observed) {
+			undeliveredCRD(o, watchLag)
+			o.schema.err, o.schema.errAsOf, o.view.check = failure, ago(12, 0), confirmed(ago(40, 0))
+		}, "relist, wake in 4s"},
 		"a backend gets 2 s": {func(o *observed) {
 			asked(o)
 			group(o, "backend", source.Aggregated, check{wanted: ago(15, time.Second), running: true}, true)

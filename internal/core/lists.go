@@ -23,71 +23,6 @@ const (
 	laterVerdictWait = 2 * time.Second
 )
 
-// listState is what is known of one caller's lists of one collection.
-type listState int
-
-const (
-	// suspected: a list looked failed, and has yet to be repeated.
-	suspected listState = iota
-	working
-	failing
-	forbidden
-	unwatchable
-	// remembered: Argo CD was given the kind from memory, without list and watch.
-	remembered
-	// recovered: it works again, after Argo CD was steered away from it.
-	recovered
-)
-
-type listKey struct {
-	lists.Collection
-	caller caller.ID
-}
-
-// listCaller is a caller without its credentials.
-type listCaller struct {
-	id               caller.ID
-	account, program string
-}
-
-func listCallerOf(who caller.Caller) listCaller {
-	return listCaller{id: who.ID, account: who.Account(), program: who.Program}
-}
-
-// resembles reports whether two callers are probably one, before and after a token was rotated. That grants
-// nothing: it only makes Breakwater repeat a list with the new credentials, and their own verdict counts.
-func (a listCaller) resembles(b listCaller) bool {
-	return a.id == b.id || a.account == b.account && (a.account != "" || a.program == b.program)
-}
-
-type listRecord struct {
-	listCaller
-	limit   int64
-	state   listState
-	verdict lists.Verdict
-	// storedVersion is set if all objects of the CRD were stored in one version at the last verdict.
-	storedVersion string
-	// since is when the state began, and seen is when there was last evidence of it.
-	since, seen time.Time
-	// steered says that Argo CD may have stopped watching the kind. watchedAgain is when it started again.
-	steered      bool
-	watchedAgain time.Time
-
-	probe check
-	// hanging says that the caller's own list was still open when the probe was asked for.
-	hanging bool
-	// waitUntil is when discovery stops waiting for the probe.
-	waitUntil time.Time
-	// offeredAt is when a request of the same program last offered its credentials.
-	offeredAt time.Time
-}
-
-func (r *listRecord) become(state listState, now time.Time) {
-	if r.seen = now; r.state != state || r.since.IsZero() {
-		r.state, r.since, r.watchedAgain = state, now, time.Time{}
-	}
-}
-
 // sawList takes in what the observer saw of a caller's list.
 func (o *observed) sawList(who caller.Caller, list lists.List, sign lists.Sign, now moment) {
 	key, sender := listKey{Collection: list.Collection, caller: who.ID}, listCallerOf(who)
@@ -103,18 +38,20 @@ func (o *observed) sawList(who caller.Caller, list lists.List, sign lists.Sign, 
 			o.listWorks(key, now)
 		}
 	case o.view.value.Versions[list.Resource.GroupVersion()].Stale: // An API that is down as a whole is handled as a whole.
-	case sign == lists.Silent && known != nil && known.state == working:
+	case known != nil && known.state == failing:
+		o.lists.update(key, func(r *listRecord) { r.seen = now.at }) // Repeating it would only double the load.
+	// A slow list with no page size may be the heaviest request that the API server has. It fails in the end if it hangs.
+	case sign == lists.Silent && (known != nil && known.state == working || list.Limit == 0 && !o.mayBeAggregated(list.Resource.GroupVersion())):
 	case known != nil || o.makeRoomForList():
 		o.lists.update(key, func(r *listRecord) {
-			if r.listCaller, r.limit, r.seen = sender, list.Limit, now.at; known == nil || r.state == working {
+			if r.listCaller, r.limit, r.seen = sender, list.Limit, now.at; known == nil || r.state == working || sign == lists.Failed {
 				r.become(suspected, now.at)
 			}
-			if sign == lists.Failed && r.state != failing {
-				r.probe.retryAt = time.Time{}
-			}
 			if !r.probe.pending() {
-				r.hanging = sign == lists.Silent && r.state != failing
-				r.probe.retryAt = later(r.probe.retryAt, now.at.Add(blipPause))
+				r.hanging = sign == lists.Silent
+				if r.state == suspected || !r.probe.retryAt.After(now.at) {
+					r.probe.retryAt = now.at.Add(blipPause)
+				}
 			}
 			o.wantProbe(key, r, who, now)
 		})
@@ -127,7 +64,7 @@ func (o *observed) wantProbe(key listKey, r *listRecord, who caller.Caller, now 
 	}
 	r.probe.want(now)
 	o.lent[key] = who
-	if r.waitUntil = now.at.Add(laterVerdictWait); r.state != failing || r.probe.confirmed.isZero() {
+	if r.waitUntil = now.at.Add(laterVerdictWait); r.state != failing || r.inherited {
 		r.waitUntil = now.at.Add(firstVerdictWait)
 	}
 }
@@ -139,13 +76,18 @@ func (o *observed) makeRoomForList() bool {
 	}
 	var oldest listKey
 	for key, r := range o.lists.rows {
-		inUse := r.probe.pending() || r.state == failing && caller.IsArgoCD(r.program)
+		inUse := r.probe.running || r.state == failing && caller.IsArgoCD(r.program)
 		if other := o.lists.rows[oldest]; !inUse && (other == nil || r.seen.Before(other.seen)) {
 			oldest = key
 		}
 	}
-	o.lists.delete(oldest)
+	o.forgetList(oldest)
 	return len(o.lists.rows) < maxListRecords
+}
+
+func (o *observed) forgetList(key listKey) {
+	o.lists.delete(key)
+	delete(o.lent, key)
 }
 
 func (o *observed) sawWatch(who caller.Caller, collection lists.Collection, now moment) {
@@ -170,7 +112,7 @@ func (o *observed) sawWatch(who caller.Caller, collection lists.Collection, now 
 func (o *observed) recheckLists(who caller.Caller, covers func(schema.GroupVersion) bool, now moment) {
 	sender := listCallerOf(who)
 	for key, known := range o.lists.share() {
-		inDoubt := known.state == failing || known.state == suspected
+		inDoubt := known.state == failing || known.state == suspected && !known.hanging
 		if !inDoubt || !covers(key.Resource.GroupVersion()) || !known.resembles(sender) {
 			continue
 		}
@@ -182,7 +124,7 @@ func (o *observed) recheckLists(who caller.Caller, covers func(schema.GroupVersi
 		o.lists.update(ownKey, func(r *listRecord) {
 			if own == nil {
 				*r = *known
-				r.listCaller, r.probe = sender, check{}
+				r.listCaller, r.probe, r.inherited = sender, check{}, true
 				r.steered = r.steered && known.program == sender.program
 			}
 			if !r.probe.pending() {
@@ -214,7 +156,7 @@ func (o *observed) listProbed(key listKey, started, now moment, verdict lists.Ve
 	}
 	o.lists.update(key, func(r *listRecord) {
 		r.probe.finish(now, nil, retryPace{})
-		r.probe.retryAt = now.at.Add(probeSpacing)
+		r.probe.retryAt, r.inherited = now.at.Add(probeSpacing), r.inherited && verdict.Outcome == lists.Unknown
 		switch verdict.Outcome {
 		case lists.Fails:
 			r.become(failing, now.at)
@@ -232,8 +174,8 @@ func (o *observed) listProbed(key listKey, started, now moment, verdict lists.Ve
 	})
 	if r := o.lists.rows[key]; verdict.Outcome == lists.Works {
 		o.listWorks(key, now)
-	} else if r.state == suspected && !r.steered {
-		o.lists.delete(key) // Nothing was learned, and the next failure will ask again.
+	} else if r.inherited || r.state == suspected && !r.steered {
+		o.forgetList(key) // Nothing was learned, and the next failure will ask again.
 	}
 }
 
@@ -265,7 +207,7 @@ func (o *observed) onlyStoredVersion(resource schema.GroupResource) string {
 func (o *observed) doubtListsOf(resource schema.GroupResource) {
 	for key, known := range o.lists.rows {
 		if key.Resource.GroupResource() == resource && known.state == failing {
-			o.lists.update(key, func(r *listRecord) { r.state, r.probe.retryAt = suspected, time.Time{} })
+			o.lists.update(key, func(r *listRecord) { r.state, r.hanging, r.probe.retryAt = suspected, false, time.Time{} })
 		}
 	}
 }
@@ -293,8 +235,7 @@ func (o *observed) alignListsWithView(now moment) {
 	for key, known := range o.lists.rows {
 		switch stale := view.Versions[key.Resource.GroupVersion()].Stale; {
 		case !view.Offers(key.Resource), stale && !known.steered:
-			o.lists.delete(key)
-			delete(o.lent, key)
+			o.forgetList(key)
 		case stale && known.state != remembered:
 			o.lists.update(key, func(r *listRecord) { r.verdict = lists.Verdict{}; r.become(remembered, now.at) })
 		case !stale && known.state == remembered:

@@ -10,7 +10,7 @@ import (
 
 const (
 	// maxProbes bounds the lists of one cluster that are being repeated.
-	maxProbes = 16
+	maxProbes = 64
 	// hangingTimeout bounds a probe of a list that has hung for [lists.Silence] already. If the
 	// caller's own list ends after all, that overrules the probe.
 	hangingTimeout = 30 * time.Second
@@ -75,7 +75,7 @@ func (c *Core) startListProbes(ctx context.Context, p *plan, now moment) {
 	o := c.observed
 	o.lendersWanted = p.lendersWanted
 	for _, key := range p.forgetLists {
-		o.lists.delete(key)
+		o.forgetList(key)
 	}
 	for _, key := range p.probeLists {
 		o.lists.update(key, func(r *listRecord) { r.probe.start(now) })

@@ -102,6 +102,23 @@ func TestAnOpaqueTokenThatRotatesKeepsWhatIsKnown(t *testing.T) {
 	})
 }
 
+func TestAForgedTokenLeavesNoRecord(t *testing.T) {
+	inBubble(t, func(b *bed) {
+		b.ready()
+		b.failLists(reportsPath, http.StatusInternalServerError)
+		b.send(b.Context(), argo(1), reportsPath)
+		time.Sleep(time.Minute)
+		b.failLists("/", http.StatusUnauthorized)
+		b.api.count("")
+		b.send(b.Context(), argo(2), "/apis/apps/v1/deployments")
+		time.Sleep(time.Second)
+		if probes, records := b.api.count("/api/v1/serviceaccounts"), len(b.core.served.Load().lists.rows); probes != 1 || records != 1 {
+			b.Errorf("after %d probes there are %d records", probes, records)
+		}
+		b.expectReports("reports fails")
+	})
+}
+
 func TestPromise8NothingIsWithheldFor(t *testing.T) {
 	var failures atomic.Int32
 	for name, c := range map[string]struct {

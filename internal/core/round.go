@@ -55,7 +55,7 @@ func (p *plan) decideRound(o *observed) {
 		latest = o.schema.errAsOf
 	}
 	// A round that is stuck gives way to a newer one, so that each request learns of the failure.
-	if (o.round == nil || o.schema.err != nil) && !latest.covers(o.view.confirmed) && (o.round == nil || !o.round.asOf.covers(o.view.confirmed)) {
+	if (o.round == nil || o.round.asOf == o.schema.errAsOf) && !latest.covers(o.view.confirmed) {
 		p.round = &round{view: o.view.value, asOf: o.view.confirmed, began: p.now}
 	}
 	if p.round == nil {
