@@ -18,8 +18,11 @@ import (
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
 	"breakwater.dev/breakwater/internal/fleet"
 	"breakwater.dev/breakwater/internal/fleetstatus"
+	"breakwater.dev/breakwater/internal/printable"
 	"breakwater.dev/breakwater/internal/source"
 )
+
+const maxProblem = 500
 
 type fleetOptions struct {
 	namespace, selector, dir string
@@ -82,7 +85,7 @@ func (s *server) followFleet() error {
 func (s *server) openRemote(ctx context.Context, connection fleet.Connection) (fleet.Remote, error) {
 	u, err := newUpstream(ctx, upstreamConfig{
 		options: s.options, account: connection.Account, callers: connection.Callers, metrics: connection.Metrics,
-		snapshotPath: filepath.Join(connection.Dir, "snapshot"), mayBeLimited: true,
+		snapshotPath: filepath.Join(connection.Dir, "snapshot"), remote: true, builds: s.upstream.builds,
 	})
 	if err != nil {
 		return nil, err
@@ -125,7 +128,7 @@ func (f fleetUpstream) EndWatches()                      { f.upstream.handler.En
 func (f fleetUpstream) ListReports() []source.ListReport { return f.upstream.listReports() }
 
 func (f fleetUpstream) State() fleetstatus.State {
-	if f.upstream.ready() {
+	if f.upstream.core.Ready() {
 		return fleetstatus.Serving
 	}
 	return fleetstatus.Starting
@@ -133,6 +136,9 @@ func (f fleetUpstream) State() fleetstatus.State {
 
 func (f fleetUpstream) Describe(row *fleetstatus.Cluster) {
 	row.SchemaConfirmed = f.upstream.core.SchemaConfirmed()
+	if trouble := f.upstream.core.Trouble(); trouble != nil {
+		row.Problem = printable.Short(trouble.Error(), maxProblem)
+	}
 	for _, status := range f.upstream.sources() {
 		for _, note := range status.Notes {
 			if note.State == source.Withheld || note.State == source.Remembered {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/component-base/version"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/certs"
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
 	"breakwater.dev/breakwater/internal/fleet"
@@ -69,12 +70,12 @@ func Serve(ctx context.Context, options *Options) error {
 
 func newRegistry() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
-	build := prometheus.NewGauge(prometheus.GaugeOpts{
+	info := prometheus.NewGauge(prometheus.GaugeOpts{
 		Name: "breakwater_build_info", Help: "Always 1. The label gives the version.",
 		ConstLabels: prometheus.Labels{"version": version.Get().GitVersion},
 	})
-	build.Set(1)
-	registry.MustRegister(build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	info.Set(1)
+	registry.MustRegister(info, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return registry
 }
 
@@ -91,7 +92,7 @@ func (s *server) start() error {
 	context.AfterFunc(s.ctx, callers.CloseIdleConnections)
 	s.tasks.Go(func() error { followAuthority(s.ctx, account, callers); return nil })
 	s.upstream, err = newUpstream(s.ctx, upstreamConfig{
-		options: s.options, account: account, callers: callers, metrics: s.localMetrics(),
+		options: s.options, account: account, callers: callers, metrics: s.localMetrics(), builds: build.NewPool(),
 		snapshotPath: filepath.Join(s.options.CacheDir, "snapshot"),
 	})
 	if err != nil {

@@ -32,7 +32,7 @@ type Upstream interface {
 	EndWatches()
 	// State is Starting or Serving.
 	State() fleetstatus.State
-	// Describe fills in the schema's age, what is withheld and the worst finding.
+	// Describe fills in the schema's age, any trouble with it, what is withheld and the worst finding.
 	Describe(*fleetstatus.Cluster)
 	ListReports() []source.ListReport
 }

@@ -106,6 +106,9 @@ func (r *secretReader) read(secret *corev1.Secret, self identity) *spec {
 	tlsConfig := parsed.Config.TLS
 	asWritten := route{ca: string(tlsConfig.CAData), insecure: tlsConfig.Insecure, serverName: tlsConfig.ServerName, proxy: parsed.Config.ProxyURL}
 	_, namesFront := self.bypass(asWritten)
+	if parseErr != nil {
+		namesFront = self.isNamedIn(secret.Data["config"])
+	}
 	// Without its record, a Secret is read like one that was routed by hand.
 	record, _ := clustersecret.RecordOf(secret)
 	recorded := record != nil && (parseErr != nil || record.After.ProxyURL == asWritten.proxy)

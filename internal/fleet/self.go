@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
@@ -49,6 +50,13 @@ func (f *Fleet) identity() identity {
 func (i identity) isOwnName(name string) bool {
 	name = strings.ToLower(strings.TrimSuffix(name, "."))
 	return slices.Contains(i.serving.Leaf.DNSNames, name) && !slices.Contains(i.borrowed, name)
+}
+
+// isNamedIn is all that can be told of a config that is not JSON.
+func (i identity) isNamedIn(config []byte) bool {
+	return slices.ContainsFunc(i.serving.Leaf.DNSNames, func(name string) bool {
+		return i.isOwnName(name) && bytes.Contains(config, []byte(strconv.Quote(name)))
+	})
 }
 
 // isOwnProxy judges by the address alone. proxyChoice finds the addresses that this misses.

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"path"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/caller"
+	"breakwater.dev/breakwater/internal/front"
 )
 
 // session is a cluster in use: all that exists from its first request until it is idle or gone.
@@ -81,6 +83,10 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 
 // sendOwn carries Breakwater's own reads. It alone adds a token to a request.
 func (s *session) sendOwn(r *http.Request) (*http.Response, error) {
+	// A redirect, or an address in one of the cluster's documents, must not take the credentials elsewhere.
+	if target, _ := front.TunnelTarget(r.URL.Host); r.URL.Scheme != "https" || target != s.address.target || !s.address.holds(path.Clean(r.URL.Path)) {
+		return refuse(r, errors.New("the address is outside the cluster"))
+	}
 	current := s.link.Load()
 	send := func(r *http.Request) (*http.Response, error) { return s.reach.send(current.own, r, func() {}) }
 	if current.borrows {
@@ -96,23 +102,35 @@ func (s *session) sendForCaller(r *http.Request) (*http.Response, error) {
 	if err != nil || !s.provesCaller(r, response.StatusCode) {
 		return response, err
 	}
-	authorization, certified := r.Header.Get("Authorization"), caller.HasCertificate(r)
 	// Beside a certificate, a token may be anything.
-	if current.borrows && !certified && strings.HasPrefix(authorization, "Bearer ") {
-		s.loan.lend(authorization)
+	if current.borrows && !caller.HasCertificate(r) && hasToken(r) {
+		s.loan.lend(r.Header.Get("Authorization"))
 	}
-	if authorization != "" || certified {
-		s.accept()
-	}
+	s.accept()
 	return response, nil
 }
 
-// provesCaller reports whether an answer shows that this cluster knows the sender. Anyone may read /version,
-// and on a shared host another path may be another cluster's. The access check is answered with 406.
+// provesCaller reports whether an answer shows that this cluster knows the sender.
+// On a shared host, a path outside the API may be another cluster's.
 func (s *session) provesCaller(r *http.Request, status int) bool {
-	succeeded := status/100 == 2 || status == http.StatusNotModified || status == http.StatusNotAcceptable
-	root, _, _ := strings.Cut(strings.TrimPrefix(path.Clean(r.URL.Path), s.address.prefix+"/"), "/")
-	return succeeded && (root == "api" || root == "apis" || root == "openapi")
+	// The access check is answered with 406.
+	if status/100 != 2 && status != http.StatusNotModified && status != http.StatusNotAcceptable {
+		return false
+	}
+	switch root, _, _ := strings.Cut(strings.TrimPrefix(path.Clean(r.URL.Path), s.address.prefix+"/"), "/"); root {
+	case "api", "apis", "openapi":
+		return true
+	case "version":
+		// Anyone may read it, but a wrong token is refused.
+		return caller.HasCertificate(r) || hasToken(r)
+	}
+	return false
+}
+
+// hasToken is false for a header that the API server would ignore.
+func hasToken(r *http.Request) bool {
+	token, bearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	return bearer && token != "" && !strings.Contains(token, " ")
 }
 
 // ServeHTTP takes a request whose path starts with the cluster's prefix.

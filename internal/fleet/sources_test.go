@@ -66,6 +66,7 @@ func TestReadingASecret(t *testing.T) {
 		"a bad CA":           {config: config("", "", "text"), problem: "its CA"},
 		"a certificate only": {config: `{"tlsClientConfig": {"certData": "` + base64.StdEncoding.EncodeToString(clusterCA) + `"}}`, problem: "key"},
 		"not JSON, recorded": {config: "{", record: `{"version": 1}`, routed: true, problem: "not valid"},
+		"not JSON, by hand":  {config: config(service, frontName, own)[1:], routed: true, problem: "not valid"},
 		"connected": {
 			config: config("http://alias", "alias", own+front), routed: true, route: route{proxy: corporate, serverName: "api", ca: own},
 			record: fmt.Sprintf(`{"version": 1, "before": {"proxyUrl": %q, "serverName": "api"}, "after": {"proxyUrl": "http://alias", "serverName": "alias"}, "addedCA": %q}`, corporate, front),
@@ -115,6 +116,7 @@ func TestFollowingAFolder(t *testing.T) {
 		expect := func(want ...string) {
 			t.Helper()
 			time.Sleep(2 * folderInterval)
+			synctest.Wait()
 			var got []string
 			for _, c := range f.current.Load().remote {
 				got = append(got, c.name+": "+c.credentials[0].authorization)

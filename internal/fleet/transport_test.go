@@ -75,6 +75,33 @@ func TestOnlyAnAnswerFromTheClustersOwnAPIProvesACaller(t *testing.T) {
 			t.Errorf("%d for %s: got %t", test.status, test.path, got)
 		}
 	}
+	for authorization, want := range map[string]bool{"Bearer token": true, "Bearer ": false, "Bearer  token": false, "Basic dTpw": false} {
+		if got := s.provesCaller(withAuthorization(httptest.NewRequest(http.MethodGet, "/k8s/a/version", nil), authorization), 200); got != want {
+			t.Errorf("/version with %q: got %t", authorization, got)
+		}
+	}
+}
+
+func TestOwnReadsStayInsideTheirCluster(t *testing.T) {
+	s := &session{address: address{"rancher.test:443", "/k8s/a"}}
+	s.link.Store(&link{authorization: "Bearer own", own: roundTripper(func(r *http.Request) (*http.Response, error) {
+		return &http.Response{Request: r, Body: http.NoBody}, nil
+	})})
+	for url, allowed := range map[string]bool{
+		"https://Rancher.test/k8s/a/apis": true, "http://rancher.test:443/k8s/a/apis": false, "https://other.test/k8s/a/apis": false,
+		"https://rancher.test:8443/k8s/a/apis": false, "https://rancher.test/k8s/b/apis": false, "https://rancher.test/k8s/a/../b/apis": false,
+	} {
+		response, err := s.sendOwn(httptest.NewRequest(http.MethodGet, url, nil))
+		if (err == nil) != allowed {
+			t.Errorf("%s: %v", url, err)
+		}
+		if err == nil {
+			response.Body.Close()
+			if sent := response.Request.Header.Get("Authorization"); sent != "Bearer own" {
+				t.Errorf("%s was read with %q", url, sent)
+			}
+		}
+	}
 }
 
 // hanging never answers. It finds a connection only if connects is set.

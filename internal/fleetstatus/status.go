@@ -41,7 +41,7 @@ type Cluster struct {
 	// Routed says that the Secret leads to this Breakwater. It is true for every kubeconfig in --clusters-dir.
 	Routed bool  `json:"routed"`
 	State  State `json:"state"`
-	// Problem says why the cluster is Unreachable or Unusable.
+	// Problem says why the cluster is Unreachable or Unusable, or why its documents cannot be built or confirmed.
 	Problem     string    `json:"problem,omitempty"`
 	LastRequest time.Time `json:"lastRequest,omitzero"`
 	// SchemaConfirmed is when the API server last confirmed the schema.

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
 
 	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/test/harness"
@@ -108,6 +110,20 @@ func (f *Front) Route(direct *rest.Config) *rest.Config {
 	routed := rest.CopyConfig(direct)
 	routed.Proxy, routed.ServerName, routed.CAData = http.ProxyURL(f.ProxyURL), ServerName, slices.Concat(direct.CAData, f.CA())
 	return routed
+}
+
+// Client returns a configuration whose requests share their connections, and closes those when ctx ends.
+// client-go would open a tunnel for each use of a configuration that has a proxy.
+func Client(ctx context.Context, config *rest.Config) (*rest.Config, error) {
+	if config.Transport != nil {
+		return config, nil
+	}
+	dialer := connrotation.NewDialer((&net.Dialer{}).DialContext)
+	context.AfterFunc(ctx, dialer.CloseAll)
+	config = rest.CopyConfig(config)
+	config.Dial = dialer.DialContext
+	transport, err := rest.TransportFor(config)
+	return &rest.Config{Host: config.Host, Transport: transport, QPS: -1}, err
 }
 
 // secretConfig is written apart from the product's parser, so that a misspelt field there fails a test.
@@ -233,6 +249,12 @@ func (f *Front) Await(ctx context.Context, name string, state fleetstatus.State)
 
 // Wake sends a cluster its first request, and waits until the front serves its documents.
 func (f *Front) Wake(ctx context.Context, name string, routed *rest.Config) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	routed, err := Client(ctx, routed)
+	if err != nil {
+		return err
+	}
 	return harness.Until(ctx, func(ctx context.Context) error {
 		reply, err := harness.Get(ctx, routed, "/api")
 		if err = cmp.Or(err, reply.Expect(http.StatusOK)); err != nil {
