@@ -31,6 +31,7 @@ type Options struct {
 
 	UnavailableAPIs    string
 	WithholdUnlistable bool
+	LeanSchemaFor      []string
 	AccessGrace        time.Duration
 
 	certificates certificateOptions
@@ -68,6 +69,8 @@ func (o *Options) Flags() cliflag.NamedFlagSets {
 		`What discovery says of a dead aggregated API: "remember" gives its last known kinds without list and watch, and "stale" passes on the API server's answer.`)
 	documents.BoolVar(&o.WithholdUnlistable, "withhold-unlistable", true,
 		"Steer clients away from kinds whose lists fail: prefer a CRD's stored version, or else do not advertise list and watch.")
+	documents.StringSliceVar(&o.LeanSchemaFor, "lean-schema-for", []string{"argocd"},
+		"Programs that get the lean OpenAPI v2 document, which is cheaper to load and has no descriptions. Each name matches the start of a user agent. An empty list turns this off.")
 	documents.DurationVar(&o.AccessGrace, "access-grace", 15*time.Minute,
 		"While the API server does not answer, how long callers that it allowed before still get the last good documents. 0 turns this off.")
 

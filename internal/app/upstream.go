@@ -72,6 +72,7 @@ func newUpstream(ctx context.Context, config upstreamConfig) (*upstream, error) 
 		Options: core.Options{
 			RememberUnavailable: config.options.UnavailableAPIs == rememberUnavailable,
 			WithholdUnlistable:  config.options.WithholdUnlistable, Remote: config.remote,
+			LeanSchemaFor: config.options.LeanSchemaFor,
 		},
 	})
 	observed := u.core.Observe(config.callers)

@@ -35,6 +35,8 @@ type Options struct {
 	RememberUnavailable bool
 	// WithholdUnlistable steers a caller away from kinds whose lists fail for it.
 	WithholdUnlistable bool
+	// LeanSchemaFor holds the starts of the names of the programs that get the lean v2 document.
+	LeanSchemaFor []string
 	// Remote is for one of many clusters. It is polled less often, and requests do not wait long for its first build.
 	Remote bool
 }
@@ -69,6 +71,8 @@ type Core struct {
 	served  atomic.Pointer[served]
 	// encodedIndex saves encoding an unchanged v3 index again.
 	encodedIndex atomic.Pointer[encodedIndex]
+	// lastForm is the [v2Form] of the latest request for v2 as protobuf.
+	lastForm atomic.Int32
 
 	// The rest belongs to the loop.
 	observed *observed

@@ -4,10 +4,15 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/munnerz/goautoneg"
+	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/cache"
+	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/reply"
 	"breakwater.dev/breakwater/openapi"
 )
@@ -24,23 +29,61 @@ func (c v2Store) Route(r *http.Request) reply.Lookup {
 	if !acceptable {
 		return nil
 	}
+	form := jsonForm
+	if protobuf {
+		form = c.protobufFormFor(caller.ProgramOf(r))
+	}
 	return func(ctx context.Context) (reply.Reply, error) {
-		s, answer, err := c.currentSchema(ctx, c.now())
-		if err != nil {
-			return answer, err
-		}
-		form := s.schema.v2.JSON
 		if protobuf {
-			form = s.schema.v2.Protobuf
+			c.lastForm.Store(int32(form))
 		}
-		answer.Document, err = form()
+		s, answer, err := c.currentSchema(ctx, c.now())
+		if err == nil {
+			answer.Document, err = form.of(ctx, s.schema.v2)
+		}
 		return answer, err
 	}
 }
 
-// prepareForms makes the form that client-go asks for before anyone waits for it.
-func (c *Core) prepareForms(v2 *openapi.V2) error {
-	_, err := v2.Protobuf()
+// v2Form is one of the forms in which the v2 document is served. The zero value is none.
+type v2Form int32
+
+const (
+	jsonForm v2Form = iota + 1
+	fullForm
+	leanForm
+)
+
+func (c *Core) protobufFormFor(program string) v2Form {
+	if slices.ContainsFunc(c.config.LeanSchemaFor, func(name string) bool { return name != "" && strings.HasPrefix(program, name) }) {
+		return leanForm
+	}
+	return fullForm
+}
+
+func (f v2Form) of(ctx context.Context, v2 *openapi.V2) (*cache.Document, error) {
+	switch f {
+	case jsonForm:
+		return v2.JSON()
+	case leanForm:
+		lean, err := v2.Lean()
+		if err == nil {
+			return lean, nil
+		}
+		klog.FromContext(ctx).Error(err, "Cannot make the lean schema, so the full one is served")
+	}
+	return v2.Protobuf()
+}
+
+// prepareForms makes the protobuf form that was asked for last, before anyone waits for it.
+// One of many clusters may only ever be read by Argo CD, so nothing is made for it in advance.
+func (c *Core) prepareForms(v2 *openapi.V2) (err error) {
+	switch form := v2Form(c.lastForm.Load()); {
+	case form == leanForm:
+		_, _ = v2.Lean() // A request that meets the error reports it, and gets the full form.
+	case form == fullForm || !c.config.Remote:
+		_, err = v2.Protobuf()
+	}
 	return err
 }
 
