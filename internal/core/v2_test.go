@@ -1,0 +1,42 @@
+package core
+
+import (
+	"io"
+	"strings"
+	"testing"
+
+	"breakwater.dev/breakwater/cache"
+	"breakwater.dev/breakwater/internal/source"
+)
+
+// The dead backend's schema exists only in the released snapshot, which has no lean form.
+func TestTheLeanSchemaIsMadeFromAReleasedSnapshot(t *testing.T) {
+	inBubble(t, func(b *bed) {
+		must := func(err error) {
+			if b.Helper(); err != nil {
+				b.Fatal(err)
+			}
+		}
+		file, err := cache.LoadSnapshot("testdata/snapshot-v1")
+		must(err)
+		saved, err := DecodeSnapshot(file.Data)
+		must(err)
+		b.api.groups["reports.example.com"] = fakeGroup{origin: source.Aggregated, stale: true}
+		b.ready(func(c *Core) {
+			c.config.LeanSchemaFor = []string{"", "argocd"}
+			must(c.Restore(saved))
+		})
+		for agent, lean := range map[string]bool{"argocd-application-controller/v0.0.0": true, "kubectl/v1.34.3": false} {
+			r := sender{agent: agent}.request(b.Context(), "/openapi/v2")
+			r.Header.Set("Accept", "application/com.github.proto-openapi.spec.v2@v1.0+protobuf")
+			answer, err := v2Store{b.core}.Route(r)(b.Context())
+			must(err)
+			body, err := io.ReadAll(answer.Document.Reader())
+			must(err)
+			b.expectIn(string(body), "com.example.v1.Widget", "kind: Report")
+			if strings.Contains(string(body), "A remembered kind.") == lean {
+				b.Errorf("%s got the wrong form", agent)
+			}
+		}
+	})
+}
