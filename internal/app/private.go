@@ -152,10 +152,8 @@ func (p *privateFront) start(ctx context.Context) (err error) {
 	if err := p.serve(ctx); err != nil {
 		return err
 	}
-	// If Breakwater cannot follow the cluster, the front still forwards.
-	stopped := make(chan error, 1)
-	p.tasks.Go(func() error { stopped <- p.upstream.run(ctx); return nil })
-	return p.awaitSchema(ctx, stopped)
+	p.tasks.Go(func() error { return p.upstream.run(ctx) })
+	return p.awaitSchema(ctx)
 }
 
 // userTransport adds the user's credentials, of whatever kind, to every request.
@@ -193,20 +191,23 @@ func (p *privateFront) serve(ctx context.Context) error {
 
 // awaitSchema spares the command a first build that would outlast its own
 // timeout, and makes sure that even a short command leaves a snapshot.
-func (p *privateFront) awaitSchema(ctx context.Context, stopped <-chan error) error {
+func (p *privateFront) awaitSchema(ctx context.Context) error {
 	poll := time.NewTicker(10 * time.Millisecond)
 	defer poll.Stop()
 	slow, timeout := time.After(quietStart), time.After(p.Patience)
-	for !p.upstream.core.Ready() {
+	for announced := false; !p.upstream.core.Ready(); {
 		select {
 		case <-poll.C:
+			// The front forwards what it cannot serve, so the command is no worse off than without it.
+			if err := p.upstream.core.Trouble(); err != nil && announced {
+				fmt.Fprintln(p.Progress, "breakwater: the command runs without the schema:", printable.Line(err.Error()))
+				return nil
+			}
 		case <-slow:
+			announced = true
 			fmt.Fprintln(p.Progress, "breakwater: building the schema")
 		case <-timeout:
 			fmt.Fprintln(p.Progress, "breakwater: the schema is not ready within --schema-timeout, so the command runs without it; -v=1 shows why")
-			return nil
-		case err := <-stopped:
-			fmt.Fprintln(p.Progress, "breakwater: the command runs without the schema:", printable.Line(fmt.Sprint(err)))
 			return nil
 		case <-ctx.Done():
 			return context.Cause(ctx)
