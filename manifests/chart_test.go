@@ -97,6 +97,23 @@ func TestModesGetOnlyWhatTheyNeed(t *testing.T) {
 			lacks: []string{"kind: ClusterRole", "kubernetes.default.svc"},
 		},
 		{
+			set:   "replicas=2",
+			has:   []string{"appProtocol: tcp"},
+			lacks: []string{"--argocd-namespace", "sessionAffinity", "-fleet"},
+		},
+		{
+			set: "fleet.argocdNamespace=gitops,networkPolicy.enabled=true",
+			has: []string{
+				"--argocd-namespace=gitops", "sessionAffinity: ClientIP", `metadata.name: "gitops"`,
+				"kind: Role\nmetadata:\n  name: breakwater-fleet\n  namespace: \"gitops\"", "resources: [secrets]\n    verbs: [list, watch]",
+			},
+			lacks: []string{"patch", "--refresh-recovered"},
+		},
+		{
+			set: "fleet.argocdNamespace=gitops,fleet.refreshRecovered=true,fleet.clusterSelector=env=prod",
+			has: []string{"--refresh-recovered", "--cluster-selector=env=prod", "resources: [secrets]\n    verbs: [list, watch, patch]"},
+		},
+		{
 			set:   "accountOnly=true",
 			has:   []string{"kind: ClusterRoleBinding", "service-account-token"},
 			lacks: []string{"kind: Deployment", "kind: Service\n", "resources: [secrets]"},
@@ -126,6 +143,8 @@ func TestBadValuesAreNamed(t *testing.T) {
 		"replicaCount=3": "replicaCount",
 		"apiService.enabled=true,upstream.kubeconfigSecret=prod": "the cluster that it fronts",
 		"tls.certManager.enabled=true":                           "issuerRef.name",
+		"fleet.refreshRecovered=true":                            "need fleet.argocdNamespace",
+		"fleet.argocdNamespace=argocd,accountOnly=true":          "goes with neither",
 		"shutdown.delaySeconds=90":                               "gracePeriodSeconds",
 	} {
 		if _, err := harness.RenderChart(t.Context(), "--set="+set); err == nil || !strings.Contains(err.Error(), want) {

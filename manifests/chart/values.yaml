@@ -26,6 +26,16 @@ upstream:
   # fronts that cluster, and gets no cluster-wide rights in this one.
   kubeconfigSecret: ""
 
+fleet:
+  # Argo CD's namespace. Breakwater then also fronts every cluster in Argo CD's
+  # Secrets, and may read all Secrets in that namespace; see docs/fleet.md.
+  argocdNamespace: ""
+  # Only the clusters whose Secrets have these labels, such as env=prod.
+  clusterSelector: ""
+  # Asks Argo CD to reload a cluster when a withheld kind works again. This adds
+  # the right to patch the Secrets in that namespace.
+  refreshRecovered: false
+
 # Installs only an account, its rights and a token: what a cluster needs when
 # its Breakwater runs elsewhere, with upstream.kubeconfigSecret.
 accountOnly: false
@@ -53,7 +63,7 @@ resources:
     memory: 1Gi
 
 cache:
-  # Any volume source but one that replicas would share. Defaults to an emptyDir of 1Gi.
+  # Any volume source but one that replicas would share. Defaults to an emptyDir of 1Gi, or 8Gi for a fleet.
   volume: {}
 
 shutdown:
@@ -93,7 +103,7 @@ apiService:
 
 networkPolicy:
   enabled: false
-  # Who may reach the front and the proxy port.
+  # Who may reach the front and the proxy port, besides fleet.argocdNamespace.
   clients:
     - namespaceSelector:
         matchExpressions:

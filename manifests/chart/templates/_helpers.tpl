@@ -58,7 +58,19 @@ subjects:
 {{- concat (list (printf "%s.svc" $service) $service (printf "%s.svc.cluster.local" $service)) .Values.tls.extraNames | toJson -}}
 {{- end }}
 
+{{/* The namespace whose cluster Secrets are followed, or nothing. After "helm upgrade --reuse-values" there may be no such value. */}}
+{{- define "breakwater.fleetNamespace" -}}
+{{- (.Values.fleet).argocdNamespace | default "" -}}
+{{- end }}
+
 {{- define "breakwater.validate" -}}
+{{- if include "breakwater.fleetNamespace" . -}}
+{{- if or .Values.upstream.kubeconfigSecret .Values.accountOnly -}}
+{{- fail "fleet.argocdNamespace fronts other clusters with Argo CD's own credentials, so it goes with neither upstream.kubeconfigSecret nor accountOnly" -}}
+{{- end -}}
+{{- else if or (.Values.fleet).clusterSelector (.Values.fleet).refreshRecovered -}}
+{{- fail "fleet.clusterSelector and fleet.refreshRecovered need fleet.argocdNamespace" -}}
+{{- end -}}
 {{- if and .Values.apiService.enabled (or .Values.upstream.kubeconfigSecret .Values.accountOnly) -}}
 {{- fail "apiService.enabled needs Breakwater to run in the cluster that it fronts; use `breakwater doctor` for another cluster" -}}
 {{- end -}}

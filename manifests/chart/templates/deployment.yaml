@@ -1,5 +1,6 @@
 {{- if not .Values.accountOnly }}
 {{- $name := include "breakwater.name" . }}
+{{- $fleet := include "breakwater.fleetNamespace" . }}
 {{- $tlsSecret := include "breakwater.tlsSecret" . }}
 apiVersion: apps/v1
 kind: Deployment
@@ -78,6 +79,15 @@ spec:
             {{- else }}
             - --proxy-target=kubernetes.default.svc
             {{- end }}
+            {{- if $fleet }}
+            - --argocd-namespace={{ $fleet }}
+            {{- with .Values.fleet.clusterSelector }}
+            - {{ printf "--cluster-selector=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.fleet.refreshRecovered }}
+            - --refresh-recovered
+            {{- end }}
+            {{- end }}
             {{- range .Values.proxyTargets }}
             - {{ printf "--proxy-target=%s" . | quote }}
             {{- end }}
@@ -146,7 +156,7 @@ spec:
             {{- end }}
       volumes:
         - name: cache
-          {{- .Values.cache.volume | default (dict "emptyDir" (dict "sizeLimit" "1Gi")) | toYaml | nindent 10 }}
+          {{- .Values.cache.volume | default (dict "emptyDir" (dict "sizeLimit" (ternary "1Gi" "8Gi" (empty $fleet)))) | toYaml | nindent 10 }}
         {{- with $tlsSecret }}
         - name: tls
           secret:

@@ -14,6 +14,11 @@ spec:
         - {port: proxy, protocol: TCP}
       from:
         {{- toYaml .Values.networkPolicy.clients | nindent 8 }}
+        {{- with include "breakwater.fleetNamespace" . }}
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: {{ quote . }}
+        {{- end }}
     - ports:
         - {port: metrics, protocol: TCP}
       {{- with .Values.networkPolicy.scrapers }}

@@ -6,11 +6,21 @@ metadata:
   annotations:
     # `breakwater connect` finds the CA through this.
     breakwater.dev/ca-secret: {{ include "breakwater.caSecret" . | quote }}
+    {{- with include "breakwater.fleetNamespace" . }}
+    breakwater.dev/argocd-namespace: {{ quote . }}
+    {{- end }}
     {{- with .Values.service.annotations }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
 spec:
   type: {{ .Values.service.type }}
+  {{- if include "breakwater.fleetNamespace" . }}
+  # Each shard of Argo CD stays with one replica, which then holds only that shard's clusters.
+  sessionAffinity: ClientIP
+  sessionAffinityConfig:
+    clientIP:
+      timeoutSeconds: 86400
+  {{- end }}
   selector:
     {{- include "breakwater.selector" . | nindent 4 }}
   ports:
