@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"breakwater.dev/breakwater/internal/clustersecret"
 )
 
 type generators struct {
@@ -43,36 +44,29 @@ func (a *ArgoCD) refuseIfSelected(ctx context.Context, secretLabels labels.Set) 
 	selecting, err := a.setsThatNeed(ctx, secretLabels)
 	if len(selecting) > 0 {
 		return fmt.Errorf("connecting %s needs a cluster Secret, and the ApplicationSets %q would then start to deploy to that cluster: "+
-			"create the Secret yourself, with a label that their selectors exclude, and run this again", InCluster, selecting)
+			"create the Secret yourself, with a label that their selectors exclude, and run this again", clustersecret.InCluster, selecting)
 	}
 	return err
 }
 
 // setsThatNeed names the ApplicationSets that select Argo CD's own cluster only if it has a Secret with these labels.
 func (a *ArgoCD) setsThatNeed(ctx context.Context, secretLabels labels.Set) ([]string, error) {
-	resource := a.dynamic.Resource(schema.GroupVersionResource{Group: "argoproj.io", Version: "v1alpha1", Resource: "applicationsets"})
-	list, err := resource.List(ctx, metav1.ListOptions{})
-	if apierrors.IsForbidden(err) {
-		list, err = resource.Namespace(a.namespace).List(ctx, metav1.ListOptions{})
-	}
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, fmt.Errorf("checking which ApplicationSets select the cluster Secret: %w", err)
-	}
 	var selecting []string
-	for _, item := range list.Items {
+	err := a.eachArgoObject(ctx, "applicationsets", func(item *unstructured.Unstructured) error {
 		var set struct {
 			Spec generators `json:"spec"`
 		}
 		name := item.GetNamespace() + "/" + item.GetName()
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &set); err != nil {
-			return nil, fmt.Errorf("reading the ApplicationSet %s: %w", name, err)
+			return fmt.Errorf("reading the ApplicationSet %s: %w", name, err)
 		}
 		if set.Spec.newlySelect(secretLabels) {
 			selecting = append(selecting, name)
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("checking which ApplicationSets select the cluster Secret: %w", err)
 	}
 	return selecting, nil
 }

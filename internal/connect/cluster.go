@@ -1,10 +1,11 @@
 // Package connect points Argo CD at the front, and back.
 //
 // It changes how Argo CD reaches a cluster and never the cluster's address, by
-// which Applications, projects and sync accounts are all matched. What undoes a
-// change is kept on the changed object, so the way back needs neither Breakwater
-// nor the machine that made the change. Nothing here uses discovery or OpenAPI,
-// since those are what is broken.
+// which Applications, projects and sync accounts are all matched. From 2.14 that
+// is proxyUrl in the cluster's Secret; before, it is HTTPS_PROXY on the controller.
+// What undoes a change is kept on the changed object, so the way back needs neither
+// Breakwater nor the machine that made the change. Nothing here uses discovery or
+// OpenAPI, since those are what is broken.
 package connect
 
 import (
@@ -16,18 +17,18 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+
+	"breakwater.dev/breakwater/internal/clustersecret"
 )
 
 const (
-	// InCluster is Argo CD's address for the cluster in which it runs.
-	InCluster     = "https://kubernetes.default.svc"
-	inClusterName = "in-cluster"
-
-	secretTypeLabel = "argocd.argoproj.io/secret-type"
-	fieldManager    = "breakwater-connect"
+	fieldManager = "breakwater-connect"
+	// atOnce is how many clusters are checked, or Applications refreshed, at a time.
+	atOnce = 8
 )
 
 // ArgoCD is one installation of Argo CD.
@@ -40,6 +41,9 @@ type ArgoCD struct {
 
 // NewArgoCD returns the installation in a namespace of the given cluster.
 func NewArgoCD(config *rest.Config, namespace string) (*ArgoCD, error) {
+	// At client-go's default of 5 requests a second, a fleet would take many minutes.
+	config = rest.CopyConfig(config)
+	config.QPS, config.Burst = 100, 200
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err
@@ -53,53 +57,91 @@ func NewArgoCD(config *rest.Config, namespace string) (*ArgoCD, error) {
 
 // Cluster is a cluster as Argo CD knows it.
 type Cluster struct {
-	Server string
+	Name, Server string
 	// Project-scoped clusters have a Secret for each project. The cluster in
 	// which Argo CD runs may have none.
 	secrets []corev1.Secret
 }
 
-func (c Cluster) isLocal() bool { return c.Server == InCluster }
+func (c Cluster) isLocal() bool { return c.Server == clustersecret.InCluster }
 
-func serverOf(secret corev1.Secret) string {
-	return strings.TrimRight(string(secret.Data["server"]), "/")
+// isCalled reports whether wanted is the cluster's name in Argo CD, its address or its Secret's name.
+func (c Cluster) isCalled(wanted string) bool {
+	return wanted == c.Server || wanted == c.Name || slices.ContainsFunc(c.secrets, func(secret corev1.Secret) bool {
+		return wanted == secret.Name || wanted == string(secret.Data["name"])
+	})
 }
 
-func (a *ArgoCD) clusterSecrets(ctx context.Context) ([]corev1.Secret, error) {
-	list, err := a.client.CoreV1().Secrets(a.namespace).List(ctx, metav1.ListOptions{LabelSelector: secretTypeLabel + "=cluster"})
+// clusters returns all that Argo CD has, by name. Its own is always among them.
+func (a *ArgoCD) clusters(ctx context.Context) ([]Cluster, error) {
+	list, err := a.client.CoreV1().Secrets(a.namespace).List(ctx, metav1.ListOptions{LabelSelector: clustersecret.Selector})
 	if err != nil {
 		return nil, fmt.Errorf("reading Argo CD's clusters: %w", err)
 	}
-	return list.Items, nil
+	var all []Cluster
+	for _, secret := range list.Items {
+		parsed, _ := clustersecret.Parse(&secret) // A bad config is reported for that cluster alone, when it is used.
+		at := slices.IndexFunc(all, func(c Cluster) bool { return c.Server == parsed.Server })
+		if at < 0 {
+			at, all = len(all), append(all, Cluster{Name: parsed.Name, Server: parsed.Server})
+		}
+		all[at].secrets = append(all[at].secrets, secret)
+	}
+	if !slices.ContainsFunc(all, Cluster.isLocal) {
+		all = append(all, Cluster{Name: clustersecret.InClusterName, Server: clustersecret.InCluster})
+	}
+	slices.SortFunc(all, func(a, b Cluster) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Server, b.Server)) })
+	return all, nil
 }
 
-// FindCluster looks a cluster up by its name in Argo CD, its address or its Secret's name.
-func (a *ArgoCD) FindCluster(ctx context.Context, wanted string) (Cluster, error) {
-	secrets, err := a.clusterSecrets(ctx)
-	if err != nil {
-		return Cluster{}, err
+// Selection chooses clusters by name, or by the labels of their Secrets. The zero value chooses all.
+type Selection struct {
+	Names    []string
+	Selector string
+}
+
+func (s Selection) isAll() bool { return len(s.Names) == 0 && s.Selector == "" }
+
+func (a *ArgoCD) choose(all []Cluster, selection Selection) ([]Cluster, error) {
+	if selection.Selector != "" {
+		selector, err := labels.Parse(selection.Selector)
+		if err != nil {
+			return nil, fmt.Errorf("--selector: %w", err)
+		}
+		chosen := slices.DeleteFunc(slices.Clone(all), func(c Cluster) bool {
+			return !slices.ContainsFunc(c.secrets, func(secret corev1.Secret) bool { return selector.Matches(labels.Set(secret.Labels)) })
+		})
+		if len(chosen) == 0 {
+			return nil, fmt.Errorf("no cluster Secret in the namespace %q has the labels %q", a.namespace, selection.Selector)
+		}
+		return chosen, nil
 	}
-	wanted = strings.TrimRight(wanted, "/")
 	var servers []string
-	known := []string{inClusterName}
-	for _, secret := range secrets {
-		name, server := string(secret.Data["name"]), serverOf(secret)
-		known = append(known, cmp.Or(name, server))
-		if slices.Contains([]string{name, server, secret.Name}, wanted) && !slices.Contains(servers, server) {
-			servers = append(servers, server)
+	for _, name := range selection.Names {
+		server, err := a.serverCalled(all, strings.TrimRight(name, "/"))
+		if err != nil {
+			return nil, err
+		}
+		servers = append(servers, server)
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(c Cluster) bool { return !selection.isAll() && !slices.Contains(servers, c.Server) }), nil
+}
+
+func (a *ArgoCD) serverCalled(all []Cluster, wanted string) (string, error) {
+	var servers, known []string
+	for _, cluster := range all {
+		known = append(known, cluster.Name)
+		if len(cluster.secrets) > 0 && cluster.isCalled(wanted) {
+			servers = append(servers, cluster.Server)
 		}
 	}
-	if len(servers) == 0 && (wanted == inClusterName || wanted == InCluster) {
-		servers = []string{InCluster}
+	switch {
+	case len(servers) == 1:
+		return servers[0], nil
+	case len(servers) > 1:
+		return "", fmt.Errorf("%q names several clusters: give --cluster one of %q", wanted, servers)
+	case wanted == clustersecret.InClusterName || wanted == clustersecret.InCluster:
+		return clustersecret.InCluster, nil
 	}
-	switch len(servers) {
-	case 0:
-		slices.Sort(known)
-		return Cluster{}, fmt.Errorf("no cluster %q in the Argo CD of namespace %q, which has %q", wanted, a.namespace, slices.Compact(known))
-	case 1:
-		others := func(secret corev1.Secret) bool { return serverOf(secret) != servers[0] }
-		return Cluster{Server: servers[0], secrets: slices.DeleteFunc(secrets, others)}, nil
-	default:
-		return Cluster{}, fmt.Errorf("%q names several clusters: give --cluster one of %q", wanted, servers)
-	}
+	return "", fmt.Errorf("no cluster %q in the Argo CD of namespace %q, which has %q", wanted, a.namespace, known)
 }

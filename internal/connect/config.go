@@ -3,56 +3,21 @@ package connect
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"breakwater.dev/breakwater/internal/clustersecret"
 )
 
-// clusterConfig is the part of a cluster Secret's "config" that matters here.
-type clusterConfig struct {
-	Username    string    `json:"username"`
-	Password    string    `json:"password"`
-	BearerToken string    `json:"bearerToken"`
-	AWS         *struct{} `json:"awsAuthConfig"`
-	Exec        *struct{} `json:"execProviderConfig"`
-	ProxyURL    string    `json:"proxyUrl"`
-	TLS         struct {
-		Insecure   bool   `json:"insecure"`
-		ServerName string `json:"serverName"`
-		CAData     []byte `json:"caData"`
-		CertData   []byte `json:"certData"`
-	} `json:"tlsClientConfig"`
-}
-
-func (c clusterConfig) hasToken() bool   { return c.BearerToken != "" || c.Username != "" }
-func (c clusterConfig) runsPlugin() bool { return c.AWS != nil || c.Exec != nil }
-
-// route is all that connecting changes in a config.
-type route struct {
-	ProxyURL   string `json:"proxyUrl,omitempty"`
-	ServerName string `json:"serverName,omitempty"`
-	caData     string
-}
-
-func (c clusterConfig) route() route {
-	return route{ProxyURL: c.ProxyURL, ServerName: c.TLS.ServerName, caData: string(c.TLS.CAData)}
-}
-
-func configOf(secret corev1.Secret) (clusterConfig, error) {
-	var config clusterConfig
-	if len(secret.Data["config"]) == 0 {
-		return config, nil
-	}
-	if err := json.Unmarshal(secret.Data["config"], &config); err != nil {
-		return config, fmt.Errorf("the config in Secret %s/%s is not valid, for Argo CD either: %w", secret.Namespace, secret.Name, err)
-	}
-	return config, nil
+func configOf(secret corev1.Secret) (clustersecret.Config, error) {
+	cluster, err := clustersecret.Parse(&secret)
+	return cluster.Config, err
 }
 
 // withRoute returns config with another route, and every other field, known or not, as it was.
-func withRoute(config []byte, to route) ([]byte, error) {
+func withRoute(config []byte, to clustersecret.Route) ([]byte, error) {
 	top, err := parseObject(config)
 	if err != nil {
 		return nil, err
@@ -64,8 +29,8 @@ func withRoute(config []byte, to route) ([]byte, error) {
 	top.setString("proxyUrl", to.ProxyURL)
 	tls.setString("serverName", to.ServerName)
 	tls.take("caData")
-	if to.caData != "" {
-		tls["caData"], _ = json.Marshal([]byte(to.caData)) // bytes always encode
+	if to.CAData != "" {
+		tls["caData"], _ = json.Marshal([]byte(to.CAData)) // bytes always encode
 	}
 	if len(tls) > 0 {
 		if top["tlsClientConfig"], err = json.Marshal(tls); err != nil {

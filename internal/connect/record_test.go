@@ -2,7 +2,9 @@ package connect
 
 import (
 	"encoding/base64"
+	"errors"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 
@@ -10,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
+
+	"breakwater.dev/breakwater/internal/clustersecret"
 )
 
 func frontNamed(name string) Front {
@@ -29,7 +33,7 @@ func caData(text string) string {
 
 func mustConnect(t *testing.T, secret corev1.Secret, front string) corev1.Secret {
 	t.Helper()
-	changed, err := connected(secret, frontNamed(front))
+	changed, err := connected(secret, frontNamed(front), false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -38,11 +42,11 @@ func mustConnect(t *testing.T, secret corev1.Secret, front string) corev1.Secret
 
 func mustDisconnect(t *testing.T, secret corev1.Secret) *corev1.Secret {
 	t.Helper()
-	r, err := recordOf(secret)
+	r, err := clustersecret.RecordOf(&secret)
 	if err != nil {
 		t.Fatal(err)
 	}
-	changed, err := disconnected(secret, r)
+	changed, err := disconnected(secret, r.Undo)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -74,7 +78,7 @@ func TestDisconnectRestoresTheConfig(t *testing.T) {
 		if diff := cmp.Diff(once, mustConnect(t, once, "first")); diff != "" {
 			t.Errorf("a second connect changed:\n%s", diff)
 		}
-		if strings.Contains(once.Annotations[recordAnnotation], "t0ken") {
+		if strings.Contains(once.Annotations[clustersecret.RecordAnnotation], "t0ken") {
 			t.Error("the record holds the token")
 		}
 		wantConfig(t, mustDisconnect(t, once), config)
@@ -111,7 +115,7 @@ func TestACreatedSecretGoesUnlessSomeoneHasBuiltOnIt(t *testing.T) {
 func TestConnectRefusesWhatItCouldNotUndo(t *testing.T) {
 	annotated := func(record string) corev1.Secret {
 		secret := remote(`{}`)
-		secret.Annotations = map[string]string{recordAnnotation: record}
+		secret.Annotations = map[string]string{clustersecret.RecordAnnotation: record}
 		return secret
 	}
 	for want, secret := range map[string]corev1.Secret{
@@ -120,8 +124,27 @@ func TestConnectRefusesWhatItCouldNotUndo(t *testing.T) {
 		"newer breakwater":    annotated(`{"version": 2}`),
 		"is damaged":          annotated(`{`),
 	} {
-		if _, err := connected(secret, frontNamed("front")); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
+		if _, err := connected(secret, frontNamed("front"), false); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+// The binary of that commit connected these Secrets.
+func TestAConnectionOfRelease7b01cb3IsUndone(t *testing.T) {
+	read := func(name string) (secret corev1.Secret) {
+		text, err := os.ReadFile("testdata/7b01cb3/" + name)
+		if err = errors.Join(err, yaml.Unmarshal(text, &secret)); err != nil {
+			t.Fatal(err)
+		}
+		return secret
+	}
+	before := `{"bearerToken": "token", "proxyUrl": "http://corporate.test:3128", "tlsClientConfig": {"serverName": "kubernetes", ` + caData("own CA") + `}}`
+	wantConfig(t, mustDisconnect(t, read("remote.json")), before)
+	wantConfig(t, mustDisconnect(t, mustConnect(t, read("remote.json"), "another")), before)
+
+	created := read("created.json")
+	if r, err := clustersecret.RecordOf(&created); err != nil || !r.Created || !isBare(mustDisconnect(t, created)) {
+		t.Errorf("the Secret that it created would stay: %+v, %v", r, err)
 	}
 }

@@ -3,13 +3,12 @@ package connect
 import (
 	"context"
 	"fmt"
-	"time"
+	"slices"
+	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
 )
 
@@ -21,12 +20,19 @@ const (
 	workloadSelector    = "app.kubernetes.io/part-of=argocd," + componentLabel + " in (" + controllerComponent + ",server)"
 )
 
+const statefulSet = "StatefulSet"
+
 // workload is a StatefulSet or a Deployment.
 type workload struct {
 	kind string
 	metav1.ObjectMeta
-	template  corev1.PodTemplateSpec
-	rolledOut bool
+	template corev1.PodTemplateSpec
+	selector *metav1.LabelSelector
+	replicas int32
+	// observed says that the status is about this template. The other two are about all of its pods.
+	observed, updated, ready bool
+	// wanted is the marks that its pods are to have once a plan has been applied.
+	wanted marks
 }
 
 func (w workload) String() string { return fmt.Sprintf("%s %s/%s", w.kind, w.Namespace, w.Name) }
@@ -47,28 +53,25 @@ func (a *ArgoCD) workloads(ctx context.Context) ([]workload, error) {
 	}
 	var found []workload
 	for _, set := range sets.Items {
-		found = append(found, workload{"StatefulSet", set.ObjectMeta, set.Spec.Template, setRolledOut(set)})
+		w, status := workload{kind: statefulSet, ObjectMeta: set.ObjectMeta, template: set.Spec.Template, selector: set.Spec.Selector}, set.Status
+		w.replicas, w.observed = ptr.Deref(set.Spec.Replicas, 1), status.ObservedGeneration >= set.Generation
+		w.updated, w.ready = status.UpdatedReplicas == w.replicas, status.ReadyReplicas == w.replicas
+		found = append(found, w)
 	}
-	for _, deployment := range deployments.Items {
-		found = append(found, workload{"Deployment", deployment.ObjectMeta, deployment.Spec.Template, deploymentRolledOut(deployment)})
+	for _, d := range deployments.Items {
+		w, status := workload{kind: "Deployment", ObjectMeta: d.ObjectMeta, template: d.Spec.Template, selector: d.Spec.Selector}, d.Status
+		w.replicas, w.observed = ptr.Deref(d.Spec.Replicas, 1), status.ObservedGeneration >= d.Generation
+		w.updated, w.ready = status.Replicas == w.replicas && status.UpdatedReplicas == w.replicas, status.ReadyReplicas == w.replicas
+		found = append(found, w)
 	}
 	return found, nil
 }
 
-func setRolledOut(set appsv1.StatefulSet) bool {
-	want, status := ptr.Deref(set.Spec.Replicas, 1), set.Status
-	return status.ObservedGeneration >= set.Generation && status.UpdatedReplicas == want && status.ReadyReplicas == want
-}
-
-func deploymentRolledOut(deployment appsv1.Deployment) bool {
-	want, status := ptr.Deref(deployment.Spec.Replicas, 1), deployment.Status
-	return status.ObservedGeneration >= deployment.Generation &&
-		status.Replicas == want && status.UpdatedReplicas == want && status.ReadyReplicas == want
-}
+func (w workload) rolledOut() bool { return w.observed && w.updated && w.ready }
 
 func (a *ArgoCD) patch(ctx context.Context, w workload, patch []byte) (err error) {
 	options := metav1.PatchOptions{FieldManager: fieldManager}
-	if w.kind == "StatefulSet" {
+	if w.kind == statefulSet {
 		_, err = a.client.AppsV1().StatefulSets(a.namespace).Patch(ctx, w.Name, types.StrategicMergePatchType, patch, options)
 	} else {
 		_, err = a.client.AppsV1().Deployments(a.namespace).Patch(ctx, w.Name, types.StrategicMergePatchType, patch, options)
@@ -76,27 +79,35 @@ func (a *ArgoCD) patch(ctx context.Context, w workload, patch []byte) (err error
 	return err
 }
 
-// awaitRollout waits until every pod runs with the mount of the given bundle.
-func (a *ArgoCD) awaitRollout(ctx context.Context, digest string) error {
-	var waitingFor string
-	err := wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
-		workloads, err := a.workloads(ctx)
-		if err != nil {
-			return false, err
-		}
-		for _, w := range workloads {
-			if w.template.Annotations[digestAnnotation] != digest {
-				return false, fmt.Errorf("another tool took the mount out of %s again: give it the patch from -o yaml", w)
-			}
-			if !w.rolledOut {
-				waitingFor = w.String()
-				return false, nil
-			}
-		}
-		return true, nil
-	})
-	if err != nil && ctx.Err() != nil && waitingFor != "" {
-		return fmt.Errorf("%s has not restarted yet; see its pods, or use --timeout or --wait=false", waitingFor)
+func (w workload) isController() bool { return w.Labels[componentLabel] == controllerComponent }
+
+// mainContainer is Argo CD's own. A sidecar must not be handed a token that it did not have.
+func mainContainer(pod corev1.PodSpec) corev1.Container {
+	return pod.Containers[max(0, slices.IndexFunc(pod.Containers, func(c corev1.Container) bool {
+		return slices.Contains([]string{controllerComponent, "server"}, strings.TrimPrefix(c.Name, "argocd-"))
+	}))]
+}
+
+// controller returns the application controller's workload. Argo CD's manifests for
+// dynamic sharding keep a StatefulSet with no replicas beside the Deployment that runs.
+func (a *ArgoCD) controller(workloads []workload) (workload, error) {
+	at := slices.IndexFunc(workloads, func(w workload) bool { return w.isController() && w.replicas > 0 })
+	if at < 0 {
+		at = slices.IndexFunc(workloads, workload.isController)
 	}
-	return err
+	if at < 0 {
+		return workload{}, a.errNotFound()
+	}
+	return workloads[at], nil
+}
+
+// pods returns those of a workload that have not ended.
+func (a *ArgoCD) pods(ctx context.Context, w workload) ([]corev1.Pod, error) {
+	list, err := a.client.CoreV1().Pods(a.namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(w.selector)})
+	if err != nil {
+		return nil, fmt.Errorf("reading the pods of %s: %w", w, err)
+	}
+	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool {
+		return pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
+	}), nil
 }

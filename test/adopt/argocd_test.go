@@ -59,7 +59,7 @@ spec:
       volumes: [{name: home, emptyDir: {}}]
       containers:
         - {name: sidecar, image: sidecar}
-        - {name: argocd-%[3]s, image: argocd, volumeMounts: [{name: home, mountPath: /home/argocd}]}
+        - {name: argocd-%[3]s, image: "argocd:v3.1.0", volumeMounts: [{name: home, mountPath: /home/argocd}]}
 `
 
 func newArgoCD(t *testing.T, cluster *harness.Cluster, namespace string) argoCD {

@@ -44,11 +44,12 @@ type release struct {
 func TestChartFromInstallToUninstall(t *testing.T) {
 	t.Parallel()
 	r := &release{Cluster: harness.NewCluster(t, harness.ClusterOptions{}), api: harness.NewPort(t), proxy: harness.NewPort(t)}
-	_, err := r.StartControllers(t.Context(), "deployment", "replicaset", "namespace")
+	_, err := r.StartControllers(t.Context(), "deployment", "replicaset", "statefulset", "namespace")
 	harness.Must(t, err)
 	r.install(t)
 	r.checkAccount(t)
 	r.register(t)
+	r.disconnectWhileTheControllerIsNotReady(t)
 	r.leave(t)
 	r.install(t)
 	r.deleteNamespace(t)

@@ -78,8 +78,7 @@ func TestConnectStopsBeforeItChangesAnything(t *testing.T) {
 		"typo":        {c.URL, direct, "--cluster=pord", `which has ["in-cluster" "prod"]`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			argo := argoCD{t: t, cluster: c.Cluster, namespace: "argo-bad-" + name}
-			harness.Must(t, c.EnsureNamespace(t.Context(), argo.namespace))
+			argo := newArgoCD(t, c.Cluster, "argo-bad-"+name)
 			argo.addCluster("prod", test.server, test.config)
 			before := argo.secret("prod")
 			_, err := breakwater(t, c.Cluster, argo.connectCommand(c, append([]string{"--cluster=prod"}, strings.Fields(test.flag)...)...)...)

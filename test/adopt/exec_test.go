@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"breakwater.dev/breakwater/test/backend"
 	"breakwater.dev/breakwater/test/harness"
 )
 
@@ -200,4 +201,24 @@ func TestExecSendsEachClientWhereItWouldGoAlone(t *testing.T) {
 	output, err = run(c.Config(harness.User{Token: "expired"}), underExec(slices.Concat([]string{"sh", "-c", `! "$0" auth whoami && "$@"`, kubectl}, upgrade)...)...)
 	harness.Must(t, err)
 	wantText(t, output.Stdout+output.Stderr, "REVISION: 3", "one has no front")
+}
+
+func TestExecAndConnectUnderASickWildcardWebhook(t *testing.T) {
+	t.Parallel()
+	cluster, proxy := harness.NewCluster(t, harness.ClusterOptions{}), harness.NewPort(t)
+	front := harness.NewBreakwater(t, cluster, harness.BreakwaterOptions{Flags: []string{"--proxy-port=" + proxy.String()}})
+	hub := brokenCluster(t).Cluster
+	argo := newArgoCD(t, hub, "argo-sick")
+	argo.addCluster("sick", cluster.URL, argoCD{cluster: cluster}.directConfig())
+	for _, sickness := range []backend.Sickness{backend.Dead, backend.Hanging} {
+		cure := backend.NewSickWebhook(t, cluster, sickness)
+		output, err := breakwater(t, cluster, execArgs(t.TempDir(), program(t, harness.ProgramKubectl), "explain", "configmap")...)
+		harness.Must(t, err)
+		if wantText(t, output.Stdout, "binaryData"); strings.Contains(output.Stderr, "without") {
+			t.Errorf("it ran without the schema: %s", output.Stderr)
+		}
+		wantText(t, succeeds(t, hub, argo.command("connect", "--cluster=sick", "--dry-run",
+			"--proxy-url=http://"+proxy.Address(), "--ca-file="+writeFile(t, "ca.crt", string(front.CA())))...), "credentials can read the schema")
+		cure()
+	}
 }

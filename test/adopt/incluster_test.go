@@ -20,7 +20,7 @@ func TestConnectArgoCDsOwnCluster(t *testing.T) {
 	t.Parallel()
 	c := brokenCluster(t)
 	argo := newArgoCD(t, c.Cluster, "argo-local")
-	exposeAsPod(t, c)
+	exposeAsPod(t, c.Cluster, "front", c.front, c.proxy)
 	connect := argo.command("connect", "--service=front/breakwater")
 	secrets, before := c.Client.CoreV1().Secrets(argo.namespace), argo.templates()
 
@@ -38,6 +38,7 @@ func TestConnectArgoCDsOwnCluster(t *testing.T) {
 	forGit, err := breakwater(t, c.Cluster, execArgs(t.TempDir(), slices.Concat([]string{binary(t)}, connect, []string{"-o", "yaml"})...)...)
 	harness.Must(t, err)
 	wantText(t, forGit.Stderr, `"system:serviceaccount:argo-local:argocd-application-controller" can read the schema`)
+	wantText(t, forGit.Stderr, "argocd --core", "argocd login --port-forward")
 	wantText(t, kustomizeWith(t, argo, forGit.Stdout), "name: breakwater-ca-bundle", "mountPath: /home/argocd")
 
 	t.Log("Pods that do not trust the front yet are not sent to it.")
@@ -98,12 +99,24 @@ func TestConnectArgoCDsOwnCluster(t *testing.T) {
 		t.Errorf("proxyUrl is still %q", got)
 	}
 
-	t.Log("The CA stays while a route that has lost its record may need it.")
-	succeeds(t, c.Cluster, reconnect...)
-	mounted, unrecorded := argo.templates(), argo.secret("breakwater-in-cluster")
-	unrecorded.Annotations = nil
-	_, err = secrets.Update(t.Context(), unrecorded, metav1.UpdateOptions{})
-	harness.Must(t, err)
+	t.Log("A route that has lost its record is still undone.")
+	forget := func() {
+		succeeds(t, c.Cluster, reconnect...)
+		unrecorded := argo.secret("breakwater-in-cluster")
+		unrecorded.Annotations = nil
+		_, err = secrets.Update(t.Context(), unrecorded, metav1.UpdateOptions{})
+		harness.Must(t, err)
+	}
+	forget()
+	succeeds(t, c.Cluster, argo.command("disconnect")...)
+	if got := argo.config("breakwater-in-cluster").ProxyURL; got != "" || !cmp.Equal(before, argo.templates()) {
+		t.Errorf("proxyUrl is %q, or the mount is still there", got)
+	}
+
+	t.Log("The CA stays while a route that is not known to be another's may need it.")
+	forget()
+	argo.setConfig("breakwater-in-cluster", argoConfig{ProxyURL: "http://balancer.example.test:8080"})
+	mounted := argo.templates()
 	_, err = breakwater(t, c.Cluster, argo.command("disconnect")...)
 	wantError(t, err, "remove proxyUrl")
 	if !cmp.Equal(mounted, argo.templates()) {

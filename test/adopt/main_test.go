@@ -38,6 +38,10 @@ var (
 // kubernetesService is the first address of the harness's Service range. Nothing listens there.
 const kubernetesService = "127.9.0.1"
 
+// The shared front also answers to these names, which are never looked up: a remote
+// cluster's, and one that pods are given for their own API server, as on AKS.
+const remoteName, publicName = "prod.test", "own.public.test"
+
 func TestMain(m *testing.M) {
 	status := m.Run()
 	if err := shared.close(); err != nil {
@@ -74,6 +78,7 @@ func (b *broken) start(ctx context.Context) (err error) {
 	}
 	b.front, err = harness.StartBreakwater(ctx, b.Cluster, harness.BreakwaterOptions{Flags: []string{
 		"--proxy-port=" + b.proxy.String(), "--proxy-target=" + kubernetesService, "--tls-san=breakwater.front.svc",
+		"--proxy-target=" + remoteName, "--proxy-target=" + publicName,
 	}})
 	return err
 }

@@ -2,10 +2,10 @@ package adopt_test
 
 import (
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,21 +22,21 @@ const podAddress = "192.0.2.1"
 const frontAsPod = `
 apiVersion: v1
 kind: Node
-metadata: {name: node}
+metadata: {name: %[3]s}
 ---
 apiVersion: v1
 kind: Pod
-metadata: {name: breakwater-0, namespace: front}
-spec: {nodeName: node, containers: [{name: breakwater, image: breakwater}]}
+metadata: {name: breakwater-0, namespace: %[3]s}
+spec: {nodeName: %[3]s, containers: [{name: breakwater, image: breakwater, ports: [{name: metrics, containerPort: 19090}]}]}
 ---
 apiVersion: v1
 kind: Service
-metadata: {name: breakwater, namespace: front, annotations: {breakwater.dev/ca-secret: ca}}
+metadata: {name: breakwater, namespace: %[3]s, annotations: {breakwater.dev/ca-secret: ca}}
 spec: {ports: [{name: https, port: 443}, {name: proxy, port: 8080}]}
 ---
 apiVersion: discovery.k8s.io/v1
 kind: EndpointSlice
-metadata: {name: breakwater, namespace: front, labels: {kubernetes.io/service-name: breakwater}}
+metadata: {name: breakwater, namespace: %[3]s, labels: {kubernetes.io/service-name: breakwater}}
 addressType: IPv4
 ports: [{name: https, port: 8443}, {name: proxy, port: 18080}]
 endpoints:
@@ -45,13 +45,14 @@ endpoints:
 ---
 apiVersion: v1
 kind: Secret
-metadata: {name: ca, namespace: front}
-stringData: {ca.crt: %q}
+metadata: {name: ca, namespace: %[3]s}
+stringData: {ca.crt: %[2]q}
 `
 
-// exposeAsPod makes the shared front look like the Service front/breakwater, on
-// a node whose kubelet can do nothing but forward the pod's proxy port.
-func exposeAsPod(t *testing.T, c *broken) {
+// exposeAsPod makes a front look like the Service NAMESPACE/breakwater, on
+// a node whose kubelet can do nothing but forward the pod's proxy and metrics ports.
+func exposeAsPod(t *testing.T, c *harness.Cluster, namespace string, front *harness.Breakwater, proxy *harness.Port) {
+	addresses := map[string]string{"18080": proxy.Address(), "19090": strings.TrimPrefix(front.MetricsURL, "http://")}
 	kubelet := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, err := httpstream.Handshake(r, w, []string{portforward.PortForwardProtocolV1Name}); err != nil {
 			return
@@ -60,8 +61,9 @@ func exposeAsPod(t *testing.T, c *broken) {
 			go func() {
 				<-replied
 				defer stream.Close()
-				if stream.Headers().Get(corev1.StreamType) == corev1.StreamTypeData && stream.Headers().Get(corev1.PortHeader) == "18080" {
-					relay(stream, c.proxy.Address())
+				address := addresses[stream.Headers().Get(corev1.PortHeader)]
+				if stream.Headers().Get(corev1.StreamType) == corev1.StreamTypeData && address != "" {
+					harness.Splice(stream, address)
 				}
 			}()
 			return nil
@@ -71,24 +73,10 @@ func exposeAsPod(t *testing.T, c *broken) {
 		}
 	}))
 	t.Cleanup(kubelet.Close)
-	harness.Must(t, c.EnsureNamespace(t.Context(), "front"))
-	apply(t, c.Cluster, fmt.Sprintf(frontAsPod, podAddress, c.front.CA()))
-	_, err := c.Client.CoreV1().Nodes().PatchStatus(t.Context(), "node", fmt.Appendf(nil,
+	harness.Must(t, c.EnsureNamespace(t.Context(), namespace))
+	apply(t, c, fmt.Sprintf(frontAsPod, podAddress, front.CA(), namespace))
+	_, err := c.Client.CoreV1().Nodes().PatchStatus(t.Context(), namespace, fmt.Appendf(nil,
 		`{"status": {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}], "daemonEndpoints": {"kubeletEndpoint": {"Port": %d}}}}`,
 		kubelet.Listener.Addr().(*net.TCPAddr).Port))
 	harness.Must(t, err)
-}
-
-// relay copies between client and address until either ends.
-func relay(client io.ReadWriter, address string) {
-	server, err := net.Dial("tcp", address)
-	if err != nil {
-		return
-	}
-	defer server.Close()
-	go func() {
-		_, _ = io.Copy(server, client)
-		server.Close()
-	}()
-	_, _ = io.Copy(client, server)
 }

@@ -50,7 +50,7 @@ func newService(t *testing.T, first *replica) *service {
 			}
 			go func() {
 				defer conn.Close()
-				relay(conn, s.endpoint.Load().proxy.Address())
+				harness.Splice(conn, s.endpoint.Load().proxy.Address())
 			}()
 		}
 	}()

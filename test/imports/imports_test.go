@@ -49,7 +49,7 @@ func parts() []part {
 		{name: "internal/certs", uses: []string{"internal/endpoints"}},
 		{name: "internal/kubeconfig"},
 		{name: "internal/private", uses: []string{"internal/kubeconfig", "internal/status"}},
-		{name: "internal/connect", uses: []string{"internal/certs"}},
+		{name: "internal/connect", uses: []string{"internal/certs", "internal/clustersecret", "internal/endpoints", "internal/fleetstatus", "internal/printable"}},
 
 		// What handles callers' requests has no client, and so no credentials of its own.
 		{name: "internal/access", uses: []string{"internal/caller", "internal/reply"}, shuns: clients},
@@ -74,7 +74,7 @@ func parts() []part {
 		{name: "internal/fleet", uses: []string{"internal/caller", "internal/clustersecret", "internal/fleetstatus", "internal/front", "internal/printable", "internal/source", "internal/status"}},
 
 		{name: "internal/app", uses: []string{"cache", "openapi", "apiserver", "internal"}},
-		{name: "cmd", uses: []string{"internal/app", "internal/clustersecret", "internal/certs", "internal/connect", "internal/diagnose", "internal/hotloop", "internal/kubeconfig", "internal/private"}},
+		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/clustersecret", "internal/connect", "internal/diagnose", "internal/fleetstatus", "internal/hotloop", "internal/kubeconfig", "internal/printable", "internal/private"}},
 	}
 }
 

@@ -1,0 +1,165 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/yaml"
+
+	"breakwater.dev/breakwater/internal/connect"
+	"breakwater.dev/breakwater/internal/fleetstatus"
+	"breakwater.dev/breakwater/internal/kubeconfig"
+	"breakwater.dev/breakwater/internal/printable"
+)
+
+// The exit statuses of "status", as for "doctor".
+const (
+	statusNotServed    = 1
+	statusCouldNotTell = 2
+)
+
+type statusFlags struct {
+	argoCDFlags
+	frontFlags
+	metricsURLs []string
+	output      string
+}
+
+func newStatusCommand() *cobra.Command {
+	var f statusFlags
+	command := &cobra.Command{
+		Use:   "status",
+		Short: "Show each cluster's route, and whether Breakwater serves it",
+		Long: `Reads Argo CD's clusters, and asks every ready replica of Breakwater through a port-forward.
+With no Argo CD in the namespace, it shows the clusters of the front that --service names.
+
+Exit status: 0 if all that is routed to Breakwater is served, 1 if a cluster is not, 2 if it could not tell.`,
+		Args: func(command *cobra.Command, args []string) error { return couldNotTell(cobra.NoArgs(command, args)) },
+		RunE: func(command *cobra.Command, _ []string) error {
+			rows, err := f.read(command.Context())
+			if err == nil {
+				err = writeStatus(command.OutOrStdout(), rows, f.output, time.Now())
+			}
+			return cmp.Or(couldNotTell(err), verdict(rows))
+		},
+	}
+	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return couldNotTell(err) })
+	f.argoCDFlags.addTo(command, time.Minute)
+	f.frontFlags.addTo(command)
+	flags := command.Flags()
+	flags.StringArrayVar(&f.metricsURLs, "metrics-url", nil, "http://127.0.0.1:PORT of a replica's --metrics-port, to ask in place of the Service's pods. May be repeated.")
+	flags.StringVarP(&f.output, "output", "o", "text", "Output format: text, json or yaml.")
+	return command
+}
+
+func couldNotTell(err error) error {
+	if err == nil {
+		return nil
+	}
+	return commandStatus{statusCouldNotTell, err}
+}
+
+func (f *statusFlags) read(ctx context.Context) ([]fleetstatus.Cluster, error) {
+	if !slices.Contains([]string{"text", "json", "yaml"}, f.output) {
+		return nil, fmt.Errorf("--output must be text, json or yaml, not %q", f.output)
+	}
+	var replicas []*url.URL
+	for _, address := range f.metricsURLs {
+		replica, valid := parseHostURL(address)
+		if !valid {
+			return nil, errors.New("--metrics-url must be http://HOST:PORT")
+		}
+		replicas = append(replicas, replica)
+	}
+	named, err := f.named()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, f.timeout)
+	defer cancel()
+	argo, err := f.open()
+	if errors.Is(err, kubeconfig.ErrNoCluster) && len(replicas) > 0 {
+		report, err := connect.AskReplicas(ctx, replicas)
+		return report.Clusters, err
+	}
+	if err != nil {
+		return nil, err
+	}
+	return argo.Status(ctx, named, replicas)
+}
+
+func verdict(rows []fleetstatus.Cluster) error {
+	var notServed, unknown int
+	for _, row := range rows {
+		if connect.NotServed(row) {
+			notServed++
+		} else if row.State == connect.Unknown {
+			unknown++
+		}
+	}
+	switch {
+	case notServed > 0:
+		return commandStatus{statusNotServed, fmt.Errorf("routed to Breakwater but not served: %d of %d clusters, whose Applications may still look healthy; "+
+			`"breakwater disconnect argocd" sends Argo CD direct`, notServed, len(rows))}
+	case unknown > 0:
+		return couldNotTell(fmt.Errorf("no replica could be asked about %d of %d clusters", unknown, len(rows)))
+	}
+	return nil
+}
+
+func writeStatus(out io.Writer, rows []fleetstatus.Cluster, format string, now time.Time) error {
+	if format != "text" {
+		text, err := json.MarshalIndent(map[string][]fleetstatus.Cluster{"clusters": rows}, "", "  ")
+		if text = append(text, '\n'); err == nil && format == "yaml" {
+			text, err = yaml.JSONToYAML(text)
+		}
+		if err == nil {
+			_, err = out.Write(text)
+		}
+		return err
+	}
+	var problems strings.Builder
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "CLUSTER\tROUTE\tSTATE\tSCHEMA AGE\tWITHHELD\tWORST FINDING")
+	for _, row := range rows {
+		route, age, withheld, finding := "direct", "", "", ""
+		if row.Routed {
+			route = "breakwater"
+		}
+		if !row.SchemaConfirmed.IsZero() {
+			age = duration.HumanDuration(max(0, now.Sub(row.SchemaConfirmed)))
+		}
+		if len(row.Withheld) > 0 {
+			withheld = row.Withheld[0]
+		}
+		if len(row.Withheld) > 1 {
+			withheld += fmt.Sprintf(" and %d more", len(row.Withheld)-1)
+		}
+		if row.WorstFinding != nil {
+			finding = row.WorstFinding.Severity + ": " + row.WorstFinding.Rule
+		}
+		cells := []string{row.Name, route, string(row.State), age, withheld, finding}
+		for i, cell := range cells {
+			cells[i] = printable.Line(cmp.Or(cell, "-"))
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+		if row.Problem != "" {
+			fmt.Fprintf(&problems, "%s: %s\n", cells[0], printable.Line(row.Problem))
+		}
+	}
+	if problems.Len() > 0 {
+		fmt.Fprint(table, "\n", problems.String())
+	}
+	return table.Flush()
+}

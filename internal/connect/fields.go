@@ -1,0 +1,63 @@
+package connect
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/printable"
+)
+
+// fields is what a Secret's source must gain. It holds no credential, and nothing
+// of the cluster's own unless the Secret had a proxy or a server name before.
+type fields struct {
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Config      fieldsConfig      `json:"config,omitzero"`
+	AppendToCA  string            `json:"appendToCAData,omitempty"`
+}
+
+type fieldsConfig struct {
+	ProxyURL string `json:"proxyUrl,omitempty"`
+	TLS      struct {
+		ServerName string `json:"serverName,omitempty"`
+	} `json:"tlsClientConfig,omitzero"`
+}
+
+// addFields notes what the source of a connected Secret needs, together with other Secrets that need the same.
+func (p *Plan) addFields(changed *corev1.Secret) error {
+	r, err := clustersecret.RecordOf(changed)
+	if err != nil || r == nil {
+		return err
+	}
+	needed := fields{AppendToCA: strings.TrimPrefix(r.AddedCA, "\n")}
+	if setsProxyURL(r) {
+		needed.Config.ProxyURL, needed.Config.TLS.ServerName = r.After.ProxyURL, r.After.ServerName
+		// Breakwater learns from the record how to reach the cluster.
+		if r.Before.ProxyURL != "" || r.Before.ServerName != "" {
+			needed.Annotations = map[string]string{clustersecret.RecordAnnotation: changed.Annotations[clustersecret.RecordAnnotation]}
+		}
+	}
+	text, err := yaml.Marshal(needed)
+	if p.fields == nil {
+		p.fields = map[string][]string{}
+	}
+	p.fields[string(text)] = append(p.fields[string(text)], printable.Line(changed.Name))
+	return err
+}
+
+// WriteFields writes what to add to the sources of the Secrets that the plan leaves to their owners.
+func (p *Plan) WriteFields(out io.Writer) {
+	for _, text := range slices.Sorted(maps.Keys(p.fields)) {
+		fmt.Fprintf(out, "---\n# Add this to the source of the Secrets %s.\n", strings.Join(p.fields[text], ", "))
+		if strings.Contains(text, "appendToCAData:") {
+			fmt.Fprintln(out, "# config.tlsClientConfig.caData becomes the base64 of its present certificates, followed by appendToCAData.")
+		}
+		fmt.Fprint(out, text)
+	}
+}

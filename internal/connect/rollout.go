@@ -1,0 +1,105 @@
+package connect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+// waitStep waits until no pod of the planned workloads is from before the change, and with untilReady, until all are ready.
+func (a *ArgoCD) waitStep(planned []workload, untilReady bool) step {
+	return step{
+		title: "Wait for Argo CD's pods to restart", details: []string{"an old pod that is not ready is deleted, since a StatefulSet would never replace it"},
+		follows: true,
+		apply: func(ctx context.Context) error {
+			var waitingFor string
+			deleted := sets.New[string]()
+			err := wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (done bool, err error) {
+				behind, err := a.advance(ctx, planned, untilReady, deleted)
+				if err == nil {
+					waitingFor = behind
+				}
+				return behind == "", err
+			})
+			if err != nil && ctx.Err() != nil && waitingFor != "" {
+				return fmt.Errorf("%s has not restarted yet; see its pods, or use a longer --timeout", waitingFor)
+			}
+			return err
+		},
+	}
+}
+
+// advance looks at each workload once, and names one that is still to restart.
+func (a *ArgoCD) advance(ctx context.Context, planned []workload, untilReady bool, deleted sets.Set[string]) (behind string, err error) {
+	workloads, err := a.workloads(ctx)
+	if err != nil {
+		return "", err
+	}
+	for _, w := range workloads {
+		at := slices.IndexFunc(planned, func(p workload) bool { return p.UID == w.UID })
+		if at < 0 || untilReady && planned[at].wanted == (marks{}) && marksOf(planned[at].template) == (marks{}) {
+			continue
+		}
+		if marksOf(w.template) != planned[at].wanted {
+			return "", fmt.Errorf("another tool has undone the change to %s: make it in that tool's source (see -o yaml)", w)
+		}
+		outdated, err := a.outdatedPods(ctx, w)
+		// The status alone can say that all pods are ready. It cannot say that none still needs the ConfigMap.
+		if err != nil && (!untilReady || !apierrors.IsForbidden(err)) {
+			return "", err
+		}
+		if err := a.replaceStuck(ctx, w, outdated, deleted); err != nil {
+			return "", err
+		}
+		if untilReady && !w.rolledOut() || !untilReady && len(outdated) > 0 {
+			behind = w.String()
+		}
+	}
+	return behind, nil
+}
+
+func (a *ArgoCD) outdatedPods(ctx context.Context, w workload) ([]corev1.Pod, error) {
+	pods, err := a.pods(ctx, w)
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
+		return marksOf(corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}) == marksOf(w.template)
+	}), err
+}
+
+// hasOutdatedPods finds a run that was cut short after its patches.
+func (a *ArgoCD) hasOutdatedPods(ctx context.Context, workloads []workload) bool {
+	return slices.ContainsFunc(workloads, func(w workload) bool {
+		outdated, _ := a.outdatedPods(ctx, w) // With nothing else to undo, this is no reason to fail.
+		return len(outdated) > 0
+	})
+}
+
+// replaceStuck deletes the pods that hold a StatefulSet's rollout up. A controller that cannot reach
+// the front is such a pod. Each goes only once, since under a partition it comes back as it was.
+func (a *ArgoCD) replaceStuck(ctx context.Context, w workload, outdated []corev1.Pod, deleted sets.Set[string]) error {
+	if w.kind != statefulSet || !w.observed {
+		return nil
+	}
+	var failures []error
+	for _, pod := range outdated {
+		ready := slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
+			return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
+		})
+		if ready || pod.DeletionTimestamp != nil || deleted.Has(pod.Name) {
+			continue
+		}
+		deleted.Insert(pod.Name)
+		err := a.client.CoreV1().Pods(a.namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))
+		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			failures = append(failures, fmt.Errorf("the pod %s is not ready, and %s will not replace it until it is deleted: %w", pod.Name, w, err))
+		}
+	}
+	return errors.Join(failures...)
+}
