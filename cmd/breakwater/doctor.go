@@ -166,7 +166,7 @@ func (o *doctorOptions) readPlan(command *cobra.Command) (planned *diagnose.Stat
 	}
 	// Most of the heap is a file's text, which costs the collector nothing to scan. By
 	// default it would let as much garbage again pile up beside it.
-	defer debug.SetGCPercent(debug.SetGCPercent(30))
+	defer debug.SetGCPercent(debug.SetGCPercent(10))
 	planned, contents, err := manifest.Plan(command.InOrStdin(), o.files...)
 	printNotes(command, contents)
 	return planned, diagnose.Counted(contents.Objects, "object"), err

@@ -177,7 +177,23 @@ func (o *doctorOptions) secretMember(secret *corev1.Secret, local examinedCluste
 	}
 	if record != nil {
 		cluster.Config = cluster.Config.WithRoute(record.Undo(cluster.Config.Route()))
+	} else {
+		cluster.Config = cluster.Config.WithRoute(withoutHandMadeRoute(cluster.Config.Route()))
 	}
 	member.config, member.err = cluster.RESTConfig()
 	return member
+}
+
+// withoutHandMadeRoute undoes a route to Breakwater that came from Git, and so has no record. It
+// shows in a proxy together with a serverName that is a Service's, and not the API server's own.
+func withoutHandMadeRoute(route clustersecret.Route) clustersecret.Route {
+	labels := strings.Split(route.ServerName, ".")
+	if route.ProxyURL == "" || len(labels) < 3 || labels[2] != "svc" || labels[0] == "kubernetes" {
+		return route
+	}
+	// A single CA must be Breakwater's, so the cluster's certificate is a public one.
+	if strings.Count(route.CAData, "BEGIN CERTIFICATE") == 1 {
+		return clustersecret.Route{}
+	}
+	return clustersecret.Route{CAData: route.CAData}
 }

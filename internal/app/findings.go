@@ -51,6 +51,10 @@ func (u *upstream) newMonitor(remote diagnose.Cluster) (*monitor.Monitor, error)
 		Watched: func(state *diagnose.State) {
 			if synced.Load() {
 				u.addAPIs(state)
+			} else if u.cluster.Limited() {
+				for _, input := range []diagnose.Input{diagnose.InputCRDs, diagnose.InputAPIServices} {
+					state.Coverage.Miss(input, "Breakwater's account may not list them")
+				}
 			}
 			u.addObserved(state)
 			state.Observed.Churn = churn.Current()
@@ -59,7 +63,9 @@ func (u *upstream) newMonitor(remote diagnose.Cluster) (*monitor.Monitor, error)
 				state.Coverage.MissAll(fmt.Sprintf("the API server has not answered since %s", confirmed.UTC().Format(time.RFC3339)))
 			}
 		},
-		Sources:     func() ([]source.Status, bool) { return u.sources(), synced.Load() && u.core.Ready() },
+		Sources: func() ([]source.Status, bool) {
+			return u.sources(), u.core.Ready() && (synced.Load() || u.cluster.Limited())
+		},
 		Lists:       u.listReports,
 		Definitions: documents.Definitions,
 	}

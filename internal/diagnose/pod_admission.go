@@ -113,14 +113,18 @@ func (s *State) namespaceLabels(name string) knownLabels {
 // Failing that, the Service's selector gives some of their labels.
 func (s *State) podsOf(ref ServiceRef) []podRequest {
 	service, _ := s.service(ref)
+	selector, _ := labels.ConvertSelectorToLabelsMap(service.Selector) // The API server would refuse a malformed one.
 	var requests []podRequest
 	for _, workload := range s.Workloads {
-		if len(service.Selector) > 0 && workload.Object.mayBeIn(ref.Namespace) && labels.SelectorFromSet(service.Selector).Matches(labels.Set(workload.PodLabels)) {
-			requests = append(requests, workload.podIn(ref.Namespace))
+		if len(selector) == 0 || !workload.Object.mayBeIn(ref.Namespace) {
+			continue
+		}
+		if request := workload.podIn(ref.Namespace); labels.SelectorFromSet(selector).Matches(labels.Set(request.pod.Labels)) {
+			requests = append(requests, request)
 		}
 	}
 	if len(requests) == 0 {
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Labels: service.Selector}}
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Labels: selector}}
 		requests = append(requests, podRequest{pod, false, "replicaset-controller"})
 	}
 	return requests

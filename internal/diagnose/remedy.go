@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 )
 
@@ -85,10 +84,10 @@ func (s *State) listAggregatedAPIs() string {
 
 // inspectBackend is the first step for any server behind a Service that fails.
 func (s *State) inspectBackend(ref ServiceRef) Step {
-	if service, ok := s.service(ref); ok && len(service.Selector) > 0 {
+	if service, ok := s.service(ref); ok && service.Selector != "" {
 		return Step{
 			Text:    "Bring back the pods behind the Service. Their events say why they are not ready:",
-			Command: s.kubectl("describe", "pods", "--namespace="+ref.Namespace, "--selector="+labels.Set(service.Selector).String()),
+			Command: s.kubectl("describe", "pods", "--namespace="+ref.Namespace, "--selector="+service.Selector),
 		}
 	}
 	return Step{

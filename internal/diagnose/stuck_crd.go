@@ -49,7 +49,7 @@ func (s *State) stuckFinding(crd CRD) Finding {
 		finding.Objects = append(finding.Objects, remaining.Object)
 		finding.Evidence = append(finding.Evidence, fmt.Sprintf("%s waits for: %s", remaining.Object, strings.Join(remaining.Finalizers, ", ")))
 	}
-	release := Step{Text: withCost("If that controller is gone for good, take its finalizer off each object",
+	release := Step{Text: withCost("If that controller is gone for good, take the finalizers off each object",
 		"the object is deleted at once and its cleanup never runs, so what it stands for, such as a cloud database, is left behind")}
 	if len(deletion.Remaining) > 0 {
 		release.Command = s.kubectlOn("patch", deletion.Remaining[0].Object, "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)

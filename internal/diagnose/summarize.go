@@ -9,6 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
@@ -134,7 +135,7 @@ func asksForInjection(annotations map[string]string) bool {
 func SummarizeService(service *corev1.Service, endpointSlices ...discoveryv1.EndpointSlice) Service {
 	summary := Service{
 		Object:   Object{Kind: "Service", Namespace: service.Namespace, Name: service.Name},
-		Selector: service.Spec.Selector,
+		Selector: labels.Set(service.Spec.Selector).String(),
 		Ready:    endpoints.AnyReady(endpointSlices...),
 	}
 	if service.Spec.Type == corev1.ServiceTypeExternalName {
@@ -149,7 +150,7 @@ func SummarizeService(service *corev1.Service, endpointSlices ...discoveryv1.End
 // SummarizeWorkload keeps what the rules need of a Deployment, a StatefulSet or a DaemonSet.
 func SummarizeWorkload(object Object, template *corev1.PodTemplateSpec) Workload {
 	encoded, _ := template.Marshal() // Generated code, which has no failing case for this type.
-	return Workload{Object: object, PodLabels: template.Labels, template: encoded}
+	return Workload{Object: object, template: encoded}
 }
 
 // SummarizeHook returns false unless the annotations make the object a hook.

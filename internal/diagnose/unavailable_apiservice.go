@@ -14,6 +14,9 @@ func unavailableAPIService() Rule {
 	}
 }
 
+const unavailableAPIImpact = "Its kinds drop out of the API server's discovery: charts render without them, Argo CD prunes those parts, and strict clients stop. " +
+	"No namespace can finish deleting until it answers again."
+
 func checkUnavailableAPIService(p *ruleRun) {
 	for _, api := range p.APIServices {
 		var evidence []string
@@ -37,11 +40,22 @@ func checkUnavailableAPIService(p *ruleRun) {
 			Summary:  fmt.Sprintf("The aggregated API %s is unavailable", api.GroupVersion),
 			Objects:  []Object{api.Object, api.Service.object()},
 			Evidence: evidence,
-			Impact: "Its kinds drop out of the API server's discovery: charts render without them, Argo CD prunes those parts, and strict clients stop. " +
-				"No namespace can finish deleting until it answers again.",
-			Remedy: []Step{p.inspectBackend(api.Service), p.unregister(api, "If it was uninstalled")},
-			Began:  api.Since,
+			Impact:   unavailableAPIImpact,
+			Remedy:   []Step{p.inspectBackend(api.Service), p.unregister(api, "If it was uninstalled")},
+			Began:    api.Since,
 		})
+	}
+	// An account that may not read APIServices still sees this much.
+	for _, stale := range p.StaleAPIs {
+		if !p.Coverage.Complete(InputAPIServices) {
+			p.report(apiName(stale.GroupVersion), Finding{
+				Severity: Error,
+				Summary:  fmt.Sprintf("The API %s is unavailable", stale.GroupVersion),
+				Evidence: []string{"The API server cannot fetch its discovery document"},
+				Impact:   unavailableAPIImpact,
+				Remedy:   []Step{{Text: "Bring back its server. Its APIService names it:", Command: p.kubectl("describe", "apiservice/"+apiName(stale.GroupVersion))}},
+			})
+		}
 	}
 	p.reportRecoveries(RecoveredAPI, apiNameOf)
 }

@@ -76,7 +76,7 @@ func TestSelfBlockingDoesNotGuess(t *testing.T) {
 		t.Run(more, func(t *testing.T) {
 			state := &State{
 				Webhooks: []Webhook{webhookOnPods(t, "a", more)},
-				Services: []Service{{Object: Object{Namespace: "a", Name: "hook"}, Selector: map[string]string{"app": "hook"}}},
+				Services: []Service{{Object: Object{Namespace: "a", Name: "hook"}, Selector: "app=hook"}},
 			}
 			state.Coverage.Read(InputWebhooks)
 			state.Coverage.Skip("offline", InputNamespaces)

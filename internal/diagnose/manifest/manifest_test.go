@@ -90,6 +90,9 @@ func TestErrorsNameTheLine(t *testing.T) {
 		{stream + "# caf\xe9\n", "stdin:14: not UTF-8"},
 		{secretYAML + "---\n" + strings.Replace(serviceYAML, "443", "hunter2", 1), "stdin:10: Service b: cannot read the object"},
 		{"kind: List\nitems:\n- {apiVersion: v1, kind: Secret}\n- kind: Secret\n  data:\n  \ta: hunter2\n", "stdin:6: invalid YAML"},
+		{"```yaml\n" + stream + "```\n", "Markdown fence"},
+		{strings.Replace(stream, ": ", ":\u00a0", 1), "no-break space"},
+		{strings.ReplaceAll(stream, "  ", "\t"), "not tabs"},
 		{"kind: List\nitems: hunter2\n", "stdin:1: items must be a list"},
 	} {
 		_, _, err := Plan(strings.NewReader(c.text), "-")
@@ -185,6 +188,7 @@ func TestWhatPeopleRender(t *testing.T) {
 		"a List with miscased items":        {crd + "---\napiVersion: v1\nkind: List\nItems:\n- " + api, "", `stdin:3: ignoring a List that has no "items"`},
 		"a miscased kind":                   {crd + "---\n" + strings.Replace(api, "APIService", "ApiService", 1), "shadowed-crd", `stdin:3: reading the object as`},
 		"a later object replaces":           {crd + "---\n" + api + "---\n" + strings.Replace(crd, "true", "false", 1), "", ""},
+		"a port with a point":               {strings.Replace(serviceJSON, "443", "443.0", 1), "", ""},
 		"an empty caBundle":                 {webhook, "webhook-certificate", ""},
 		"filled by a Job":                   {webhook + fmt.Sprintf(job, "patch, --webhook-name=stack-admission"), "", ""},
 		"a Job for another webhook":         {webhook + fmt.Sprintf(job, "patch, --webhook-name=other"), "webhook-certificate", ""},

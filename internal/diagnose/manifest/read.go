@@ -4,6 +4,7 @@
 package manifest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -118,7 +119,7 @@ func (r *reader) readFile(path string) error {
 
 func (r *reader) readStream(name string, in io.Reader) error {
 	// PowerShell's ">" writes UTF-16.
-	raw, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
+	raw, err := readAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
@@ -133,6 +134,19 @@ func (r *reader) readStream(name string, in io.Reader) error {
 		return fmt.Errorf("%s:%d: %s", name, located.line, located.problem)
 	}
 	return err
+}
+
+// readAll is io.ReadAll without the copies, which would double a large file's cost.
+// The system backs only the part of the buffer that is written to.
+func readAll(in io.Reader) ([]byte, error) {
+	const small = 16 << 20
+	start, err := io.ReadAll(io.LimitReader(in, small))
+	if err != nil || len(start) < small {
+		return start, err
+	}
+	buffer := bytes.NewBuffer(append(make([]byte, 0, maxFileBytes+2*bytes.MinRead), start...))
+	_, err = buffer.ReadFrom(in)
+	return buffer.Bytes(), err
 }
 
 // lineError is a problem at a line of the file that is being read.

@@ -178,8 +178,15 @@ func yamlError(err error, text []byte, line int) error {
 		}
 		problem += " in the document that starts here"
 	}
-	if bytes.Contains(text, []byte("{{")) {
+	switch {
+	case bytes.HasPrefix(text, []byte("```")):
+		problem += "; remove the Markdown fence"
+	case bytes.Contains(text, []byte("{{")):
 		problem += "; if this is a template, render it first"
+	case bytes.Contains(text, []byte(":\u00a0")):
+		problem += "; a colon is followed by a no-break space"
+	case bytes.Contains(text, []byte("\n\t")):
+		problem += "; indent with spaces, not tabs"
 	}
 	return lineError{line, "invalid YAML: " + problem}
 }

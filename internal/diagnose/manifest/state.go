@@ -1,9 +1,11 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 
+	"github.com/go-json-experiment/json/jsontext"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -32,6 +34,7 @@ func Plan(stdin io.Reader, paths ...string) (*diagnose.State, Contents, error) {
 		return nil, contents, err
 	}
 	state := &diagnose.State{}
+	p.position = nil // The State can use its memory.
 	for i, addTo := range p.additions {
 		addTo(state)
 		p.additions[i] = nil
@@ -65,6 +68,9 @@ func (p *plan) add(o object) error {
 		for _, part := range parts {
 			part(s)
 		}
+	}
+	if len(parts) == 1 {
+		addTo = parts[0]
 	}
 	identity := o.Group + "/" + o.String()
 	if i, seen := p.position[identity]; seen && !o.generated {
@@ -130,8 +136,11 @@ func (p *plan) summarize(o object, keep func(func(*diagnose.State))) error {
 }
 
 func decode[T any](o object, use func(*T)) error {
+	// Some tools write the port 443 as 443.0, and kubectl takes that.
+	text := jsontext.Value(o.json).Clone()
+	err := text.Format(jsontext.CanonicalizeRawFloats(true), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	var typed T
-	if err := kjson.Unmarshal(o.json, &typed); err != nil {
+	if err = cmp.Or(err, kjson.Unmarshal(text, &typed)); err != nil {
 		return fmt.Errorf("%s: %s: %s", o.File, o.Object, decodeProblem(err))
 	}
 	use(&typed)

@@ -123,8 +123,8 @@ func (m *Monitor) state(ctx context.Context) *diagnose.State {
 	state.Coverage.Skip("run doctor drift on two renders", diagnose.InputRenders)
 	if sources, built := m.inputs.Sources(); built {
 		addSources(state, sources)
-		addLists(state, m.inputs.Lists())
 	}
+	addLists(state, m.inputs.Lists())
 	m.frozen.update(ctx, state)
 	return state
 }
