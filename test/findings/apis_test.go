@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/test/backend"
@@ -131,5 +132,48 @@ func (b *bed) testConversionWebhookHangs(t *testing.T) {
 		t.Error("the webhook was never called")
 	}
 	heal()
+	b.doctorQuiet(t, name)
+}
+
+func (b *bed) testOrphanAPIService(t *testing.T) {
+	ctx := t.Context()
+	register := func(group string) string {
+		api := parse[apiregistrationv1.APIService](t, `
+metadata: {name: v1.%[1]s, annotations: {meta.helm.sh/release-name: old, meta.helm.sh/release-namespace: tools}}
+spec: {group: %[1]s, version: v1, groupPriorityMinimum: 100, versionPriority: 100}`, group)
+		harness.Must(t, created(b.Aggregator.ApiregistrationV1().APIServices().Create(ctx, api, metav1.CreateOptions{})))
+		return "orphan-apiservice." + api.Name
+	}
+	// Some charts ship the APIService for their own CRDs.
+	name, nearMiss := register("leftover.example.com"), register("shipped.example.com")
+	harness.Must(t, b.InstallCRDs(ctx, crdgen.Simple("shipped.example.com", "Widget")))
+	failsWith(t, "404", func() error { return b.get(ctx, "/apis/leftover.example.com/v1") })
+
+	finding := b.finds(t, name, diagnose.Error, "no spec.service")
+	served, err := b.served(ctx)
+	harness.Must(t, err)
+	if owner := "Helm release tools/old"; finding.Objects[0].Owner != owner || served[name].Objects[0].Owner != owner {
+		t.Errorf("the owner is %+v for doctor, and %+v for the server", finding.Objects, served[name].Objects)
+	}
+	b.paste(t, ".", finding)
+	b.quiet(t, name, nearMiss)
+}
+
+func (b *bed) testSlowDiscovery(t *testing.T) {
+	slow, brisk := b.register(t, backend.Options{Group: "slow.example.com"}), b.register(t, backend.Options{Group: "brisk.example.com"})
+	name := "slow-discovery." + slow.APIServiceName()
+	slow.SetDiscoveryFault(backend.DiscoveryFault{Delay: 3 * time.Second})
+	brisk.SetDiscoveryFault(backend.DiscoveryFault{Delay: 100 * time.Millisecond})
+	b.doctorFinds(t, name, diagnose.Warning, "GET /apis/slow.example.com/v1 took")
+	if slow.DiscoveryFailures() == 0 || brisk.DiscoveryFailures() == 0 {
+		t.Fatal("no request was delayed")
+	}
+	b.doctorQuiet(t, "slow-discovery."+brisk.APIServiceName())
+	harness.Eventually(t, "the server to have timed it", func() error {
+		_ = b.asArgoCD(t.Context(), b.Admin, "/apis/slow.example.com/v1")
+		findings, _ := b.served(t.Context())
+		return holds(findings[name].Summary, "answers discovery slowly")
+	})
+	slow.SetDiscoveryFault(backend.DiscoveryFault{})
 	b.doctorQuiet(t, name)
 }

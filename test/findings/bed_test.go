@@ -180,6 +180,17 @@ func (b *bed) quiet(t *testing.T, names ...string) {
 	})
 }
 
+// asArgoCD sends a request through the front as Argo CD's controller would.
+func (b *bed) asArgoCD(ctx context.Context, user harness.User, path string) error {
+	config := b.front.Config(user)
+	config.UserAgent = "argocd-application-controller/v3.0.0"
+	reply, err := harness.Get(ctx, config, path)
+	if err != nil {
+		return err
+	}
+	return reply.Expect(200)
+}
+
 // shell runs a script as a user would paste it, in dir.
 func (b *bed) shell(t *testing.T, dir, script string) (harness.Output, error) {
 	t.Helper()

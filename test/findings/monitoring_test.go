@@ -55,16 +55,22 @@ func requireResults(t *testing.T, scrape string, queries []string) error {
 	return promtool(t, "test", "rules", write(t, t.TempDir(), "queries.yaml", file.String()))
 }
 
-func dashboardQueries(t *testing.T) []string {
+// dashboardQueries returns the queries of the fleet's row, or those before it.
+func dashboardQueries(t *testing.T, fleet bool) []string {
 	var dashboard struct {
 		Panels []struct {
+			Title   string
 			Targets []struct{ Expr, LegendFormat string }
 		}
 	}
 	harness.Must(t, json.Unmarshal([]byte(read(t, dashboardFile)), &dashboard))
 	variables := strings.NewReplacer("$job", "breakwater", "$instance", ".*", "$__rate_interval", "5m")
 	var queries []string
+	inFleetRow := false
 	for _, panel := range dashboard.Panels {
+		if inFleetRow = inFleetRow || panel.Title == "Fleet"; inFleetRow != fleet {
+			continue
+		}
 		for _, target := range panel.Targets {
 			query := variables.Replace(target.Expr)
 			// A legend's label must be in the result too.
@@ -80,8 +86,9 @@ func dashboardQueries(t *testing.T) []string {
 	return queries
 }
 
-func (b *bed) testMonitoring(t *testing.T) {
-	reply, err := harness.Get(t.Context(), &rest.Config{Host: b.front.MetricsURL}, "/metrics")
+// requireMonitoring runs the queries of the alerts and the dashboard on a server's metrics: those for a fleet, or the others.
+func requireMonitoring(t *testing.T, front *harness.Breakwater, fleet bool) {
+	reply, err := harness.Get(t.Context(), &rest.Config{Host: front.MetricsURL}, "/metrics")
 	harness.Must(t, err)
 	scrape := string(reply.Body)
 
@@ -89,9 +96,11 @@ func (b *bed) testMonitoring(t *testing.T) {
 		Groups []struct{ Rules []struct{ Expr string } }
 	}
 	harness.Must(t, yaml.Unmarshal([]byte(read(t, alertsFile)), &rules))
-	queries := dashboardQueries(t)
+	queries := dashboardQueries(t, fleet)
 	for _, rule := range rules.Groups[0].Rules {
-		queries = append(queries, regexp.MustCompile(`breakwater_\w+(\{[^}]*\})?`).FindAllString(rule.Expr, -1)...)
+		if strings.Contains(rule.Expr, "breakwater_cluster_") == fleet {
+			queries = append(queries, regexp.MustCompile(`breakwater_\w+(\{[^}]*\})?`).FindAllString(rule.Expr, -1)...)
+		}
 	}
 	harness.Must(t, requireResults(t, scrape, queries))
 	if requireResults(t, scrape, []string{`(sum by (none) (breakwater_findings)) unless on (none) vector(1)`}) == nil {
@@ -104,5 +113,9 @@ func (b *bed) testMonitoring(t *testing.T) {
 			t.Errorf("docs/monitoring.md lacks %s", metric[1])
 		}
 	}
+}
+
+func (b *bed) testMonitoring(t *testing.T) {
+	requireMonitoring(t, b.front, false)
 	harness.Must(t, holds(b.front.Log(), `"New finding" finding="shadowed-crd.v1.reports.example.com"`, `"Finding cleared"`))
 }

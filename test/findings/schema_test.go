@@ -141,6 +141,31 @@ func (b *bed) testShadowedCRD(t *testing.T) {
 	harness.Must(t, b.get(ctx, "/apis/reports.example.com/v2/namespaces/default/reports/precious"))
 }
 
+// OpenShift ships such pairs, and the API server merges their schemas.
+func (b *bed) testDifferentResources(t *testing.T) {
+	ctx := t.Context()
+	b.register(t, backend.Options{Group: "security.openshift.io", Kind: "RangeAllocation"})
+	b.register(t, backend.Options{Group: "paired.example.com"})
+	harness.Must(t, b.InstallCRDs(ctx, crdgen.Simple("security.openshift.io", "Constraint"), crdgen.Simple("paired.example.com", "Other")))
+	harness.Eventually(t, "v2 to hold the CRDs", func() error {
+		reply, err := harness.Get(ctx, b.admin, "/openapi/v2", "Accept", harness.AcceptV2Protobuf)
+		if err == nil && holds(string(reply.Body), "io.openshift.security.v1.Constraint", "com.example.paired.v1.Other") != nil {
+			return errors.New("it lacks one")
+		}
+		return err
+	})
+	const name = "shadowed-crd.v1.paired.example.com"
+	finding := b.doctorFinds(t, name, diagnose.Info)
+	if remedy := fmt.Sprint(finding.Remedy); strings.Contains(remedy, "patch") || strings.Contains(remedy, "delete") {
+		t.Errorf("the remedy changes a pair that does no harm: %s", remedy)
+	}
+	harness.Eventually(t, "the server to agree", func() error {
+		findings, _ := b.served(ctx)
+		return holds(findings[name].Summary, "serve different resources")
+	})
+	b.quiet(t, "shadowed-crd.v1.security.openshift.io")
+}
+
 // padded returns a CRD whose schema weighs about the given number of KiB.
 func padded(group, kind string, kib int) *harness.CRD {
 	crd := crdgen.Simple(group, kind)

@@ -25,6 +25,7 @@ import (
 
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/test/backend"
+	"breakwater.dev/breakwater/test/crdgen"
 	"breakwater.dev/breakwater/test/harness"
 )
 
@@ -228,4 +229,59 @@ webhooks:
 		}
 	}
 	b.quiet(t, names...)
+}
+
+func (b *bed) testWebhookBlocksSystemPods(t *testing.T) {
+	ctx := t.Context()
+	webhook := backend.NewWebhook(t, backend.Admission(allowAll))
+	webhook.Stop()
+	register := func(name, selector string) string {
+		config := webhook.Validating(name, "pods")
+		config.Webhooks[0].NamespaceSelector = parse[metav1.LabelSelector](t, "%s", selector)
+		configs := b.Client.AdmissionregistrationV1().ValidatingWebhookConfigurations()
+		harness.Must(t, created(configs.Create(ctx, config, metav1.CreateOptions{})))
+		return webhookFinding("webhook-blocks-system-pods", name)
+	}
+	createPod := func() error {
+		pod := parse[corev1.Pod](t, `{metadata: {name: dns}, spec: {containers: [{name: c, image: none}]}}`)
+		return created(b.Client.CoreV1().Pods(metav1.NamespaceSystem).Create(ctx, pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}))
+	}
+	nearMiss := register("spares-system", `{matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: [kube-public]}]}`)
+	name := register("takes-system", `{matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: [kube-public, kube-system]}]}`)
+	failsWith(t, `failed calling webhook "takes-system`, createPod)
+
+	b.paste(t, ".", b.finds(t, name, diagnose.Warning, "matches the namespace kube-system"))
+	harness.Eventually(t, "the pod to pass", createPod)
+	b.quiet(t, name, nearMiss)
+}
+
+func (b *bed) testWrongCA(t *testing.T) {
+	ctx := t.Context()
+	admission, conversion := backend.NewWebhook(t, backend.Admission(allowAll)), backend.NewWebhook(t, backend.Conversion())
+	client := admission.ClientConfig()
+	client.CABundle = b.Authority.PEM
+	create := b.guardConfigMaps(t, "wrong-ca", client)
+	name := webhookFinding("webhook-certificate", "wrong-ca")
+	failsWith(t, "unknown authority", func() error { return create(b.admin) })
+	// The bundle is sound in itself, so only a call shows the fault.
+	b.quiet(t, name)
+	harness.Eventually(t, "the server to name the bundle", func() error {
+		_ = create(b.front.Config(b.Admin))
+		findings, _ := b.served(ctx)
+		return holds(fmt.Sprint(findings[name].Summary, findings[name].Evidence), "is of the wrong CA", "x509: certificate signed by unknown authority")
+	})
+
+	crd := crdgen.Simple("wrong-ca.example.com", "Widget", "v1beta1", "v1")
+	client = conversion.ClientConfig()
+	client.CABundle = b.Authority.PEM
+	crd.Spec.Conversion = backend.ConvertWith(client)
+	harness.Must(t, b.InstallCRDs(ctx, crd))
+	b.create(t, crd, "stored-as-beta")
+	list := func() error { return b.get(ctx, "/apis/wrong-ca.example.com/v1/widgets?limit=1") }
+	failsWith(t, "unknown authority", list)
+	finding := b.doctorFinds(t, "webhook-certificate.conversion."+crd.Name, diagnose.Error, "x509: certificate signed by unknown authority")
+	dir := t.TempDir()
+	write(t, dir, "ca.crt", string(conversion.CA()))
+	b.paste(t, dir, finding)
+	harness.Eventually(t, "the list to work", list)
 }

@@ -4,20 +4,34 @@ groups:
   - name: breakwater
     rules:
       - alert: BreakwaterDown
-        expr: max without (instance, pod) (up{job="breakwater"}) == 0 or absent(up{job="breakwater"})
+        # A release whose pods are gone has no series, so this compares with the releases of the last hours.
+        expr: |
+          group without (instance, pod) (last_over_time(up{job="breakwater"}[6h]))
+            unless group without (instance, pod) (breakwater_ready{job="breakwater"} == 1)
+            or absent_over_time(up{job="breakwater"}[6h])
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: No Breakwater replica is up.
-          description: Agents that point at it cannot reach the cluster. "breakwater disconnect argocd" points Argo CD back.
+          summary: A Breakwater release has no ready replica.
+          description: Agents that point at it reach no cluster, though Applications may still look healthy. "breakwater disconnect argocd" points Argo CD back.
+      - alert: BreakwaterClusterNotServed
+        expr: |
+          group without (instance, pod, state, routed) (breakwater_cluster_state{routed="true", state=~"unusable|unreachable"})
+            unless group without (instance, pod, state, routed) (breakwater_cluster_state{state="serving"})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The cluster {{ $labels.cluster }} is routed to Breakwater, and no replica serves it.
+          description: Its Applications may still look healthy. "breakwater status" gives the cause.
       - alert: BreakwaterErrorFinding
         expr: max without (instance, pod) (breakwater_findings{severity="error"}) > 0
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: The cluster has a {{ $labels.rule }} fault.
+          summary: The cluster{{ with $labels.cluster }} {{ . }}{{ end }} has a {{ $labels.rule }} fault.
           description: Breakwater may be hiding it from agents. "breakwater doctor" gives the cause and the remedy.
       - alert: BreakwaterWarningFinding
         expr: max without (instance, pod) (breakwater_findings{severity="warning", rule!="kept-hook"}) > 0
@@ -25,7 +39,7 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: The cluster has a {{ $labels.rule }} warning.
+          summary: The cluster{{ with $labels.cluster }} {{ . }}{{ end }} has a {{ $labels.rule }} warning.
           description: '"kubectl get findings" or "breakwater doctor" gives the cause and the remedy.'
       - alert: BreakwaterKeptObjectDeleted
         expr: sum without (instance, pod, action) (increase(breakwater_kept_deletes_total{action="warned"}[15m])) > 0

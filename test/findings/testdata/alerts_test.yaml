@@ -3,19 +3,46 @@
 rule_files: [../../../manifests/chart/files/alerts.yaml]
 evaluation_interval: 1m
 tests:
-  - name: one replica down is no outage, and no replica at all is
+  - name: one replica down is no outage, and no ready replica is
     interval: 1m
     input_series:
       - {series: 'up{job="breakwater", instance="a"}', values: 0x30 stale}
-      - {series: 'up{job="breakwater", instance="b"}', values: 1x15 0x14 stale}
+      - {series: 'up{job="breakwater", instance="b"}', values: 1x30 stale}
+      - {series: 'breakwater_ready{job="breakwater", instance="b"}', values: 1x15 0x14 stale}
     promql_expr_test:
       - {expr: &firing 'count without (job, alertstate) (ALERTS{alertstate="firing"})', eval_time: 15m, exp_samples: []}
-      - {expr: *firing, eval_time: 25m, exp_samples: [{labels: '{alertname="BreakwaterDown", severity="critical"}', value: 1}]}
-      - {expr: *firing, eval_time: 50m, exp_samples: [{labels: '{alertname="BreakwaterDown", severity="critical"}', value: 1}]}
-  - name: a finding fires once for all replicas, and only if it lasts
+      - {expr: *firing, eval_time: 25m, exp_samples: &down [{labels: '{alertname="BreakwaterDown", severity="critical"}', value: 1}]}
+      - {expr: *firing, eval_time: 50m, exp_samples: *down}
+      - {expr: *firing, eval_time: 8h, exp_samples: *down}
+  - name: one release of two loses all its pods
+    interval: 1m
+    input_series:
+      - {series: 'up{job="breakwater", service="one", instance="a"}', values: 1x60}
+      - {series: 'breakwater_ready{job="breakwater", service="one", instance="a"}', values: 1x60}
+      - {series: 'up{job="breakwater", service="two", instance="b"}', values: 1x20 stale}
+      - {series: 'breakwater_ready{job="breakwater", service="two", instance="b"}', values: 1x20 stale}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+      - {expr: *firing, eval_time: 50m, exp_samples: [{labels: '{alertname="BreakwaterDown", service="two", severity="critical"}', value: 1}]}
+  - name: a routed cluster fires if no replica serves it
     interval: 1m
     input_series:
       - &up {series: 'up{job="breakwater"}', values: 1x120}
+      - &ready {series: 'breakwater_ready{job="breakwater"}', values: 1x120}
+      - {series: 'breakwater_cluster_state{instance="a", cluster="lost", routed="true", state="unreachable"}', values: 1x20}
+      - {series: 'breakwater_cluster_state{instance="b", cluster="lost", routed="true", state="idle"}', values: 1x20}
+      - {series: 'breakwater_cluster_state{instance="a", cluster="direct", routed="false", state="unusable"}', values: 1x20}
+      - {series: 'breakwater_cluster_state{instance="a", cluster="unused", routed="true", state="idle"}', values: 1x20}
+      - {series: 'breakwater_cluster_state{instance="a", cluster="moved", routed="true", state="unreachable"}', values: 1x20}
+      - {series: 'breakwater_cluster_state{instance="b", cluster="moved", routed="true", state="serving"}', values: 1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 3m, exp_samples: []}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="BreakwaterClusterNotServed", cluster="lost", severity="critical"}', value: 1}]}
+  - name: a finding fires once for all replicas, and only if it lasts
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
       - {series: 'breakwater_findings{instance="a", rule="shadowed-crd", severity="error"}', values: 1x70 0x20}
       - {series: 'breakwater_findings{instance="b", rule="shadowed-crd", severity="error"}', values: 1x70 0x20}
       - {series: 'breakwater_findings{instance="a", rule="webhook-unreachable", severity="error"}', values: 0x58 1x7 0x20}
@@ -43,6 +70,7 @@ tests:
     interval: 1m
     input_series:
       - *up
+      - *ready
       - {series: 'breakwater_kept_deletes_total{action="denied"}', values: 0+1x30}
       - {series: 'breakwater_kept_deletes_total{action="warned"}', values: 0x10 1x20}
     promql_expr_test:
@@ -52,6 +80,7 @@ tests:
     interval: 1m
     input_series:
       - *up
+      - *ready
       - {series: 'breakwater_document_age_seconds{document="discovery"}', values: 4x30 60+60x30}
       - {series: 'breakwater_document_requests_total{document="discovery", result="current"}', values: 0+100x61}
       - {series: 'breakwater_stale_replies_total{document="discovery"}', values: 0+5x30 200+50x30}
@@ -71,6 +100,7 @@ tests:
     interval: 1m
     input_series:
       - *up
+      - *ready
       - {series: 'breakwater_certificate_expiry_timestamp_seconds{certificate="serving"}', values: 518400x70}
       - {series: 'breakwater_certificate_expiry_timestamp_seconds{certificate="ca"}', values: 691200x70}
     promql_expr_test:
