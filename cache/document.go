@@ -109,7 +109,7 @@ func (d *Document) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // writeSize is large because each write to an HTTP/2 stream costs several goroutine switches.
-const writeSize = 256 << 10
+const writeSize = 128 << 10
 
 var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, writeSize) }}
 

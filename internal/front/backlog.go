@@ -21,6 +21,9 @@ const (
 	pieceCost = 64
 )
 
+// catchUpBuffers are for a reply that has more waiting. One that is idle holds only a small buffer.
+var catchUpBuffers = newBufferPool(64 << 10)
+
 // relayedReply is the body of a reply on its way to a client, who is charged for what it leaves unread.
 //
 // net/http does not say how much it has buffered. Charging each busy stream for a whole window would
@@ -112,12 +115,20 @@ func (r *relayedReply) readAhead() {
 
 	defer close(b.done)
 	defer r.source.Close() // This frees the window.
-	buffer := make([]byte, watchBufferSize)
-	for more := true; more; {
+	small := make([]byte, watchBufferSize)
+	for buffer, more := small, true; more; {
 		n, err := r.source.Read(buffer)
+		piece, filled := bytes.Clone(buffer[:n]), n == len(buffer)
+		if len(buffer) > len(small) {
+			catchUpBuffers.Put(buffer)
+		}
 		r.mu.Lock()
-		more = b.add(buffer[:n], err)
+		more = b.add(piece, err)
 		r.mu.Unlock()
+		// Small reads would fall behind what arrives, which then piles up unseen.
+		if buffer = small; filled && more {
+			buffer = catchUpBuffers.Get()
+		}
 	}
 }
 
@@ -139,7 +150,7 @@ func (b *backlog) add(piece []byte, err error) (more bool) {
 		return false
 	}
 	if len(piece) > 0 {
-		b.pieces, b.size = append(b.pieces, bytes.Clone(piece)), b.size+int64(len(piece))+pieceCost
+		b.pieces, b.size = append(b.pieces, piece), b.size+int64(len(piece))+pieceCost
 	}
 	b.err, b.overflowed = err, err == nil && (b.overflowed || b.size >= maxBacklog)
 	if !b.charge() {

@@ -13,15 +13,17 @@ const (
 	minBatched = 16 << 10
 	// maxShortReply is how much net/http keeps of an HTTP/2 reply until its handler returns.
 	maxShortReply = 4 << 10
-	batchSize     = 256 << 10
+	batchSize     = 128 << 10
 	// batchDelay bounds the wait of bytes that nothing follows, as when a client's window is full.
 	batchDelay = time.Millisecond
 )
 
-var batches = sync.Pool{New: func() any { return new(make([]byte, 0, batchSize+32<<10)) }}
+// A batch grows as it is used, so a client that stalls on a short reply holds little.
+var batches = sync.Pool{New: func() any { return new([]byte) }}
 
 // batchConn lies under TLS, which makes a system call for each 16 KB record.
-// It gathers the records of one reply into larger writes.
+// It gathers the records of one reply into larger writes. BenchmarkDocument and
+// BenchmarkForwardedGet compare with and without it.
 type batchConn struct {
 	net.Conn
 

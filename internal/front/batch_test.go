@@ -52,7 +52,7 @@ func TestBatchedWritesArriveWholeAndInOrder(t *testing.T) {
 		step("with no document", 2, 2, func() {})
 		r := httptest.NewRequestWithContext(context.WithValue(t.Context(), clientConnKey{}, &clientConn{out: conn}), http.MethodGet, "/", nil)
 		end := batchWrites(r)
-		step("full batches", 32, 4, func() {})
+		step("full batches", 16, 4, func() {})
 		step("a stalled sender", 3, 5, func() { time.Sleep(2 * batchDelay) })
 		step("the end of the document", 3, 6, end)
 		step("afterwards", 2, 8, func() {})

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"runtime"
 	"sync"
 
 	"breakwater.dev/breakwater/internal/budget"
@@ -16,6 +17,8 @@ const (
 	freeUnhandled = 4 << 10
 	// Unfinished headers take up to this many times their size, if each is tiny.
 	headerExpansion = 16
+	// A connection that costs more than yieldFrom lets others run between its reads.
+	yieldFrom = 2 * uploadWindow
 	// maxUnhandledUploads is how much of all its bodies a connection takes before anyone reads them.
 	maxUnhandledUploads = 16 * uploadWindow
 )
@@ -73,8 +76,14 @@ func asClientConn(conn net.Conn) *clientConn {
 
 func (c *clientConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if !c.addUnhandled(int64(n)) {
+	cost, granted := c.addUnhandled(int64(n))
+	if !granted {
 		return 0, net.ErrClosed
+	}
+	if cost > yieldFrom {
+		// A connection that was revoked frees its memory only when its goroutine next runs. Without
+		// this, hundreds of others could each read a megabyte of headers before that.
+		runtime.Gosched()
 	}
 	return n, err
 }
@@ -109,12 +118,11 @@ func (c *clientConn) setState(state http.ConnState) {
 // headersHandled is called when a request's headers are complete. Its own claim pays for them from then on.
 func (c *clientConn) headersHandled() { c.addUnhandled(-1 << 40) }
 
-// addUnhandled returns false if the budget has no room for the result.
-func (c *clientConn) addUnhandled(n int64) bool {
+// addUnhandled returns what the unhandled bytes now cost, and whether the budget has room for that.
+func (c *clientConn) addUnhandled(n int64) (cost int64, granted bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.unhandled = max(c.unhandled+n, 0)
-	var cost int64
 	switch {
 	case c.unhandled <= freeUnhandled, c.state == http.StateHijacked:
 	case c.state == http.StateActive:
@@ -124,8 +132,8 @@ func (c *clientConn) addUnhandled(n int64) bool {
 		cost = headerExpansion * min(c.unhandled, maxHeaderBytes)
 	}
 	if cost == c.charged {
-		return true
+		return cost, true
 	}
 	c.charged = cost
-	return c.buffer.Resize(cost)
+	return cost, c.buffer.Resize(cost)
 }

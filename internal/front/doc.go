@@ -6,5 +6,8 @@
 // caller sent and no others that could identify anyone. So the most that a
 // mistake in routing can cost is an answer from upstream itself.
 //
+// All that a client makes the process hold is charged to one memory budget: its connections
+// (connection.go), requests (request.go), bodies (upload.go) and unread replies (backlog.go).
+//
 // The server is plain net/http: the generic API server's filters would strip credentials and cut streams.
 package front

@@ -6,7 +6,7 @@ import (
 	"breakwater.dev/breakwater/cache"
 )
 
-// documentBufferCost is the most that sending a document holds: a write buffer, or the state of inflating it.
+// documentBufferCost is what sending a document holds: a write buffer or the state of inflating it, and a batch.
 const documentBufferCost = 256 << 10
 
 // sendDocument writes a document, and charges the client for its buffer until the last byte is sent.

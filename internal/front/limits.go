@@ -49,12 +49,13 @@ type memoryBudget struct {
 }
 
 // budgetSizes divides Go's memory limit. The rest of it is for the documents and their builds.
+// Buffers come and go quickly, so the heap holds about three times their size.
 func budgetSizes() (open, buffers int64) {
 	limit := debug.SetMemoryLimit(-1)
 	if limit == math.MaxInt64 {
-		return 2 << 30, 128 << 20
+		return 2 << 30, 80 << 20
 	}
-	return limit / 2, limit / 8
+	return limit / 2, limit / 12
 }
 
 func newMemoryBudget(log klog.Logger, open, buffers int64) *memoryBudget {
@@ -66,10 +67,10 @@ func newMemoryBudget(log klog.Logger, open, buffers int64) *memoryBudget {
 		for loss := range budget.Outcome + 1 {
 			revoked.WithLabelValues(part, loss.String())
 		}
-		seldom := &rate.Sometimes{Interval: 10 * time.Second}
+		logLimit := &rate.Sometimes{Interval: 10 * time.Second}
 		pool := budget.NewPool(limit, func(owner budget.Owner, loss budget.Loss) {
 			revoked.WithLabelValues(part, loss.String()).Inc()
-			seldom.Do(func() {
+			logLimit.Do(func() {
 				log.Info("The memory budget is full, so the client that holds the most gives some back",
 					"part", part, "client", owner.Address, "host", printable.Short(owner.Cluster, 256), "loss", loss.String())
 			})

@@ -180,7 +180,7 @@ func TestStalledUploadsAreRefusedAndOthersAreServed(t *testing.T) {
 		for range uploads {
 			go func() { answers <- hog.answer(http.MethodPost, "/api", stalledBody(t, 1000)) }()
 		}
-		for range uploads - room/(2*uploadWindow) {
+		for range uploads - room/slowUploadCost {
 			if got := <-answers; !isBudgetRefusal(got) {
 				t.Fatalf("a stalled upload got %q", got)
 			}
@@ -188,10 +188,6 @@ func TestStalledUploadsAreRefusedAndOthersAreServed(t *testing.T) {
 		got := f.client("ann", http2).answer(http.MethodPost, "/api", bytes.NewReader(make([]byte, 500_000)))
 		if got != "200  500000" || completed.Load() != 1 {
 			t.Errorf("another caller got %q, and upstream has %d whole bodies", got, completed.Load())
-		}
-		// That upload took the place of one that had begun.
-		if got := <-answers; !isBudgetRefusal(got) {
-			t.Errorf("a stalled upload got %q", got)
 		}
 	})
 }

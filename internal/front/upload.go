@@ -11,9 +11,15 @@ import (
 	"breakwater.dev/breakwater/internal/budget"
 )
 
-// drainTimeout is how long HTTP/1.1 may go on reading a body that no one needs. net/http does
-// that before it replies, so that the connection can be used again.
-const drainTimeout = 2 * time.Second
+const (
+	// drainTimeout is how long HTTP/1.1 may go on reading a body that no one needs. net/http does
+	// that before it replies, so that the connection can be used again.
+	drainTimeout = 2 * time.Second
+	// An upload that is unfinished after slowUpload costs at least slowUploadCost, however small it is. It takes
+	// up one of the few hundred requests that the API server runs at once, so thousands would keep other callers out.
+	slowUpload     = time.Second
+	slowUploadCost = 2 * uploadWindow
+)
 
 // The states of an upload.
 const (
@@ -29,6 +35,8 @@ type upload struct {
 	request *clientRequest
 	claim   *budget.Claim
 	cost    int64
+	// slow starts at the first read. Until then, the wait is not the client's doing.
+	slow atomic.Pointer[time.Timer]
 	// missing counts down from Content-Length. It starts below zero if there is none.
 	missing int64
 	http1   bool
@@ -43,9 +51,9 @@ func newUpload(c *clientRequest, r *http.Request) *upload {
 	if r.ContentLength > 0 {
 		buffered = min(buffered, r.ContentLength)
 	}
-	// One buffer takes the body from the client, and one frames it for the API server.
-	// The request counts here as well, since it stays open for as long as the client likes.
-	u.cost = 2*buffered + c.cost
+	// This buffer frames the body for the API server. The request counts here
+	// as well, since it stays open for as long as the client likes.
+	u.cost = buffered + c.cost
 	if u.http1 {
 		u.cost += connectionCost
 	}
@@ -60,16 +68,26 @@ func newUpload(c *clientRequest, r *http.Request) *upload {
 func (u *upload) claimBuffers() bool { return u == nil || u.claim.Resize(u.cost) }
 
 func (u *upload) Read(p []byte) (int, error) {
+	if u.slow.Load() == nil {
+		u.slow.Store(time.AfterFunc(slowUpload, func() { u.claim.Resize(max(u.cost, slowUploadCost)) }))
+	}
 	n, err := u.ReadCloser.Read(p)
 	u.request.conn.addUnhandled(-2 * int64(n)) // Twice, for the framing around them.
 	if u.missing -= int64(n); (u.missing == 0 || errors.Is(err, io.EOF)) && u.state.CompareAndSwap(uploading, uploaded) {
-		u.claim.Release()
+		u.release()
 	}
 	if u.state.Load() == uploadRefused {
 		// The API server must never get the last byte of a request that the client is told to send again.
 		return 0, errOverBudget
 	}
 	return n, err
+}
+
+func (u *upload) release() {
+	if slow := u.slow.Load(); slow != nil {
+		slow.Stop()
+	}
+	u.claim.Release()
 }
 
 func (u *upload) refuse() {
@@ -88,7 +106,7 @@ func (u *upload) abandon() {
 	if u == nil || u.state.Load() == uploaded {
 		return
 	}
-	u.claim.Release()
+	u.release()
 	deadline := time.Now()
 	if u.http1 && u.state.Load() != uploadRefused {
 		deadline = deadline.Add(drainTimeout)

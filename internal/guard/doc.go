@@ -9,7 +9,8 @@
 //
 // A guard holds no credentials: any call that it adds carries the headers of
 // the request that caused it. It never reports a success that upstream did not,
-// and never drops a write: what it does not forward, it refuses with a Status.
+// and never drops a write. Only [DenyKept] and [DampLoops] refuse, with a Status;
+// under any other policy, a guard that cannot do its job forwards the request.
 // It remembers nothing of a request until upstream has answered it, so callers
 // whom upstream rejects cannot fill its tables. Reads pass after one comparison.
 package guard

@@ -121,12 +121,15 @@ func (t *trial) startBystander(ctx context.Context) {
 	go func() {
 		defer close(stopped)
 		for ; running.Err() == nil; _ = pause(running, 200*time.Millisecond) {
-			ctx, cancel := context.WithTimeout(ctx, measure.ClientTimeout)
 			client := t.bystander.NewClient()
-			t.v2.Add(client.Time(ctx, measure.V2()))
-			t.get.Add(client.Time(ctx, t.object))
+			ask := func(request measure.Request) (time.Duration, error) {
+				ctx, cancel := context.WithTimeout(ctx, measure.ClientTimeout)
+				defer cancel()
+				return client.Time(ctx, request)
+			}
+			t.v2.Add(ask(measure.V2()))
+			t.get.Add(ask(t.object))
 			client.Close()
-			cancel()
 		}
 	}()
 }

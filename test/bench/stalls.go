@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/test/bench/measure"
+	"breakwater.dev/breakwater/test/harness"
 )
 
 // stalls measures clients that start something and do not finish it.
@@ -141,8 +142,7 @@ func stalledWatches(freeze bool) func(context.Context, *trial) (string, error) {
 				return "", err
 			}
 		}
-		// The events have all arrived once the servers have nothing left to do.
-		return "all opened", errors.Join(measure.AwaitIdle(ctx, t.front.PID()), t.requireRevocations(ctx))
+		return "all opened", t.awaitRevocations(ctx)
 	}
 }
 
@@ -203,8 +203,8 @@ func stalledBodies(count int, http2 bool, method, path string, sent int) func(co
 				return ctx.Err()
 			})
 		}
-		err = senders.Wait()
-		return fmt.Sprintf("%d got 429, and %d ended otherwise", refused.Load(), otherwiseEnded.Load()), errors.Join(err, t.requireRevocations(ctx))
+		err = errors.Join(senders.Wait(), t.awaitRevocations(ctx))
+		return fmt.Sprintf("%d got 429, and %d ended otherwise", refused.Load(), otherwiseEnded.Load()), err
 	}
 }
 
@@ -245,15 +245,18 @@ func unfinishedHeaders(headers string) func(context.Context, *trial) (string, er
 				return err
 			})
 		}
-		return "all connected", errors.Join(senders.Wait(), measure.AwaitIdle(ctx, t.front.PID()), t.requireRevocations(ctx))
+		return "all connected", errors.Join(senders.Wait(), t.awaitRevocations(ctx))
 	}
 }
 
-// requireRevocations proves that a load was more than the budget.
-func (t *trial) requireRevocations(ctx context.Context) error {
-	metrics, err := t.front.Metrics(ctx)
-	if err == nil && metrics.Sum("breakwater_memory_budget_revoked_total") == 0 {
-		return errors.New("the load did not fill the memory budget")
-	}
-	return err
+// awaitRevocations proves that a load was more than the budget, and then waits until Breakwater has taken all of it.
+func (t *trial) awaitRevocations(ctx context.Context) error {
+	err := harness.Until(ctx, func(ctx context.Context) error {
+		metrics, err := t.front.Metrics(ctx)
+		if err == nil && metrics.Sum("breakwater_memory_budget_revoked_total") == 0 {
+			return errors.New("the load has not filled the memory budget")
+		}
+		return err
+	})
+	return errors.Join(err, measure.AwaitIdle(ctx, t.front.PID()))
 }
