@@ -21,7 +21,7 @@ const (
 	snapshotMagic   = "breakwater snapshot\n"
 	snapshotVersion = 1
 	framingSize     = len(snapshotMagic) + 4 + 2 + sha256.Size
-	// The file is read whole. That of 1,000 large CRDs has about 20 MB.
+	// The file is read whole. That of 1,000 large CRDs has about 25 MB.
 	maxSnapshotSize = 256 << 20
 
 	partialInfix = ".partial-"
