@@ -158,6 +158,8 @@ type remoteUpstream struct {
 	monitor *monitor.Monitor
 }
 
+func (r remoteUpstream) Suspend(cause error) { r.upstream.core.Suspend(cause) }
+
 func (r remoteUpstream) Run(ctx context.Context) error {
 	var rules sync.WaitGroup
 	defer rules.Wait()

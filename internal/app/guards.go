@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/pflag"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -100,9 +101,9 @@ func (u *upstream) guard(ctx context.Context, next http.RoundTripper) (http.Roun
 		if options.dampLoops {
 			policy = guard.DampLoops
 		}
-		detector, types := hotloop.NewDetector(), runtime.NewScheme()
-		err := errors.Join(scheme.AddToScheme(types), apiextensionsv1.AddToScheme(types), apiregistrationv1.AddToScheme(types), u.watchForLoops(detector))
-		if err != nil {
+		detector := hotloop.NewDetector()
+		types, err := builtInTypes()
+		if err := errors.Join(err, u.watchForLoops(detector)); err != nil {
 			return nil, err
 		}
 		u.guards.loops = guard.NewLoops(config, policy, detector, types)
@@ -110,6 +111,12 @@ func (u *upstream) guard(ctx context.Context, next http.RoundTripper) (http.Roun
 	}
 	return next, nil
 }
+
+// builtInTypes is shared by all clusters, since it takes 100 kB.
+var builtInTypes = sync.OnceValues(func() (*runtime.Scheme, error) {
+	types := runtime.NewScheme()
+	return types, errors.Join(scheme.AddToScheme(types), apiextensionsv1.AddToScheme(types), apiregistrationv1.AddToScheme(types))
+})
 
 // watchForLoops shows the detector each change to a webhook configuration, a CRD or an APIService.
 func (u *upstream) watchForLoops(detector *hotloop.Detector) error {

@@ -81,5 +81,5 @@ func (s *server) serveClusters(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	// It fails only if the client has gone.
-	_ = json.NewEncoder(w).Encode(fleetstatus.Report{Fleet: s.options.fleet.enabled(), Clusters: s.fleet.Clusters()})
+	_ = json.NewEncoder(w).Encode(fleetstatus.Report{Fleet: s.options.fleet.enabled(), Clusters: s.fleet.Clusters(r.URL.Query()["cluster"]...)})
 }

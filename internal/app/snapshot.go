@@ -15,6 +15,9 @@ import (
 // snapshotSpacing is the least time between saves, for each one writes the whole file.
 const snapshotSpacing = 5 * time.Second
 
+// snapshotTurns bounds the snapshots that are being encoded. Each takes megabytes, and a rollout changes a whole fleet at once.
+var snapshotTurns = make(chan struct{}, 2)
+
 // snapshot is a decoded [cache.Snapshot].
 type snapshot struct {
 	*core.Snapshot
@@ -82,6 +85,8 @@ func (u *upstream) keepSnapshot(ctx context.Context, identity string) {
 }
 
 func (u *upstream) saveSnapshot(revision core.Revision, identity string) error {
+	snapshotTurns <- struct{}{}
+	defer func() { <-snapshotTurns }()
 	data, err := u.core.EncodeSnapshot(revision, u.cluster.Address())
 	if err != nil {
 		return err

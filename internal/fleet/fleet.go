@@ -40,6 +40,8 @@ type Upstream interface {
 // Remote is an Upstream that the fleet starts and stops. It must forward requests before it runs.
 type Remote interface {
 	Upstream
+	// Suspend makes requests stop waiting for documents, until Run.
+	Suspend(cause error)
 	// Run follows the API server until ctx ends.
 	Run(ctx context.Context) error
 }
@@ -89,6 +91,7 @@ type Fleet struct {
 	// ctx ends every session.
 	ctx     context.Context
 	current atomic.Pointer[table]
+	starts  startGate
 
 	// mu orders the changes to the table, and guards members.
 	mu sync.Mutex
@@ -108,7 +111,7 @@ type table struct {
 
 // New returns a Fleet of the local cluster alone. Its work ends with ctx.
 func New(ctx context.Context, config Config) *Fleet {
-	f := &Fleet{config: config, ctx: ctx, members: map[address]*member{}}
+	f := &Fleet{config: config, ctx: ctx, starts: newStartGate(), members: map[address]*member{}}
 	f.current.Store(&table{})
 	return f
 }

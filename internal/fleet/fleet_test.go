@@ -148,6 +148,44 @@ func TestAClusterRunsFromItsFirstAcceptedRequestUntilItIsIdle(t *testing.T) {
 	})
 }
 
+func TestClustersTakeTurnsToStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, specs := newTestFleet(t), make([]spec, 5*startSlots)
+		for i := range specs {
+			specs[i] = specOf(t, fmt.Sprint(i), fmt.Sprintf("https://%d.test", i), i)
+		}
+		f.set(specs)
+		var last *session
+		for _, s := range specs {
+			var upstream *fakeUpstream
+			last, upstream = f.use(s.address.target)
+			upstream.starting.Store(true)
+			synctest.Wait()
+		}
+		expect := func(after time.Duration, want int) {
+			t.Helper()
+			time.Sleep(after)
+			running := 0
+			for _, upstream := range f.opened {
+				if upstream.running.Load() {
+					running++
+				} else if !upstream.suspended.Load() {
+					t.Errorf("requests for %s wait with it", upstream.Name)
+				}
+			}
+			if running != want {
+				t.Errorf("%d clusters run, want %d", running, want)
+			}
+		}
+		expect(time.Second, startSlots)
+		last.want()
+		expect(time.Second, startSlots+1)
+		f.opened[0].starting.Store(false)
+		expect(time.Second, startSlots+2)
+		expect(maxStartTime, 2*startSlots+2)
+	})
+}
+
 func TestNewCredentialsKeepTheSessionAndRemovalEndsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, s := newTestFleet(t), specOf(t, "a", "https://a.test", 1)

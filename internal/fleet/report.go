@@ -19,8 +19,15 @@ const (
 	LocalName = clustersecret.InClusterName
 )
 
-// Clusters describes each cluster, the local one first.
-func (f *Fleet) Clusters() []fleetstatus.Cluster { return f.rows(Upstream.Describe) }
+// Clusters describes each cluster, the local one first. Given names, it describes only those.
+func (f *Fleet) Clusters(names ...string) []fleetstatus.Cluster {
+	unwanted := func(row fleetstatus.Cluster) bool { return len(names) > 0 && !slices.Contains(names, row.Name) }
+	return slices.DeleteFunc(f.rows(func(upstream Upstream, row *fleetstatus.Cluster) {
+		if !unwanted(*row) {
+			upstream.Describe(row)
+		}
+	}), unwanted)
+}
 
 // rows calls describe for each cluster that is being followed.
 func (f *Fleet) rows(describe func(Upstream, *fleetstatus.Cluster)) []fleetstatus.Cluster {
@@ -47,7 +54,7 @@ func (f *Fleet) rows(describe func(Upstream, *fleetstatus.Cluster)) []fleetstatu
 }
 
 func (v memberView) row(describe func(Upstream, *fleetstatus.Cluster)) fleetstatus.Cluster {
-	row := fleetstatus.Cluster{State: fleetstatus.Idle}
+	row := fleetstatus.Cluster{Name: v.cluster.name, Server: v.cluster.server.String(), Routed: v.cluster.routed, State: fleetstatus.Idle, LastRequest: v.lastRequest}
 	if v.session != nil {
 		if v.session.accepted.Err() != nil {
 			row.State = v.session.upstream.State()
@@ -60,7 +67,6 @@ func (v memberView) row(describe func(Upstream, *fleetstatus.Cluster)) fleetstat
 	if v.cluster.distrust != "" {
 		row.State, row.Problem = fleetstatus.Unusable, printable.Short(v.cluster.distrust, maxText)
 	}
-	row.Name, row.Server, row.Routed, row.LastRequest = v.cluster.name, v.cluster.server.String(), v.cluster.routed, v.lastRequest
 	return row
 }
 

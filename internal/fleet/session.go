@@ -31,7 +31,10 @@ type session struct {
 	// forwards, so that a stranger cannot make Breakwater watch and build for a whole fleet.
 	accepted context.Context
 	accept   func()
-	stop     func()
+	// wanted ends once such a caller has asked for a document.
+	wanted context.Context
+	want   func()
+	stop   func()
 	// done is closed when the session has stopped, and so has every earlier one of its cluster.
 	done chan struct{}
 }
@@ -45,6 +48,7 @@ func (f *Fleet) open(c *cluster, earlier <-chan struct{}) (*session, error) {
 	s := &session{address: c.address, metrics: prometheus.NewRegistry(), done: make(chan struct{})}
 	s.link.Store(first)
 	s.accepted, s.accept = context.WithCancel(context.Background())
+	s.wanted, s.want = context.WithCancel(context.Background())
 
 	log := klog.FromContext(f.ctx).WithValues("cluster", c.name)
 	ctx, cancel := context.WithCancel(klog.NewContext(f.ctx, log))
@@ -63,7 +67,7 @@ func (f *Fleet) open(c *cluster, earlier <-chan struct{}) (*session, error) {
 		select {
 		case <-s.accepted.Done():
 			log.Info("Following a cluster", "server", c.server.String())
-			if err := s.upstream.Run(ctx); err != nil && ctx.Err() == nil {
+			if err := f.starts.run(ctx, s); err != nil && ctx.Err() == nil {
 				log.Error(err, "Cannot follow a cluster, so all its requests are forwarded")
 			}
 		case <-ctx.Done():
@@ -105,6 +109,9 @@ func (s *session) sendForCaller(r *http.Request) (*http.Response, error) {
 	// Beside a certificate, a token may be anything.
 	if current.borrows && !caller.HasCertificate(r) && hasToken(r) {
 		s.loan.lend(r.Header.Get("Authorization"))
+	}
+	if response.StatusCode == http.StatusNotAcceptable {
+		s.want()
 	}
 	s.accept()
 	return response, nil

@@ -34,8 +34,8 @@ const (
 // fakeUpstream answers with its name and the path that it was given.
 type fakeUpstream struct {
 	Connection
-	running, watchesEnded atomic.Bool
-	reports               atomic.Pointer[[]source.ListReport]
+	running, starting, suspended, watchesEnded atomic.Bool
+	reports                                    atomic.Pointer[[]source.ListReport]
 	// hold, if set, keeps requests open until it is closed.
 	hold chan struct{}
 }
@@ -56,8 +56,15 @@ func (u *fakeUpstream) Run(ctx context.Context) error {
 }
 
 func (u *fakeUpstream) EndWatches()                   { u.watchesEnded.Store(true) }
-func (u *fakeUpstream) State() fleetstatus.State      { return fleetstatus.Serving }
+func (u *fakeUpstream) Suspend(error)                 { u.suspended.Store(true) }
 func (u *fakeUpstream) Describe(*fleetstatus.Cluster) {}
+
+func (u *fakeUpstream) State() fleetstatus.State {
+	if u.starting.Load() {
+		return fleetstatus.Starting
+	}
+	return fleetstatus.Serving
+}
 
 func (u *fakeUpstream) ListReports() []source.ListReport {
 	if reports := u.reports.Load(); reports != nil {

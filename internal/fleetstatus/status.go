@@ -4,7 +4,7 @@ package fleetstatus
 import "time"
 
 // Path is where the metrics port serves a [Report] as JSON. It answers only callers on
-// 127.0.0.1 or ::1, so in a pod it takes the right to forward a port.
+// 127.0.0.1 or ::1, so in a pod it takes the right to forward a port. "?cluster=NAME" picks one cluster.
 const Path = "/clusters"
 
 // Report is one replica's view. A cluster that another replica serves is Idle here.

@@ -210,9 +210,9 @@ func (f *Front) Remove(ctx context.Context, name string) error {
 	})
 }
 
-// Clusters returns the rows behind "breakwater status".
-func (f *Front) Clusters(ctx context.Context) ([]fleetstatus.Cluster, error) {
-	reply, err := harness.Get(ctx, &rest.Config{Host: f.MetricsURL}, fleetstatus.Path)
+// Clusters returns the rows behind "breakwater status": all, or those of the given names.
+func (f *Front) Clusters(ctx context.Context, names ...string) ([]fleetstatus.Cluster, error) {
+	reply, err := harness.Get(ctx, &rest.Config{Host: f.MetricsURL}, fleetstatus.Path+"?"+url.Values{"cluster": names}.Encode())
 	if err != nil {
 		return nil, err
 	}
@@ -229,7 +229,7 @@ var ErrUnknownCluster = errors.New("the front does not know the cluster")
 
 // Cluster returns one row.
 func (f *Front) Cluster(ctx context.Context, name string) (fleetstatus.Cluster, error) {
-	rows, err := f.Clusters(ctx)
+	rows, err := f.Clusters(ctx, name)
 	if i := slices.IndexFunc(rows, func(row fleetstatus.Cluster) bool { return row.Name == name }); i >= 0 {
 		return rows[i], nil
 	}

@@ -1,0 +1,70 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"breakwater.dev/breakwater/internal/fleetstatus"
+)
+
+const (
+	// startSlots is the size of each of the two sets of slots.
+	startSlots = 4
+	// maxStartTime is how long a slow cluster can keep others waiting. It then goes on starting without a slot.
+	maxStartTime = 15 * time.Second
+)
+
+var errWaitingToStart = errors.New("it is waiting for other clusters to finish starting")
+
+// startGate bounds the clusters that start at once. A start holds tens of megabytes of
+// schemas, and after a restart every cluster's watches come back within a second.
+type startGate struct {
+	// reserved is for clusters whose documents have been asked for, so that they need not queue behind all the rest.
+	shared, reserved chan struct{}
+}
+
+func newStartGate() startGate {
+	return startGate{shared: make(chan struct{}, startSlots), reserved: make(chan struct{}, startSlots)}
+}
+
+// run runs a session's upstream when its turn comes. Until then its requests are forwarded.
+func (g startGate) run(ctx context.Context, s *session) error {
+	slot := g.await(ctx, s)
+	if slot == nil {
+		return nil
+	}
+	go func() {
+		defer func() { <-slot }()
+		// However it ends, the slot is free.
+		_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, maxStartTime, false, func(context.Context) (bool, error) {
+			return s.upstream.State() == fleetstatus.Serving || s.reach.problem() != "", nil
+		})
+	}()
+	return s.upstream.Run(ctx)
+}
+
+// await returns the set in which it has taken a slot, or nil if ctx ends first.
+func (g startGate) await(ctx context.Context, s *session) chan struct{} {
+	var reserved chan struct{}
+	wanted := s.wanted.Done()
+	// A slot that is free is taken long before this.
+	patience := time.NewTimer(100 * time.Millisecond)
+	defer patience.Stop()
+	for {
+		select {
+		case g.shared <- struct{}{}:
+			return g.shared
+		case reserved <- struct{}{}:
+			return reserved
+		case <-wanted:
+			wanted, reserved = nil, g.reserved
+		case <-patience.C:
+			s.upstream.Suspend(errWaitingToStart)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
