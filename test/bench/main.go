@@ -21,6 +21,7 @@ import (
 type options struct {
 	folders   []string
 	generated int
+	clusters  int
 	scenarios []scenario
 	sizes     []int
 	burner    load.Burner
@@ -35,10 +36,9 @@ type scenario struct {
 	name        string
 	run         func(*bench, context.Context) error
 	needsBurner bool
+	// alone takes the place of run for a scenario that needs a cluster of its own.
+	alone func(*bench, context.Context) error
 }
-
-// growthScenario has no run, because it needs a cluster of its own.
-const growthScenario = "growth"
 
 // allScenarios lists the scenarios in the order in which they must run: the first request for a
 // schema happens only once, and memory is read before the watches and the restarts disturb it.
@@ -63,7 +63,9 @@ func allScenarios() []scenario {
 		{name: "watches", run: (*bench).watches},
 		{name: "stalls", run: (*bench).stalls},
 		{name: "oversize", run: (*bench).oversize},
-		{name: growthScenario},
+		{name: "growth", alone: (*bench).growth},
+		{name: "fleet", alone: inFleet(fleetMemory)},
+		{name: "fleet-latency", alone: inFleet(fleetLatency)},
 	}
 }
 
@@ -97,6 +99,7 @@ func parseOptions(args []string) (options, error) {
 	flags.BoolVar(&opts.profiles, "profiles", false, "also save Breakwater's CPU and heap profiles, which slows it a little")
 	names := flags.String("scenarios", "", "comma-separated scenarios (default "+defaultScenarios+", and churn if kube-burner is found)")
 	sizes := flags.String("sizes", "200,500,1000,2000", "rising numbers of generated CRDs, for the growth scenario")
+	flags.IntVar(&opts.clusters, "clusters", 500, "how far the fleet scenario grows the fleet")
 	program := flags.String("kube-burner", "", "the kube-burner program (default: from PATH)")
 	if err := flags.Parse(args); err != nil {
 		return opts, err
@@ -153,13 +156,15 @@ func run(ctx context.Context, opts options) error {
 	}
 	results := newReport()
 	results.preamble = describeMachine()
-	shared := slices.DeleteFunc(slices.Clone(opts.scenarios), func(s scenario) bool { return s.name == growthScenario })
+	shared := slices.DeleteFunc(slices.Clone(opts.scenarios), func(s scenario) bool { return s.alone != nil })
 	var err error
 	if len(shared) > 0 {
 		err = withBench(ctx, opts, results, func(b *bench) error { return b.compare(ctx, shared) })
 	}
-	if len(shared) < len(opts.scenarios) && ctx.Err() == nil {
-		err = errors.Join(err, withBench(ctx, opts, results, func(b *bench) error { return b.growth(ctx) }))
+	for _, s := range opts.scenarios {
+		if s.alone != nil && ctx.Err() == nil {
+			err = errors.Join(err, withBench(ctx, opts, results, func(b *bench) error { return s.alone(b, ctx) }))
+		}
 	}
 	if writeErr := results.write(opts.out); writeErr != nil {
 		return errors.Join(err, writeErr)
