@@ -35,6 +35,8 @@ func TestCluster(t *testing.T) {
 		"timeout":        b.testTimeout,
 		"cannot run":     b.testCannotRun,
 	})
+	// This fault takes a minute to become one.
+	stuck := b.startStuckCRD(t)
 	together(tests{
 		"unavailable-apiservice":  b.testUnavailableAPIService,
 		"unlistable-resource":     b.testUnlistableResource,
@@ -47,7 +49,21 @@ func TestCluster(t *testing.T) {
 		"invalid-openapi":         b.testInvalidOpenAPI,
 		"before an install":       b.testBeforeInstall,
 	})
-	t.Run("a conversion webhook that hangs", b.testConversionWebhookHangs)
+	together(tests{
+		"a conversion webhook that hangs": b.testConversionWebhookHangs,
+		"failed lists":                    b.testFailedLists,
+		"forbidden-resource":              b.testForbiddenResource,
+		"unwatchable-resource":            b.testUnwatchableResource,
+		"orphan-apiservice":               b.testOrphanAPIService,
+		"slow-discovery":                  b.testSlowDiscovery,
+		"stuck-crd":                       stuck,
+		"crd-churn":                       b.testCRDChurn,
+		"webhook-blocks-system-pods":      b.testWebhookBlocksSystemPods,
+		"a caBundle of the wrong CA":      b.testWrongCA,
+	})
+	t.Run("passing failures", b.testPassingFailures)
+	t.Run("a pair with different resources", b.testDifferentResources)
+	t.Run("recovery", b.testRecovery)
 	t.Run("shadowed-crd and frozen-openapi", b.testShadowedCRD)
 	t.Run("heavy-crds", b.testHeavyCRDs)
 	t.Run("monitoring", b.testMonitoring)

@@ -190,5 +190,5 @@ func (b *bed) testRecovery(t *testing.T) {
 	secret, err := secrets.Get(ctx, "cluster", metav1.GetOptions{})
 	harness.Must(t, err)
 	harness.Must(t, created(time.Parse(time.RFC3339, secret.Annotations["argocd.argoproj.io/refresh"])))
-	summaryAfter(list, "works again, and is watched again")
+	summaryAfter("/apis/mended.example.com/v1/reports?watch=true&timeoutSeconds=1", "works again, and is watched again")
 }
