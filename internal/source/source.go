@@ -64,6 +64,10 @@ func (n Note) String() string {
 	if n.Resource != "" {
 		subject += " " + n.Resource
 	}
+	if n.State == Repaired {
+		// The fault is still there, for whoever does not go through Breakwater.
+		return subject + " has a fault that Breakwater works around: " + n.Detail
+	}
 	return subject + " is " + string(n.State) + ": " + n.Detail
 }
 

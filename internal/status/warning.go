@@ -31,6 +31,6 @@ func WarnOfNotes[Note fmt.Stringer](header http.Header, notes []Note) {
 		Warn(header, printable.Short(note.String(), maxNoteLength))
 	}
 	if more := len(notes) - maxNotes; more > 0 {
-		Warn(header, fmt.Sprintf(`%d more APIs are repaired, remembered or withheld; "breakwater doctor" names the causes`, more))
+		Warn(header, fmt.Sprintf(`%d more APIs have faults that Breakwater works around; "breakwater doctor" names the causes`, more))
 	}
 }

@@ -89,7 +89,7 @@ func TestPromise4AlwaysParseable(t *testing.T) {
 
 		harness.Must(t, reports.SetSchemaFault(t.Context(), backend.DeepDocument))
 		harness.Eventually(t, "the front to refuse the new schema", func() error {
-			if reply := get(t, b.through, "/openapi/v2"); !warns(reply, "good.example.com/v1 is repaired: its last good schema") {
+			if reply := get(t, b.through, "/openapi/v2"); !warns(reply, "good.example.com/v1 has a fault that Breakwater works around: its last good schema") {
 				return fmt.Errorf("the warnings are %q", reply.Header.Values("Warning"))
 			}
 			return nil

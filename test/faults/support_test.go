@@ -202,10 +202,14 @@ func (b *bed) awaitUpstreamsDiscovery(t *testing.T) {
 // awaitSaid holds promise 6 but for the finding: a state shows in a Warning on path, a metric and a log line.
 func (b *bed) awaitSaid(t *testing.T, path string, gv schema.GroupVersion, state string) {
 	t.Helper()
+	words := " is " + state
+	if state == "repaired" {
+		words = "a fault that Breakwater works around"
+	}
 	harness.Eventually(t, gv.String()+" to be reported as "+state, func() error {
 		reply := get(t, b.through, path)
 		if !slices.ContainsFunc(reply.Header.Values("Warning"), func(w string) bool {
-			return strings.Contains(w, gv.String()) && strings.Contains(w, " is "+state)
+			return strings.Contains(w, gv.String()) && strings.Contains(w, words)
 		}) {
 			return fmt.Errorf("the warnings are %q", reply.Header.Values("Warning"))
 		}

@@ -90,7 +90,7 @@ func addLists(state *diagnose.State, reports []source.ListReport) {
 		switch r.Outcome {
 		case source.ListFails:
 			// A dead API has its own finding.
-			if r.Cause != source.Unavailable {
+			if !slices.ContainsFunc(state.StaleAPIs, func(s diagnose.StaleAPI) bool { return s.GroupVersion == r.Resource.GroupVersion() }) {
 				failure.WorkedAround = withheld.Has(resource)
 				failures = append(failures, failure)
 				reported.Insert(resource)
