@@ -58,7 +58,7 @@ A Secret that belongs to Git or to a controller is left alone, and the fields to
 	flags.StringSliceVar(&f.options.NoProxy, "no-proxy", nil, "For Argo CD before 2.14, more hosts that its controller must reach directly, as in NO_PROXY.")
 	flags.BoolVar(&f.options.MountCA, "mount-ca", true, "For Argo CD's own cluster, mount the front's CA in its pods.")
 	flags.BoolVar(&f.options.Wait, "wait", true, "Wait for Argo CD's pods to restart, before the Secret of their own cluster sends them to the front.")
-	return agentGroup("connect", "Point a GitOps agent at the front", command)
+	return agentGroup("connect", "Point a GitOps agent at the front", command, newConnectFluxCommand())
 }
 
 func (f *connectFlags) plan(ctx context.Context, argo *connect.ArgoCD) (*connect.Plan, error) {
@@ -142,18 +142,18 @@ It also undoes a route to Breakwater that was made by hand. Breakwater need not 
 		},
 	}
 	f.addTo(command, "every cluster", "", "yaml")
-	return agentGroup("disconnect", "Point a GitOps agent back at the API server", command)
+	return agentGroup("disconnect", "Point a GitOps agent back at the API server", command, newDisconnectFluxCommand())
 }
 
 // agentGroup fails without an agent. Printing help and exiting 0 would let a script go on to uninstall.
-func agentGroup(verb, short string, agent *cobra.Command) *cobra.Command {
+func agentGroup(verb, short string, agents ...*cobra.Command) *cobra.Command {
 	group := &cobra.Command{
 		Use:   verb + " AGENT",
 		Short: short,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return fmt.Errorf("say which agent: %s %s", command.CommandPath(), agent.Name())
+			return fmt.Errorf("say which agent: %[1]s argocd, or %[1]s flux", command.CommandPath())
 		},
 	}
-	group.AddCommand(agent)
+	group.AddCommand(agents...)
 	return group
 }

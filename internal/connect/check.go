@@ -156,20 +156,22 @@ func (c *connection) argoConfig(ctx context.Context, secret corev1.Secret) (*res
 	config.Host, config.TLSClientConfig = own.String(), rest.TLSClientConfig{CAData: c.front.CA}
 	if !cluster.Config.HasToken() {
 		if config.BearerToken = c.Token; c.Token == "" {
-			config.BearerToken, err = c.tokenOf(ctx, controller)
+			if config.BearerToken, err = c.tokenOf(ctx, controller); err != nil {
+				return nil, fmt.Errorf("getting a token of Argo CD's controller for the check (or give --token-file): %w", err)
+			}
 		}
 	}
-	return config, err
+	return config, nil
 }
 
-func (a *ArgoCD) tokenOf(ctx context.Context, controller workload) (string, error) {
+func (a *installation) tokenOf(ctx context.Context, controller workload) (string, error) {
 	const shortestLifetime = 600
 	request, err := a.client.CoreV1().ServiceAccounts(a.namespace).CreateToken(ctx,
 		cmp.Or(controller.template.Spec.ServiceAccountName, "default"),
 		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: ptr.To[int64](shortestLifetime)}},
 		metav1.CreateOptions{})
 	if err != nil {
-		return "", fmt.Errorf("getting a token of Argo CD's controller for the check (or give --token-file): %w", err)
+		return "", err
 	}
 	return request.Status.Token, nil
 }

@@ -1,4 +1,4 @@
-// Package connect points Argo CD at the front, and back.
+// Package connect points Argo CD or Flux at the front, and back.
 //
 // It changes how Argo CD reaches a cluster and never the cluster's address, by
 // which Applications, projects and sync accounts are all matched. From 2.14 that
@@ -19,7 +19,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/clustersecret"
@@ -33,26 +32,21 @@ const (
 
 // ArgoCD is one installation of Argo CD.
 type ArgoCD struct {
-	config    *rest.Config
-	client    kubernetes.Interface
-	dynamic   dynamic.Interface
-	namespace string
+	installation
+	dynamic dynamic.Interface
 }
 
 // NewArgoCD returns the installation in a namespace of the given cluster.
 func NewArgoCD(config *rest.Config, namespace string) (*ArgoCD, error) {
-	// At client-go's default of 5 requests a second, a fleet would take many minutes.
-	config = rest.CopyConfig(config)
-	config.QPS, config.Burst = 100, 200
-	client, err := kubernetes.NewForConfig(config)
+	found, err := newInstallation(config, namespace)
 	if err != nil {
 		return nil, err
 	}
-	dynamicClient, err := dynamic.NewForConfig(config)
+	dynamicClient, err := dynamic.NewForConfig(found.config)
 	if err != nil {
 		return nil, err
 	}
-	return &ArgoCD{config: config, client: client, dynamic: dynamicClient, namespace: namespace}, nil
+	return &ArgoCD{installation: found, dynamic: dynamicClient}, nil
 }
 
 // Cluster is a cluster as Argo CD knows it.

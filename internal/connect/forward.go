@@ -29,7 +29,7 @@ type podPort struct {
 }
 
 // readyPods returns at least one pod behind the Service's proxy port.
-func (a *ArgoCD) readyPods(ctx context.Context, service types.NamespacedName) ([]podPort, error) {
+func (a *installation) readyPods(ctx context.Context, service types.NamespacedName) ([]podPort, error) {
 	list, err := a.client.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx, endpoints.Of(service.Name))
 	if err != nil {
 		return nil, err
@@ -52,7 +52,7 @@ func (a *ArgoCD) readyPods(ctx context.Context, service types.NamespacedName) ([
 }
 
 // forward returns an address on this machine that leads to a pod's port until ctx ends.
-func (a *ArgoCD) forward(ctx context.Context, to podPort) (*url.URL, error) {
+func (a *installation) forward(ctx context.Context, to podPort) (*url.URL, error) {
 	// The forwarder logs an error whenever a connection is cut, as it is when its work is done.
 	if !klog.V(1).Enabled() {
 		ctx = klog.NewContext(ctx, logr.Discard())

@@ -36,7 +36,7 @@ type Front struct {
 }
 
 // FindFront describes the front behind a Service of the chart. ca may be nil.
-func (a *ArgoCD) FindFront(ctx context.Context, name types.NamespacedName, ca []byte) (Front, error) {
+func (a *installation) FindFront(ctx context.Context, name types.NamespacedName, ca []byte) (Front, error) {
 	service, err := a.client.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {
 		return Front{}, fmt.Errorf("finding Breakwater in the namespace %q (install it, or give --service or --proxy-url): %w", name.Namespace, err)
@@ -60,7 +60,7 @@ func (a *ArgoCD) FindFront(ctx context.Context, name types.NamespacedName, ca []
 	}, nil
 }
 
-func (a *ArgoCD) caOf(ctx context.Context, service *corev1.Service) ([]byte, error) {
+func (a *installation) caOf(ctx context.Context, service *corev1.Service) ([]byte, error) {
 	name := service.Annotations[certs.SecretAnnotation]
 	if name == "" {
 		return nil, fmt.Errorf("its Service has no annotation %s", certs.SecretAnnotation)

@@ -56,7 +56,7 @@ func probe(ctx context.Context, config *rest.Config) (saw string, err error) {
 	if name := review.Status.UserInfo.Username; name != "" {
 		return fmt.Sprintf("%q can read the schema", name), nil
 	}
-	return "Argo CD's credentials can read the schema", nil
+	return "the credentials can read the schema", nil
 }
 
 // awaitSchema tries again after a 503: until a cluster's documents are built, the front passes on the API server's.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -59,17 +60,21 @@ func (a *ArgoCD) workloads(ctx context.Context) ([]workload, error) {
 		found = append(found, w)
 	}
 	for _, d := range deployments.Items {
-		w, status := workload{kind: "Deployment", ObjectMeta: d.ObjectMeta, template: d.Spec.Template, selector: d.Spec.Selector}, d.Status
-		w.replicas, w.observed = ptr.Deref(d.Spec.Replicas, 1), status.ObservedGeneration >= d.Generation
-		w.updated, w.ready = status.Replicas == w.replicas && status.UpdatedReplicas == w.replicas, status.ReadyReplicas == w.replicas
-		found = append(found, w)
+		found = append(found, deploymentWorkload(d))
 	}
 	return found, nil
 }
 
+func deploymentWorkload(d appsv1.Deployment) workload {
+	w, status := workload{kind: "Deployment", ObjectMeta: d.ObjectMeta, template: d.Spec.Template, selector: d.Spec.Selector}, d.Status
+	w.replicas, w.observed = ptr.Deref(d.Spec.Replicas, 1), status.ObservedGeneration >= d.Generation
+	w.updated, w.ready = status.Replicas == w.replicas && status.UpdatedReplicas == w.replicas, status.ReadyReplicas == w.replicas
+	return w
+}
+
 func (w workload) rolledOut() bool { return w.observed && w.updated && w.ready }
 
-func (a *ArgoCD) patch(ctx context.Context, w workload, patch []byte) (err error) {
+func (a *installation) patch(ctx context.Context, w workload, patch []byte) (err error) {
 	options := metav1.PatchOptions{FieldManager: fieldManager}
 	if w.kind == statefulSet {
 		_, err = a.client.AppsV1().StatefulSets(a.namespace).Patch(ctx, w.Name, types.StrategicMergePatchType, patch, options)
