@@ -109,13 +109,16 @@ func (s *survey) explain(ctx context.Context, t *trial) {
 	if t.forbidden = s.refusedByRBAC(ctx, t); t.forbidden {
 		return
 	}
-	if t.inconclusive = ctx.Err() != nil || errors.Is(t.err, errTooManyPages) || apierrors.IsTooManyRequests(t.err) && !t.aggregated; t.inconclusive {
+	// A full page of conversions may just be slow. listConverted tells that from a webhook that hangs.
+	slowOrThrottled := !t.aggregated && (errors.Is(t.err, errHangs) || apierrors.IsTooManyRequests(t.err))
+	if t.inconclusive = ctx.Err() != nil || errors.Is(t.err, errTooManyPages) || slowOrThrottled; t.inconclusive {
 		return
 	}
 	// An answer proves that the API server is up and accepts the credentials. An aggregated API's would prove neither.
 	if t.aggregated {
+		asked := time.Now()
 		_, err := s.resourcesOf(ctx, schema.GroupVersion{Version: "v1"})
-		t.inconclusive = err != nil
+		t.inconclusive = err != nil || errors.Is(t.err, errHangs) && time.Since(asked) > pagePatience/4
 		return
 	}
 	resources, err := s.resourcesOf(ctx, t.resource.GroupVersion())

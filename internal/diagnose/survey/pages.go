@@ -166,7 +166,7 @@ func (s *survey) startWatch(ctx context.Context, c collection, version string) e
 		if !c.aggregated {
 			return nil
 		}
-		defer time.AfterFunc(watchPatience, cancel).Stop()
+		patience := time.AfterFunc(watchPatience, cancel)
 		var event struct {
 			Type   watch.EventType `json:"type"`
 			Object struct {
@@ -174,7 +174,7 @@ func (s *survey) startWatch(ctx context.Context, c collection, version string) e
 			} `json:"object"`
 		}
 		switch err := json.UnmarshalDecode(jsontext.NewDecoder(response.Body), &event); {
-		case ctx.Err() != nil:
+		case !patience.Stop():
 			return nil
 		case err != nil:
 			return fmt.Errorf("the watch ends at once: %w", err)
