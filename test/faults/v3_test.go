@@ -65,6 +65,7 @@ func (b *bed) testFailingV3Paths(t *testing.T) {
 		t.Fatalf("%s is %d", last, got)
 	}
 
+	awaitBody(t, b.through, "/openapi/v3", last)
 	// The count starts with the fault, when retries are quickest. One request was the test's own.
 	b.readForAWindow(t, "/openapi/v2", "/openapi/v3")
 	requests := reports.RequestsUnder(backend.FailingV3Prefix) - 1
