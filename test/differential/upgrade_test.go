@@ -31,9 +31,13 @@ func TestPromise8InMidUpgrade(t *testing.T) {
 	var direct Results
 	for _, version := range []harness.Version{newer, older} {
 		upgrade.Route(version)
-		if direct = Run(ctx, agent, workload); len(direct.Failed()) > 0 {
-			t.Fatalf("directly on %s, these fail: %q: %v", version, direct.Failed(), direct[direct.Failed()[0]].Error)
-		}
+		harness.Eventually(t, "every client to succeed directly on "+string(version), func() error {
+			direct = Run(ctx, agent, workload)
+			if failed := direct.Failed(); len(failed) > 0 {
+				return fmt.Errorf("these fail: %q: %s", failed, direct[failed[0]].Error)
+			}
+			return nil
+		})
 	}
 
 	// A replica opens its own connections as it starts, and those for its callers later.

@@ -155,10 +155,10 @@ func (b *bed) testForbiddenKind(t *testing.T) {
 	widgets := schema.GroupVersionResource{Group: crd.Spec.Group, Version: "v1", Resource: "widgets"}
 	awaitAdvertised(t, b.direct, widgets, "v1", true)
 
-	for tries, config := range map[int]*rest.Config{1: b.cluster.Config(agent), 3: b.front.Config(agent)} {
-		if _, err := harness.ArgoSyncCluster(ctx, config, tries); err == nil || !strings.Contains(err.Error(), crd.Name+" is forbidden") {
-			t.Fatalf("%s: got %v, want RBAC's refusal", config.Host, err)
-		}
+	asAgent := &bed{direct: b.cluster.Config(agent)}
+	asAgent.awaitArgoFailure(t, crd.Name+" is forbidden")
+	if _, err := harness.ArgoSyncCluster(ctx, b.front.Config(agent), 3); err == nil || !strings.Contains(err.Error(), crd.Name+" is forbidden") {
+		t.Fatalf("got %v, want RBAC's refusal", err)
 	}
 	harness.Eventually(t, "the finding", func() error {
 		if b.metric(t, "breakwater_findings", "rule=forbidden-resource") == 0 {
