@@ -45,18 +45,24 @@ func (a *ArgoCD) eachArgoObject(ctx context.Context, resource string, visit func
 	return err
 }
 
+type application struct {
+	types.NamespacedName
+	// server is that of the cluster to which it deploys.
+	server string
+}
+
 // applicationsOf returns this Argo CD's Applications that deploy to any of the clusters.
-func (a *ArgoCD) applicationsOf(ctx context.Context, clusters ...Cluster) ([]types.NamespacedName, error) {
-	var found []types.NamespacedName
-	err := a.eachArgoObject(ctx, "applications", func(application *unstructured.Unstructured) error {
+func (a *ArgoCD) applicationsOf(ctx context.Context, clusters ...Cluster) ([]application, error) {
+	var found []application
+	err := a.eachArgoObject(ctx, "applications", func(object *unstructured.Unstructured) error {
 		text := func(path ...string) string {
-			value, _, _ := unstructured.NestedString(application.Object, path...)
+			value, _, _ := unstructured.NestedString(object.Object, path...)
 			return value
 		}
 		server, name := strings.TrimRight(text("spec", "destination", "server"), "/"), text("spec", "destination", "name")
-		if (application.GetNamespace() == a.namespace || text("status", "controllerNamespace") == a.namespace) &&
-			slices.ContainsFunc(clusters, func(c Cluster) bool { return c.Server == server || name != "" && c.isCalled(name) }) {
-			found = append(found, types.NamespacedName{Namespace: application.GetNamespace(), Name: application.GetName()})
+		at := slices.IndexFunc(clusters, func(c Cluster) bool { return c.Server == server || name != "" && c.isCalled(name) })
+		if at >= 0 && (object.GetNamespace() == a.namespace || text("status", "controllerNamespace") == a.namespace) {
+			found = append(found, application{types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}, clusters[at].Server})
 		}
 		return nil
 	})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -79,7 +80,7 @@ func (a *ArgoCD) PlanConnect(ctx context.Context, selection Selection, front Fro
 	}
 	c.planPods(ctx)
 	c.plan.steps = append(c.plan.steps, afterRestart...)
-	if !c.byEnvironment && !c.plan.Empty() && c.front.service != nil {
+	if !c.byEnvironment && !c.plan.Empty() && strings.Contains(front.ProxyURL.Host, ".svc") {
 		c.plan.warn("argocd --core runs on your machine, where it cannot reach %s. For a connected cluster, go through Argo CD's server instead: "+
 			"argocd login --port-forward --port-forward-namespace=%s", front.ProxyURL.Host, a.namespace)
 	}
@@ -143,7 +144,7 @@ func (c *connection) planSecrets(ctx context.Context, o *outcome) ([]step, error
 			err = c.plan.addFields(changed)
 		case !c.Whole && (apiequality.Semantic.DeepEqual(&secret, changed) || owner != "" && c.routesAlike(secret, *changed)):
 		case owner != "" && !c.Whole && !c.Force:
-			o.left = fmt.Errorf("the %s belongs to %s, which would undo a change: add the printed fields to its source, or use --force", nameOf(secret), owner)
+			o.left = fmt.Errorf("the %s belongs to %s, which would undo a change: add the printed fields to its source and run this again, or use --force", nameOf(secret), owner)
 			err = c.plan.addFields(changed)
 		default:
 			var s step
@@ -208,6 +209,10 @@ func (c *connection) planPods(ctx context.Context) {
 	if err != nil {
 		failAll(serves, err)
 		return
+	}
+	if c.FieldsOnly {
+		c.plan.warn("these fields are not enough: Argo CD's pods need a change too, which connect makes without -o, and prints with -o yaml. " +
+			"For its own cluster, make that change first")
 	}
 	if restarting := slices.ContainsFunc(c.workloads, func(w workload) bool { return marksOf(w.template) != marks{} && !w.rolledOut() }); c.Wait && (len(steps) > 0 || restarting) {
 		steps = append(steps, c.waitStep(c.workloads, true))

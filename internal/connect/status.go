@@ -20,7 +20,7 @@ import (
 
 // These states come from Argo CD's side, and are beside those that a replica reports.
 const (
-	// Down: the cluster is routed to a Breakwater that has no ready replica, or none that knows it.
+	// Down: the cluster is routed to a Breakwater that has no ready replica, does not know it, or gets no request for it.
 	Down fleetstatus.State = "down"
 	// Unknown: no replica could be asked.
 	Unknown fleetstatus.State = "unknown"
@@ -70,7 +70,24 @@ func (a *ArgoCD) Status(ctx context.Context, named Front, replicas []*url.URL) (
 		said := ask(front)
 		asking.Go(func() error { rows[i] = rowOf(cluster, found, said()); return nil })
 	}
-	return rows, asking.Wait()
+	err = asking.Wait()
+	a.markUnreached(ctx, all, rows)
+	return rows, err
+}
+
+// markUnreached finds the clusters for which Argo CD's requests do not arrive, as behind a NetworkPolicy.
+// Its controller always watches a cluster that has an Application, so such a cluster is never idle.
+func (a *ArgoCD) markUnreached(ctx context.Context, all []Cluster, rows []fleetstatus.Cluster) {
+	isIdle := func(row fleetstatus.Cluster) bool { return row.Routed && row.State == fleetstatus.Idle }
+	if !slices.ContainsFunc(rows, isIdle) {
+		return
+	}
+	applications, _ := a.applicationsOf(ctx, all...) // Without the right to read them, idle is all that can be said.
+	for i, row := range rows {
+		if isIdle(row) && slices.ContainsFunc(applications, func(application application) bool { return application.server == all[i].Server }) {
+			rows[i].State, rows[i].Problem = Down, "it has Applications, yet no request of Argo CD's has got through: see the controller's log"
+		}
+	}
 }
 
 // asker asks each front at most once.

@@ -163,6 +163,13 @@ func TestConnectAFleet(t *testing.T) {
 	f.setConfig("git", byHand)
 	wantText(t, run(0, append(connect, "--cluster=git")...), "Nothing to change")
 	f.sync("git")
+
+	t.Log("A routed cluster with an Application is not served until Argo CD's requests arrive.")
+	wantRows(t, run(1, status...), "plugin|breakwater|down", "no request of Argo CD's")
+	withPlugin := through(f.restConfig("plugin"), f.proxy.Address(), f.front.CA())
+	withPlugin.BearerToken = c.Admin.Token
+	reply, err := harness.Get(t.Context(), withPlugin, "/api")
+	harness.Must(t, errors.Join(err, reply.Expect(http.StatusOK)))
 	wantRows(t, run(0, status...), "git|breakwater|serving", "certificate|breakwater|serving", "expired|direct")
 
 	t.Log("With Breakwater down, status says so, and disconnect works.")
