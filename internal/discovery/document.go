@@ -24,8 +24,10 @@ type Document struct {
 	// UpstreamTag is the API server's ETag, or empty.
 	UpstreamTag string
 
-	key         Key
+	key Key
+	// A document is held in one of these two forms.
 	encoded     *cache.Document
+	decoded     runtime.Object
 	contentType string
 	digest      [sha256.Size]byte
 	// offers holds, sorted, a name for each API and resource in it.
@@ -43,10 +45,14 @@ func NewDocument(key Key, contentType, tag string, body []byte) (*Document, erro
 		return nil, err
 	}
 	d := &Document{
-		UpstreamTag: tag, key: key, encoded: cache.NewDocument(contentType, cache.Compress(body)), contentType: contentType,
+		UpstreamTag: tag, key: key, contentType: contentType,
 		digest: sha256.Sum256(body), offers: offersOf(object), stale: staleIn(object), patches: lru.New(maxPatched),
 	}
-	if tag != "" {
+	if key.forView {
+		d.decoded = object // A reply to a new CRD waits for this, and the view keeps most of it anyway.
+		return d, nil
+	}
+	if d.encoded = cache.NewDocument(contentType, cache.Compress(body)); tag != "" {
 		d.encoded = d.encoded.WithTag(tag)
 	}
 	return d, nil
@@ -61,6 +67,9 @@ func (d *Document) Equals(contentType string, body []byte) bool {
 func (d *Document) Stale() []schema.GroupVersion { return d.stale }
 
 func (d *Document) object() (runtime.Object, error) {
+	if d.decoded != nil {
+		return d.decoded, nil
+	}
 	body, err := io.ReadAll(d.encoded.Reader())
 	if err != nil {
 		return nil, err

@@ -30,7 +30,9 @@ type Key struct {
 
 	level level
 	core  bool
-	gv    schema.GroupVersion
+	// forView says that the document is only read, and never served.
+	forView bool
+	gv      schema.GroupVersion
 }
 
 // KeyOf returns false for a request that the API server should answer itself.
@@ -76,7 +78,7 @@ func KeyOf(r *http.Request) (Key, bool) {
 func ViewKeys() (apis, core Key) {
 	const form = runtime.ContentTypeProtobuf + ";g=" + aggregatedGroup + ";as=" + aggregatedKind + ";v="
 	const accept = form + "v2;profile=nopeer," + form + "v2," + form + "v2beta1," + runtime.ContentTypeJSON
-	return Key{Path: "/apis", Accept: accept, level: rootLevel}, Key{Path: "/api", Accept: accept, level: rootLevel, core: true}
+	return Key{Path: "/apis", Accept: accept, level: rootLevel, forView: true}, Key{Path: "/api", Accept: accept, level: rootLevel, core: true, forView: true}
 }
 
 // GroupVersion returns the group/version of /api/v1 or /apis/G/V, and false for any other document.
