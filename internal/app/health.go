@@ -41,7 +41,7 @@ func (s *server) serveHealth() error {
 	}
 
 	health := &http.Server{Handler: mux, ReadHeaderTimeout: 15 * time.Second, IdleTimeout: 90 * time.Second, MaxHeaderBytes: 64 << 10}
-	s.goUntilStopped(func() error { return health.Serve(listener) }, func() { health.Close() })
+	s.goUntilStopped(func() error { return s.front.ServeBeside(health, listener) }, func() { health.Close() })
 	return nil
 }
 

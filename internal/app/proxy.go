@@ -52,7 +52,7 @@ func (s *server) serveProxy() error {
 	}
 	// The front closes this listener with its own, when the drain begins.
 	tunnels := front.NewTunnels(listener, check)
-	s.goUntilStopped(tunnels.Serve, func() { tunnels.Close() })
+	s.goUntilStopped(func() error { return tunnels.Serve(s.front) }, func() { tunnels.Close() })
 	s.goUntilStopped(func() error { return s.front.Serve(tunnels) }, func() {})
 	klog.FromContext(s.ctx).Info("Accepting tunnels", "address", listener.Addr().String(), "targets", targets)
 	return nil

@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -105,18 +106,21 @@ func (s *server) start() error {
 	if err != nil {
 		return err
 	}
+	if s.options.fleet.enabled() {
+		s.front = front.NewServer(s.ctx, s.fleet, s.fleet.GetCertificate)
+	} else {
+		// The certificate may be long in coming, and /livez must answer meanwhile.
+		s.front = front.NewServer(s.ctx, s.upstream.handler, func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return s.certificate.GetCertificate(hello)
+		})
+	}
+	s.registry.MustRegister(s.front.Metrics()...)
 	if err := s.serveHealth(); err != nil {
 		return err
 	}
 	if s.certificate, err = s.provideCertificate(); err != nil {
 		return err
 	}
-	if s.options.fleet.enabled() {
-		s.front = front.NewServer(s.ctx, s.fleet, s.fleet.GetCertificate)
-	} else {
-		s.front = front.NewServer(s.ctx, s.upstream.handler, s.certificate.GetCertificate)
-	}
-	s.registry.MustRegister(s.front.Metrics()...)
 	for _, start := range []func() error{s.serveProxy, s.serveAPI, s.followFleet} {
 		if err := start(); err != nil {
 			return err

@@ -14,7 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/netutil"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"breakwater.dev/breakwater/internal/status"
@@ -61,9 +60,9 @@ func NewTunnels(port net.Listener, check TargetCheck) *Tunnels {
 	return t
 }
 
-// Serve answers requests for tunnels until Close.
-func (t *Tunnels) Serve() error {
-	if err := t.server.Serve(netutil.LimitListener(t.port, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
+// Serve answers requests for tunnels until Close, within front's memory budget.
+func (t *Tunnels) Serve(front *Server) error {
+	if err := front.ServeBeside(t.server, t.port); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil

@@ -42,7 +42,7 @@ func askForTunnel(t *testing.T, raw string) (tunnels *Tunnels, code int, rest io
 	}
 	tunnels = NewTunnels(port, OnlyTargets("api.example.test:443"))
 	served := make(chan error)
-	go func() { served <- tunnels.Serve() }()
+	go func() { served <- tunnels.Serve(NewServer(t.Context(), nil, nil)) }()
 	t.Cleanup(func() {
 		if err := errors.Join(tunnels.Close(), <-served); err != nil {
 			t.Error(err)

@@ -19,6 +19,8 @@ const (
 	headerExpansion = 16
 	// A connection that costs more than yieldFrom lets others run between its reads.
 	yieldFrom = 2 * uploadWindow
+	// maxAcknowledgements covers the 8 MiB that a client may have received and not read.
+	maxAcknowledgements = 128 << 10
 	// maxUnhandledUploads is how much of all its bodies a connection takes before anyone reads them.
 	maxUnhandledUploads = 16 * uploadWindow
 )
@@ -55,6 +57,8 @@ type clientConn struct {
 	state http.ConnState
 	// unhandled estimates the bytes that have arrived and that no handler has taken.
 	unhandled, charged int64
+	// acknowledgements is how many bytes the client is yet expected to send for what it was sent.
+	acknowledgements int64
 }
 
 type clientConnKey struct{}
@@ -89,16 +93,24 @@ func (c *clientConn) Read(p []byte) (int, error) {
 }
 
 func (c *clientConn) Write(p []byte) (int, error) {
-	// An HTTP/2 client acknowledges what it reads, and sends pings. net/http keeps neither.
-	const smallFrames = 128
-	c.addUnhandled(-int64(smallFrames + len(p)/32))
+	// An HTTP/2 client sends pings, which are answered at once, and acknowledges data when
+	// it reads it, which can be much later. net/http keeps neither.
+	const pingBytes, dataPerAcknowledgedByte = 128, 64
+	c.addUnhandled(-pingBytes)
+	c.mu.Lock()
+	c.acknowledgements = min(c.acknowledgements+int64(len(p))/dataPerAcknowledgedByte, maxAcknowledgements)
+	c.mu.Unlock()
 	return c.out.Write(p)
 }
 
 func (c *clientConn) Close() error {
+	c.release()
+	return c.Conn.Close()
+}
+
+func (c *clientConn) release() {
 	c.open.Release()
 	c.buffer.Release()
-	return c.Conn.Close()
 }
 
 // setState is told when the connection starts and stops carrying requests.
@@ -122,7 +134,9 @@ func (c *clientConn) headersHandled() { c.addUnhandled(-1 << 40) }
 func (c *clientConn) addUnhandled(n int64) (cost int64, granted bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.unhandled = max(c.unhandled+n, 0)
+	expected := min(max(n, 0), c.acknowledgements)
+	c.acknowledgements -= expected
+	c.unhandled = max(c.unhandled+n-expected, 0)
 	switch {
 	case c.unhandled <= freeUnhandled, c.state == http.StateHijacked:
 	case c.state == http.StateActive:

@@ -25,9 +25,6 @@ const (
 	uploadWindow = 256 << 10
 )
 
-// maxConnections bounds the connections of the CONNECT port.
-const maxConnections = 16384
-
 // What things cost in heap and stack, from profiles of "make bench SCENARIOS=watches,stalls".
 const (
 	connectionCost = 64 << 10

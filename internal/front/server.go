@@ -70,6 +70,18 @@ func (s *Server) Serve(listener net.Listener) error {
 	return err
 }
 
+// ServeBeside runs the plain HTTP server of another port. Its connections and their unfinished
+// headers are charged to the same budget, until a handler takes a connection over.
+func (s *Server) ServeBeside(other *http.Server, listener net.Listener) error {
+	other.ConnState = func(conn net.Conn, state http.ConnState) {
+		client := asClientConn(conn)
+		if client.setState(state); state == http.StateHijacked {
+			client.release()
+		}
+	}
+	return other.Serve(budgetListener{listener, s.budget})
+}
+
 // Shutdown stops accepting, calls endWatches once clients have been told to go
 // elsewhere, and waits for requests to end. When ctx ends, it cuts off the rest.
 func (s *Server) Shutdown(ctx context.Context, endWatches func()) error {

@@ -31,6 +31,7 @@ type testFront struct {
 	upstream  *httptest.Server
 	// unbatched makes new connections write straight through.
 	unbatched atomic.Bool
+	lastConn  atomic.Pointer[clientConn]
 }
 
 const plenty = 1 << 30
@@ -55,7 +56,8 @@ func startFrontWith(t testing.TB, open, buffers int64, upstream http.HandlerFunc
 	f.budget = newMemoryBudget(klog.Logger{}, open, buffers)
 	f.http.TLSConfig.Certificates = f.upstream.TLS.Certificates
 	f.http.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
-		if client := asClientConn(conn); f.unbatched.Load() {
+		client := asClientConn(conn)
+		if f.lastConn.Store(client); f.unbatched.Load() {
 			client.out = client.Conn
 		}
 		return withClientConn(ctx, conn)
@@ -330,17 +332,49 @@ func TestIdleConnectionsMakeWayForNewOnes(t *testing.T) {
 }
 
 func TestLongTrafficLeavesNoChargeOnItsConnection(t *testing.T) {
+	const lines = 3000
+	var sent atomic.Bool
 	f := startFront(t, plenty, plenty, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		numbers(w, r)
+		sent.Store(r.Method == http.MethodGet)
 	})
 	ann := f.client("ann", true)
-	watch := ann.open("/api?watch&lines=5000")
+	ann.transport.HTTP2 = nil // With client-go's window, the client takes all of the reply before it acknowledges any.
 	if got := ann.answer(http.MethodPost, "/api", bytes.NewReader(make([]byte, 3<<20))); got != "200  " {
 		t.Fatalf("got %q", got)
 	}
-	if err := readNumbers(t, watch, 5000); err != nil {
+	list := ann.open(fmt.Sprint("/api?lines=", lines))
+	f.eventually("the reply is sent", func() bool { return sent.Load() && f.budget.open.Used() == connectionCost })
+	if err := readNumbers(t, list, lines); err != nil {
 		t.Fatal(err)
 	}
-	f.eventually("nothing is buffered", func() bool { return f.budget.buffers.Used() == 0 })
+	f.eventually("the acknowledgements have come", func() bool {
+		conn := f.lastConn.Load()
+		conn.mu.Lock()
+		defer conn.mu.Unlock()
+		return conn.acknowledgements+4*freeUnhandled < lines*1000/64
+	})
+	if used := f.budget.buffers.Used(); used != 0 {
+		t.Errorf("an idle connection is charged %d bytes", used)
+	}
+}
+
+func TestAnotherPortSharesTheBudget(t *testing.T) {
+	f := startFront(t, plenty, 100_000, countBody)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	other := &http.Server{Handler: http.NotFoundHandler(), ReadHeaderTimeout: time.Hour}
+	go func() { _ = f.ServeBeside(other, listener) }()
+	defer other.Close()
+	conn, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	f.eventually("the connection is charged", func() bool { return f.budget.open.Used() == connectionCost })
+	_, _ = io.WriteString(conn, "GET / HTTP/1.1\r\nPadding: "+strings.Repeat("x", 20_000)) // The front may hang up before all is written.
+	f.eventually("the connection is closed", func() bool { return f.budget.open.Used() == 0 })
 }

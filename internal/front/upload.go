@@ -43,6 +43,7 @@ type upload struct {
 	// streamed says that the receiver may act on a part of the body, as a pod or a Service may.
 	streamed bool
 	state    atomic.Int32
+	draining atomic.Bool
 }
 
 func newUpload(c *clientRequest, r *http.Request) *upload {
@@ -109,6 +110,9 @@ func (u *upload) abandon() {
 	u.release()
 	deadline := time.Now()
 	if u.http1 && u.state.Load() != uploadRefused {
+		if u.draining.Swap(true) {
+			return
+		}
 		deadline = deadline.Add(drainTimeout)
 	}
 	u.request.control(func(controller *http.ResponseController) error { return controller.SetReadDeadline(deadline) })
