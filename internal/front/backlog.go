@@ -3,7 +3,10 @@ package front
 import (
 	"bytes"
 	"io"
+	"net"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"breakwater.dev/breakwater/internal/budget"
@@ -23,6 +26,21 @@ const (
 
 // catchUpBuffers are for a reply that has more waiting. One that is idle holds only a small buffer.
 var catchUpBuffers = newBufferPool(64 << 10)
+
+// catchingUp counts the replies whose backlog is being moved out of HTTP/2's buffers.
+var catchingUp atomic.Int32
+
+// yieldingConn is a connection to the API server. One goroutine fills the windows of all its
+// streams, and would fill hundreds before their backlogs had a turn to be measured and revoked.
+type yieldingConn struct{ net.Conn }
+
+func (c yieldingConn) Read(p []byte) (int, error) {
+	const many = 16
+	if catchingUp.Load() > many {
+		runtime.Gosched()
+	}
+	return c.Conn.Read(p)
+}
 
 // relayedReply is the body of a reply on its way to a client, who is charged for what it leaves unread.
 //
@@ -116,20 +134,28 @@ func (r *relayedReply) readAhead() {
 	defer close(b.done)
 	defer r.source.Close() // This frees the window.
 	small := make([]byte, watchBufferSize)
-	for buffer, more := small, true; more; {
-		n, err := r.source.Read(buffer)
-		piece, filled := bytes.Clone(buffer[:n]), n == len(buffer)
-		if len(buffer) > len(small) {
-			catchUpBuffers.Put(buffer)
+	for filled, more := false, true; more; {
+		var piece []byte
+		var err error
+		if filled {
+			// Small reads would fall behind what arrives, which then piles up unseen.
+			catchingUp.Add(1)
+			large := catchUpBuffers.Get()
+			piece, filled, err = r.readPiece(large)
+			catchUpBuffers.Put(large)
+			catchingUp.Add(-1)
+		} else {
+			piece, filled, err = r.readPiece(small)
 		}
 		r.mu.Lock()
 		more = b.add(piece, err)
 		r.mu.Unlock()
-		// Small reads would fall behind what arrives, which then piles up unseen.
-		if buffer = small; filled && more {
-			buffer = catchUpBuffers.Get()
-		}
 	}
+}
+
+func (r *relayedReply) readPiece(buffer []byte) (piece []byte, filled bool, err error) {
+	n, err := r.source.Read(buffer)
+	return bytes.Clone(buffer[:n]), n == len(buffer), err
 }
 
 // discard drops the backlog, and reports whether the reply was still being read.

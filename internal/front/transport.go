@@ -1,6 +1,7 @@
 package front
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/tls"
 	"net"
@@ -70,7 +71,14 @@ func NewTLSTransport(tlsConfig *tls.Config, proxy func(*http.Request) (*url.URL,
 	}
 	// The timeouts here and in newPools are client-go's, so the front waits as long as a direct client would.
 	dialer := &net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}
-	t := &Transport{proxy: proxy, dialer: connrotation.NewDialer(dialer.DialContext), tokens: lru.New(maxTokens)}
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dialer.DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return yieldingConn{conn}, nil
+	}
+	t := &Transport{proxy: proxy, dialer: connrotation.NewDialer(dial), tokens: lru.New(maxTokens)}
 	t.pools.Store(t.newPools(tlsConfig))
 	return t
 }

@@ -29,13 +29,13 @@ func (b *bench) oversize(ctx context.Context) error {
 	enum := `"properties":{"p0":{"type":"integer","enum":[` + repeatJSON(1_900_000, func(i int) string { return fmt.Sprint(i) }) + "]}}"
 	definitions := "," + repeatJSON(390_000, func(i int) string { return fmt.Sprintf(`"d%d":{"type":"string"}`, i) })
 	return b.overloads(ctx, "oversize", []overload{
+		{"A snapshot of 1.5 GB of zeros", snapshotOfZeros},
+		{"A backend's v3 with 100,000 properties", largeSchema("many", properties(100_000, 0), "")},
+		{"A backend's v3 with 49,000 properties and 22 MB of descriptions", largeSchema("described", properties(49_000, 440), "")},
 		{"A backend's v3 with 390,000 properties", largeSchema("properties", properties(390_000, 0), "")},
 		{"A backend's v3 with 390,000 definitions", largeSchema("definitions", properties(1, 0), definitions)},
 		{"A backend's v3 with an enum of 1.9 million values", largeSchema("enum", enum, "")},
 		{"A backend's v3 with 60 MB of descriptions", largeSchema("descriptions", properties(600, 100_000), "")},
-		{"A backend's v3 with 100,000 properties", largeSchema("many", properties(100_000, 0), "")},
-		{"A backend's v3 with 49,000 properties and 22 MB of descriptions", largeSchema("described", properties(49_000, 440), "")},
-		{"A snapshot of 1.5 GB of zeros", snapshotOfZeros},
 	})
 }
 
