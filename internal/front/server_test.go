@@ -378,3 +378,26 @@ func TestAnotherPortSharesTheBudget(t *testing.T) {
 	_, _ = io.WriteString(conn, "GET / HTTP/1.1\r\nPadding: "+strings.Repeat("x", 20_000)) // The front may hang up before all is written.
 	f.eventually("the connection is closed", func() bool { return f.budget.open.Used() == 0 })
 }
+
+func TestATunnelIsChargedOnce(t *testing.T) {
+	f := startFront(t, plenty, 2<<20, countBody)
+	port, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	tunnels := NewTunnels(port, OnlyTargets(f.address))
+	defer tunnels.Close()
+	go func() { _ = tunnels.Serve(f.Server) }()
+	go func() { _ = f.Serve(tunnels) }()
+
+	ann := f.client("ann", true)
+	ann.transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: port.Addr().String()})
+	// If the CONNECT port still took these bytes for headers, they would not fit.
+	if got := ann.answer(http.MethodPost, "/api", bytes.NewReader(make([]byte, 500_000))); got != "200  500000" {
+		t.Fatalf("got %q", got)
+	}
+	if target := f.lastConn.Load().LocalAddr().String(); target != f.address {
+		t.Errorf("the tunnel leads to %s", target)
+	}
+	f.eventually("one connection is charged", func() bool { return f.budget.open.Used() == connectionCost })
+}
