@@ -1,9 +1,3 @@
-// Package access answers one question: may this caller read this path?
-//
-// The API server decides. Breakwater asks it with the caller's own credentials,
-// and so needs no right to review tokens or to impersonate. Only a yes is
-// remembered, under a hash: made-up tokens take no room, and cannot push out
-// the callers who would need their grace in an outage.
 package access
 
 import (

@@ -1,6 +1,3 @@
-// Package build turns CRDs and OpenAPI v3 documents into what Breakwater serves.
-// All clusters share one [Pool], so equal inputs are built and held once, and
-// the builds of the whole process stay inside one memory budget.
 package build
 
 import (

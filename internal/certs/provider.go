@@ -1,9 +1,3 @@
-// Package certs supplies the serving certificate and keeps it current.
-//
-// A certificate comes from one of three places: the user's files, a CA kept in
-// a folder, or a CA that replicas share in a Secret. With a CA, each process
-// signs a short-lived certificate of its own, so replicas need no leader, and a
-// renewal changes nothing that a client or a GitOps agent can see.
 package certs
 
 import (

@@ -1,11 +1,3 @@
-// Package connect points Argo CD or Flux at the front, and back.
-//
-// It changes how Argo CD reaches a cluster and never the cluster's address, by
-// which Applications, projects and sync accounts are all matched. From 2.14 that
-// is proxyUrl in the cluster's Secret; before, it is HTTPS_PROXY on the controller.
-// What undoes a change is kept on the changed object, so the way back needs neither
-// Breakwater nor the machine that made the change. Nothing here uses discovery or
-// OpenAPI, since those are what is broken.
 package connect
 
 import (

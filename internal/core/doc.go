@@ -13,4 +13,63 @@
 //
 // Each subject has a file for its state and decisions, and where it needs them one for its jobs and one for
 // its replies: documents (discovery), crds and groups (the sources of v2), round (joining them), v3, and lists.
+//
+// # Freshness
+//
+// For v2, a request waits for a check of discovery, and then until every CRD in that discovery has been built. It
+// does not wait for CRDs that come later, so a flood of them starves no one.
+//
+// Documents are fetched over the HTTP/2 connection that carries callers' requests, so that both reach the same API
+// server. An account with a client certificate or a credential plugin needs a connection of its own. A kind that the
+// caller's server lacks is then withheld, like any other whose list fails.
+//
+// Failed checks back off to 2 s, and honour Retry-After up to a minute. The last good document is served only if it
+// was confirmed within the access grace. A restarting API server answers before it has loaded its APIs and roles. The
+// core recognises that by /readyz, and serves the earlier discovery meanwhile.
+//
+// # OpenAPI v3
+//
+// The v3 documents are the API server's, byte for byte, and the index gives the hashes of the bytes that are served.
+// Those of built-in and aggregated APIs are always held. That of a CRD group is fetched when a client asks for it.
+// A document is converted to protobuf when a client asks for that.
+//
+//   - While the API server waits for one aggregated API's v3 document, all of its /openapi/v3 stalls. So the built-in
+//     documents are fetched first, and an aggregated API gets 3 s. A failed one is tried again after 1 to 40 s. If a
+//     CRD group's document takes over 2 s, it is built from the CRDs.
+//   - The API server updates its index only at its next poll after a CRD changes. So for 20 s after a change, the
+//     core reads that group's document itself.
+//   - If a CRD and an APIService claim one group/version, the API server picks one of their documents at random for
+//     each request. The core asks until it gets the aggregated API's, and serves only that one.
+//
+// # Remembered and withheld kinds
+//
+// An aggregated API counts as dead once the API server marks it Stale. Before that, only a request for its own
+// /apis/G/V gets the remembered kinds, and only if that document fails twice running.
+//
+// A withheld kind's list is repeated whenever its caller asks for discovery, and every 30 s while the caller sends
+// other requests. What was learned outlives a token. A new token of the same account, or of the same program if
+// tokens name no account, gets the list repeated before its first discovery reply. A list that RBAC forbids becomes a
+// finding only if the caller is Argo CD.
+//
+// Argo CD passes Helm only the kinds that have list and watch. Without those verbs, a chart that tests
+// .Capabilities.APIVersions would render fewer objects, and Argo CD would prune the rest. So Argo CD's discovery gets
+// a subresource, such as widgets/withheld, that has both verbs. Argo CD counts it as a capability, and never lists
+// it.
+//
+// # Readiness and the snapshot
+//
+// A replica is ready once it has a v2 document. If it cannot build one, it becomes ready anyway and forwards. That
+// happens after 2 minutes, or at once if its account is refused or it has a snapshot of a server that does not
+// answer.
+//
+// The snapshot is replaced atomically: after a change, at most every 5 s, and at shutdown. It belongs to the cluster
+// whose kube-system namespace has the stored UID, or to the server's URL if the account may not read that.
+// cache/snapshot.go describes the file's format.
+//
+// # Bounds
+//
+// Each cluster has at most 6 v3 documents and 4 whole CRDs in flight. A request is forwarded if its path is over 400
+// bytes, or beyond 64 discovery documents in forms that client-go does not use, or 1,024 paths with no document.
+// There are at most 4,096 records of failed lists, and the one that was used longest ago goes. At most 64 lists are
+// repeated at once.
 package core

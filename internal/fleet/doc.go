@@ -12,4 +12,47 @@
 //   - No command from a Secret is run. For a cluster with a credential plugin, the own reads borrow
 //     a token that the cluster has accepted from a caller. It stays in memory.
 //   - A newer Secret cannot change where the requests for an older one go.
+//
+// # Reaching a cluster
+//
+// Any address or path that no Secret names gets 403. A routed Secret has three fields that lead to Breakwater,
+// whether connect or a person added them. To reach the cluster itself they are taken out again:
+//
+//   - A proxyUrl that leads to Breakwater is not used. If the address does not show where it leads, that proxy is
+//     asked once.
+//   - A proxyUrl or serverName from before the Secret was routed is used. It is in the annotation
+//     breakwater.dev/connection.
+//   - With no other proxy, the process's HTTPS_PROXY and NO_PROXY apply.
+//   - With no CA, or only Breakwater's, the system's roots are trusted, or Mozilla's if the system has none, as in
+//     the image.
+//
+// Argo CD before 2.14 comes by HTTPS_PROXY and sets no serverName, so a certificate is signed for the cluster's own
+// name. That cannot be done when the user supplies the serving certificate.
+//
+// Argo CD can have several Secrets for one server, one for each project. The oldest gives the credentials, and the
+// client certificates of all are accepted. Any other certificate gets 401, even one of the same CA and name. Where
+// one server's path lies below another's, both use the proxy and the CA of the older Secret. If two clusters have one
+// name, the newer gets its Secret's name added. In a folder, files whose names start with a dot are ignored, and the
+// contexts of a file with several give the names.
+//
+// The cluster of the process's own kubeconfig is fronted as it is without a fleet, under the name in-cluster.
+//
+// # A cluster's life
+//
+// An idle cluster costs its API server nothing, and the process only an entry. It starts once its API server has
+// accepted a caller, and is never idle while it has an open watch. New credentials keep its documents and cut no
+// watch. Its snapshot is in the folder "clusters" under the cache folder, and is deleted with its Secret.
+//
+// A start takes tens of megabytes for a moment, so at most eight clusters start at a time, and the others are
+// forwarded to meanwhile. Four of those turns are kept for clusters whose documents are being asked for. A slow
+// cluster gives up its turn after 15 seconds.
+//
+// The process is ready once it has read the Secrets and built the schema of in-cluster. If it can no longer read the
+// Secrets, it keeps those that it has.
+//
+// Each cluster has its own connections. An unreachable one answers 503 with no Retry-After, which client-go does not
+// repeat. A connection that comes too late for its request is still completed, and serves the next.
+//
+// A replica asks Argo CD to refresh at most one cluster in 5 seconds, by the annotation argocd.argoproj.io/refresh on
+// its Secret. A cluster with no Secret, as in-cluster may be, is not refreshed.
 package fleet

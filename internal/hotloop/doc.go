@@ -13,4 +13,15 @@
 // and only hashes and field names are kept.
 //
 // [Churn] finds CRDs that change every few seconds, which is too slow for a loop.
+//
+// A loop has 2 or more changes in each of 4 recent seconds, and its finding clears 10 s after it ends. The Detector
+// follows at most 8 callers of one object, and names at most 1,000 of its fields. It has these blind spots:
+//
+//   - For a kind that is not watched, a rival that bypasses the front is named only if the caller sends whole
+//     updates.
+//   - A manager that only removes fields leaves no trace in managedFields, and an object without managedFields names
+//     no one.
+//   - Only server-side apply says whether a write changed anything. So a caller that repeats an update or a patch of
+//     no effect, twice a second or more, counts as looping while others keep changing more than the status, or the
+//     object behind its scale.
 package hotloop

@@ -1,8 +1,3 @@
-// Package lists finds out whether a caller can list a resource to its last page.
-//
-// An [Observer] reads the outcome of the lists that pass through the front, and reports those that look failed.
-// That is only a suspicion. A [Prober] then repeats the list as the same caller, and gives the [Verdict].
-// The package keeps no state: package core decides when to repeat a list and what to withhold.
 package lists
 
 import (

@@ -1,9 +1,3 @@
-// Package private runs one command against a front of its own.
-//
-// This is the one place where the front acts with someone's credentials: those
-// of the user who started it. Any process on the machine can reach a loopback
-// port, so every request must first show a random token, which exists only in
-// memory and in a file that only that user can read.
 package private
 
 import (

@@ -22,4 +22,44 @@
 //
 // A control plane costs several core-seconds to start, so share one among subtests. Programs are
 // installed on first use; see Program. docs/testing.md lists the settings.
+//
+// # Programs
+//
+// Each program comes from the first of these that offers it. A test that cannot get its programs fails, and does not
+// skip. "go run ./hack/tools kubectl" prints a program's path.
+//
+//   - KUBEBUILDER_ASSETS, if set: etcd, kubectl, the newest kube-apiserver, and any other program in that folder.
+//   - conda-forge, if micromamba or conda is on PATH: each kube-apiserver, kube-controller-manager, etcd, kubectl,
+//     Helm, kustomize, nginx and golangci-lint.
+//   - setup-envtest: etcd, kubectl and kube-apiserver, at the latest patch of each minor version.
+//   - PATH: the rest. Without conda, kube-controller-manager and nginx must be there.
+//   - go install: Helm, kustomize and golangci-lint.
+//   - Debian's prometheus package, unpacked and not installed: promtool.
+//
+// # The folders under test
+//
+//   - backend is an aggregated API server with faults that switch while it runs, and webhooks.
+//   - crdgen makes seeded CRDs with the size and compressibility of Kyverno's and Crossplane's, and a set with every
+//     schema feature.
+//   - argocd and flux are the agents' engines as small programs, each in its own module.
+//   - front covers forwarding, documents and access, and holds promises 2, 3 and 5 of docs/reliability.md.
+//   - faults covers broken APIs and outages, and holds promises 1, 4 and 6.
+//   - findings covers the rules and doctor, guards the guards, and lean the lean schema.
+//   - adopt covers the ways to install and connect, and holds promise 7.
+//   - differential runs each client under each fault, directly and through Breakwater, and holds promise 8.
+//   - fleet covers many clusters, and holds promise 2 for them.
+//   - robustness is the soak, and holds promise 9.
+//   - bench and load are the benchmarks and the kube-burner jobs, and demo is "make demo".
+//
+// # What to know before you write a test
+//
+//   - The API server's first /openapi/v2 decides how it fails later. If that request succeeds, a shadowed CRD freezes
+//     the document. If the CRD is shadowed first, the document is 503. Backend.WaitOutage asks at the right moment.
+//   - Every wait gives up after [Patience]. A data race or a panic in Breakwater fails the test that started it.
+//   - There are no nodes. Logs, exec, attach and port-forward run against a fake kubelet, through the real API
+//     server.
+//   - No controller runs unless a test starts it. So Argo CD's engine deletes in the background, and not in the
+//     foreground as it does by default.
+//   - conda-forge's etcd 3.4 cannot report a watch's progress on request. So the API server refuses streaming lists,
+//     and informers fall back to plain ones. The streaming-list test turns the watch cache off for its kind.
 package harness

@@ -1,6 +1,3 @@
-// Package manifest reads rendered Kubernetes manifests as people save them:
-// YAML streams, JSON and Lists, in UTF-8 or UTF-16, with any line ending. An
-// error names the file and line, and never quotes a value, which may be secret.
 package manifest
 
 import (

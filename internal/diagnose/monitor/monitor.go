@@ -1,8 +1,3 @@
-// Package monitor applies the rules to a running server's view of its cluster,
-// and shows the outcome as API objects, metrics and log lines.
-//
-// It reads caches that are already kept, so a run costs the API server nothing.
-// The exceptions are in frozen.go and lookups.go.
 package monitor
 
 import (

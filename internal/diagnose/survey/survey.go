@@ -1,8 +1,3 @@
-// Package survey reads a cluster once, for doctor.
-//
-// It stores nothing in the cluster, and talks to nothing but the API server. Only the
-// lists of every kind depend on discovery, since that may be what is broken. A read
-// that fails or runs out of time becomes a gap in the State, and the rest go on.
 package survey
 
 import (

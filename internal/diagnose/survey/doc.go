@@ -1,0 +1,38 @@
+// Package survey reads a cluster once, for doctor.
+//
+// It stores nothing in the cluster, and talks to nothing but the API server. Only the
+// lists of every kind depend on discovery, since that may be what is broken. A read
+// that fails or runs out of time becomes a gap in the State, and the rest go on.
+//
+// # Lists
+//
+// The survey is as strict as Argo CD. It lists each kind that has list and watch, in its preferred version, 500
+// objects at a time and to the last page, and then starts a watch. Like Argo CD, it leaves out Events, Leases and
+// metrics.k8s.io. To spare a large cluster it asks for metadata alone, except from aggregated APIs. It has at most 8
+// requests open, and 8 more to aggregated APIs and to kinds with a conversion webhook.
+//
+// A list is reported if it fails three times, a second apart, while the API server answers and other kinds can be
+// listed. An aggregated API gets 10 s for each page. A list that the API server throttles is not checked. When an
+// aggregated API refuses a list, a SelfSubjectAccessReview tells whether RBAC is the cause.
+//
+// # Other reads
+//
+//   - Argo CD's parsers run on /openapi/v2, and then on each API's part of it, to name the API at fault.
+//   - An aggregated API's discovery time is the faster of two tries, less the API server's own time for /api/v1.
+//   - For a stuck CRD, it reads up to ten remaining objects and their finalizers.
+//   - It sees CRD churn that comes at least every 4 s. Once a CRD changes, it watches for up to 24 s.
+//   - For kept hooks, it reads the metadata, and never the data, of Secrets, ConfigMaps, PersistentVolumeClaims,
+//     ServiceAccounts and namespaces.
+//   - For webhooks, it gets the Services and namespaces that they name, and lists the EndpointSlices and workloads
+//     there.
+//
+// # A fleet
+//
+// With Argo CD's cluster Secrets, doctor follows each Secret's namespaces and clusterResources, and
+// resource.inclusions, resource.exclusions and resource.respectRBAC in argocd-cm. It bypasses Breakwater by the route
+// that connect recorded. A Secret that was routed by hand has no record. If its serverName is a Service's, doctor
+// ignores that and the proxyUrl.
+//
+// Findings with the same rule, object and severity are joined, with the evidence of the first. A rule passes only if
+// it passed everywhere.
+package survey
