@@ -61,7 +61,7 @@ func (r release) writeArchives(platforms []platform) error {
 func (r release) manual() ([]entry, error) {
 	source := os.DirFS(r.source)
 	var entries []entry
-	for _, root := range []string{"README.md", "LICENSE", "docs", "manifests/chart", "manifests/plain"} {
+	for _, root := range []string{"README.md", "CONTRIBUTING.md", "LICENSE", "docs", "manifests/chart", "manifests/plain"} {
 		err := fs.WalkDir(source, root, func(name string, file fs.DirEntry, err error) error {
 			if err != nil || file.IsDir() {
 				return err
