@@ -15,6 +15,8 @@
 // listed. An aggregated API gets 10 s for each page. A list that the API server throttles is not checked. When an
 // aggregated API refuses a list, a SelfSubjectAccessReview tells whether RBAC is the cause.
 //
+// "go test ./test/findings -run '^$' -bench Doctor" times it on a healthy cluster with 839 CRDs.
+//
 // # Other reads
 //
 //   - Argo CD's parsers run on /openapi/v2, and then on each API's part of it, to name the API at fault.
