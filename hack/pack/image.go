@@ -12,8 +12,6 @@ import (
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-const imageFile = "breakwater-image.tar"
-
 // dockerManifest lets a Docker that predates OCI layouts load the archive.
 type dockerManifest struct {
 	Config   string
@@ -84,19 +82,19 @@ func (r release) writeImage(name string, platforms []platform) error {
 	if l.err != nil {
 		return l.err
 	}
-	return r.write(imageFile, archive)
+	return r.write(r.program+"-image.tar", archive)
 }
 
 func (r release) addImage(l *layout, p platform) (oci.Manifest, oci.Platform) {
 	target := oci.Platform{OS: p.os, Architecture: p.arch}
-	layer := l.check(tarOf([]entry{{name: "breakwater", mode: 0o755, data: l.check(r.binary(p))}}, r.date))
+	layer := l.check(tarOf([]entry{{name: r.program, mode: 0o755, data: l.check(r.binary(p))}}, r.date))
 	config := oci.Image{
 		Created:  &r.date,
 		Platform: target,
 		Config: oci.ImageConfig{
 			User:       "65532:65532",
-			Entrypoint: []string{"/breakwater"},
-			Labels:     map[string]string{oci.AnnotationTitle: "breakwater", oci.AnnotationVersion: r.version, oci.AnnotationRevision: r.commit},
+			Entrypoint: []string{"/" + r.program},
+			Labels:     map[string]string{oci.AnnotationTitle: r.program, oci.AnnotationVersion: r.version, oci.AnnotationRevision: r.commit},
 		},
 		RootFS: oci.RootFS{Type: "layers", DiffIDs: []digest.Digest{digest.FromBytes(layer)}},
 	}

@@ -15,14 +15,14 @@ import (
 type release struct {
 	version, commit string
 	date            time.Time
-	// source is the checkout, and binaries holds OS/ARCH/breakwater.
-	source, binaries, out string
+	// source is the checkout, and binaries holds OS/ARCH/program.
+	source, binaries, program, out string
 }
 
 type platform struct{ os, arch string }
 
 func (r release) binary(p platform) ([]byte, error) {
-	return os.ReadFile(filepath.Join(r.binaries, p.os, p.arch, "breakwater"))
+	return os.ReadFile(filepath.Join(r.binaries, p.os, p.arch, r.program))
 }
 
 func main() {
@@ -37,7 +37,8 @@ func run() error {
 	flag.StringVar(&r.version, "version", "", "the release's version")
 	flag.StringVar(&r.commit, "commit", "", "its commit")
 	flag.TextVar(&r.date, "date", time.Unix(0, 0).UTC(), "the time to put on every file")
-	flag.StringVar(&r.binaries, "binaries", "", "the folder that holds OS/ARCH/breakwater")
+	flag.StringVar(&r.binaries, "binaries", "", "the folder that holds OS/ARCH/PROGRAM")
+	flag.StringVar(&r.program, "program", "breakwater", "the binary's name; the node test packs images of other programs too")
 	flag.StringVar(&r.out, "out", "", "the folder to write to")
 	name := flag.String("name", "", "the image's NAME:TAG")
 	flag.Parse()

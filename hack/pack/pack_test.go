@@ -30,7 +30,7 @@ func check(t *testing.T, err error) {
 
 // newRelease has, for each platform, a binary whose content is the platform's name.
 func newRelease(t *testing.T, platforms []platform) release {
-	r := release{version: "v1.2.3+x", date: time.Unix(1e9, 0).UTC(), source: "../..", binaries: t.TempDir(), out: t.TempDir()}
+	r := release{version: "v1.2.3+x", date: time.Unix(1e9, 0).UTC(), source: "../..", program: "breakwater", binaries: t.TempDir(), out: t.TempDir()}
 	for _, p := range platforms {
 		dir := filepath.Join(r.binaries, p.os, p.arch)
 		check(t, os.MkdirAll(dir, 0o755))
@@ -100,7 +100,7 @@ func TestImage(t *testing.T) {
 		t.Errorf("a name without a tag: %v", err)
 	}
 	check(t, r.writeImage("breakwater:v1", platforms))
-	files := untar(t, r.read(t, imageFile))
+	files := untar(t, r.read(t, "breakwater-image.tar"))
 	blob := func(descriptor oci.Descriptor) []byte {
 		data := files[blobPath(descriptor)].data
 		if digest.FromBytes(data) != descriptor.Digest || int64(len(data)) != descriptor.Size {
