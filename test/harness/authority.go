@@ -52,14 +52,20 @@ func (a *Authority) Pool() *x509.CertPool {
 	return pool
 }
 
-// Server issues a serving certificate for localhost, 127.0.0.1 and the given DNS names.
+// Server issues a serving certificate for localhost, 127.0.0.1 and the given DNS names and IP addresses.
 func (a *Authority) Server(names ...string) (KeyPair, error) {
-	return a.issue(&x509.Certificate{
+	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "localhost"},
-		DNSNames:    append([]string{"localhost"}, names...),
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	})
+	}
+	for _, name := range append([]string{"localhost", "127.0.0.1"}, names...) {
+		if address := net.ParseIP(name); address != nil {
+			template.IPAddresses = append(template.IPAddresses, address)
+		} else {
+			template.DNSNames = append(template.DNSNames, name)
+		}
+	}
+	return a.issue(template)
 }
 
 // Client issues a client certificate.

@@ -23,6 +23,10 @@ type ClusterOptions struct {
 	Version Version
 	// Audit records every request, for AuditEvents.
 	Audit bool
+	// Names are more names and addresses for the API server's certificate.
+	Names []string
+	// MountTokens gives each pod its account's token. It needs the serviceaccount controller.
+	MountTokens bool
 	// Flags are added to kube-apiserver's.
 	Flags []string
 }
@@ -87,7 +91,7 @@ func (c *Cluster) start(ctx context.Context, options ClusterOptions) (err error)
 	if c.etcdURL, err = c.startEtcd(ctx); err != nil {
 		return err
 	}
-	credentialFlags, err := c.credentialFlags()
+	credentialFlags, err := c.credentialFlags(options.Names)
 	if err != nil {
 		return err
 	}
@@ -103,11 +107,13 @@ func (c *Cluster) start(ctx context.Context, options ClusterOptions) (err error)
 		"--service-cluster-ip-range=127.9.0.0/24",
 		"--kubelet-preferred-address-types=InternalIP",
 		"--authorization-mode=RBAC",
-		// No controller creates the default ServiceAccount that this plugin demands of a pod.
-		"--disable-admission-plugins=ServiceAccount",
 		// Otherwise one open watch holds a shutdown up for a minute.
 		"--shutdown-watch-termination-grace-period=1s",
 	)
+	if !options.MountTokens {
+		// No controller creates the default ServiceAccount that this plugin demands of a pod.
+		c.Args = append(c.Args, "--disable-admission-plugins=ServiceAccount")
+	}
 	if options.Audit {
 		c.Args = append(c.Args, c.auditFlags()...)
 	}
@@ -141,14 +147,14 @@ func (c *Cluster) startEtcd(ctx context.Context) (url string, err error) {
 	return url, c.Etcd.Start(ctx)
 }
 
-func (c *Cluster) credentialFlags() (flags []string, err error) {
+func (c *Cluster) credentialFlags(names []string) (flags []string, err error) {
 	if c.Authority, err = NewAuthority("cluster"); err != nil {
 		return nil, err
 	}
 	if c.ProxyAuthority, err = NewAuthority("front-proxy"); err != nil {
 		return nil, err
 	}
-	serving, servingErr := c.Authority.Server("kubernetes.default.svc")
+	serving, servingErr := c.Authority.Server(append([]string{"kubernetes.default.svc"}, names...)...)
 	proxy, proxyErr := c.ProxyAuthority.Client("front-proxy-client")
 	signingKey, signingErr := keyutil.MakeEllipticPrivateKeyPEM()
 	tokens := fmt.Sprintf("%s,%s,1,system:masters\n%s,%s,2\n", c.Admin.Token, c.Admin.Name, c.Nobody.Token, c.Nobody.Name)

@@ -18,6 +18,15 @@ const setupEnvtest = "sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3
 type installer func(ctx context.Context, prefix string) error
 
 func install(ctx context.Context, name string, program Program, create installer) (string, error) {
+	prefix, err := Install(ctx, name, create)
+	if err != nil {
+		return "", err
+	}
+	return exec.LookPath(filepath.Join(prefix, "bin", string(program)))
+}
+
+// Install returns the folder of that name among the tools. The first call has create make it.
+func Install(ctx context.Context, name string, create func(ctx context.Context, prefix string) error) (string, error) {
 	tools, err := toolsDir()
 	if err != nil {
 		return "", err
@@ -39,9 +48,9 @@ func install(ctx context.Context, name string, program Program, create installer
 		return os.WriteFile(complete, nil, 0o644)
 	})
 	if err != nil {
-		return "", fmt.Errorf("installing %s: %w", program, err)
+		return "", fmt.Errorf("installing %s: %w", name, err)
 	}
-	return exec.LookPath(filepath.Join(prefix, "bin", string(program)))
+	return prefix, nil
 }
 
 func toolsDir() (string, error) {

@@ -27,6 +27,10 @@ type Program string
 const (
 	ProgramAPIServer         Program = "kube-apiserver"
 	ProgramControllerManager Program = "kube-controller-manager"
+	ProgramScheduler         Program = "kube-scheduler"
+	ProgramKubelet           Program = "kubelet"
+	ProgramKubeProxy         Program = "kube-proxy"
+	ProgramCoreDNS           Program = "coredns"
 	ProgramEtcd              Program = "etcd"
 	ProgramKubectl           Program = "kubectl"
 	ProgramHelm              Program = "helm"
@@ -48,7 +52,7 @@ func (p Program) origin(version Version) origin {
 	switch p {
 	case ProgramAPIServer:
 		return origin{conda: "kubernetes-server=" + string(version), envtest: true}
-	case ProgramControllerManager:
+	case ProgramControllerManager, ProgramScheduler, ProgramKubelet, ProgramKubeProxy:
 		return origin{conda: "kubernetes-server=" + string(version)}
 	case ProgramEtcd:
 		return origin{conda: "etcd=3.4.16", envtest: true}
@@ -60,6 +64,8 @@ func (p Program) origin(version Version) origin {
 		return origin{conda: "kustomize=5.8.1", goModule: "sigs.k8s.io/kustomize/kustomize/v5@v5.8.1"}
 	case ProgramLinter:
 		return origin{conda: "golangci-lint=2.12.2", goModule: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2"}
+	case ProgramCoreDNS:
+		return origin{conda: "coredns=1.8.4"}
 	case ProgramNginx:
 		return origin{conda: "nginx=1.31.1"}
 	case ProgramPromtool:
