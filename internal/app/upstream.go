@@ -110,7 +110,7 @@ func (u *upstream) run(ctx context.Context) error {
 	giveUp := time.AfterFunc(firstBuildPatience, func() { u.readyWithoutDocuments.Store(true) })
 	defer giveUp.Stop()
 
-	u.informers.Start(ctx.Done())
+	u.informers.StartWithContext(ctx)
 	defer u.informers.Shutdown()
 	var tasks sync.WaitGroup
 	defer tasks.Wait()

@@ -15,7 +15,9 @@ func request(headers ...string) *http.Request {
 	return r
 }
 
-func jwt(claims []byte) string { return "Bearer h." + base64.RawURLEncoding.EncodeToString(claims) + ".s" }
+func jwt(claims []byte) string {
+	return "Bearer h." + base64.RawURLEncoding.EncodeToString(claims) + ".s"
+}
 
 func TestDifferentCredentialsAreDifferentCallers(t *testing.T) {
 	seen := map[ID]int{}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
@@ -102,6 +103,7 @@ func (c *CRDs) run(ctx context.Context, listed func(error)) {
 	backoff := fresh
 	// Rights are granted rarely, and an account without them should cost its cluster next to nothing.
 	whileForbidden := Backoff(250*time.Millisecond, 2*time.Minute)
+	logging := rate.Sometimes{Interval: time.Minute} // A fleet may have many clusters that are down.
 	var asker chan error
 	for ctx.Err() == nil {
 		started := time.Now()
@@ -125,7 +127,9 @@ func (c *CRDs) run(ctx context.Context, listed func(error)) {
 		if apierrors.IsForbidden(err) && c.position == "" {
 			pause = whileForbidden.Step()
 		} else if err != nil && ctx.Err() == nil && !apierrors.IsResourceExpired(err) {
-			klog.FromContext(ctx).Error(err, "Cannot follow CRDs", "retryIn", pause.Round(time.Millisecond))
+			logging.Do(func() {
+				klog.FromContext(ctx).Error(err, "Cannot follow CRDs", "retryIn", pause.Round(time.Millisecond))
+			})
 		}
 		select {
 		case asker = <-c.relists:

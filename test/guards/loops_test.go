@@ -59,11 +59,11 @@ func applier(t *testing.T, config *rest.Config, manager, path, manifest string) 
 func (b bed) awaitDoctor(t *testing.T, name, managers, field string) {
 	t.Helper()
 	harness.Eventually(t, "a short watch to find the loop", func() error {
-		loops, err := hotloop.Watch(t.Context(), b.Config(b.Admin), hotloop.MinWindow)
-		if err == nil && !slices.ContainsFunc(loops, func(loop diagnose.WriteLoop) bool {
+		seen, err := hotloop.Watch(t.Context(), b.Config(b.Admin))
+		if err == nil && !slices.ContainsFunc(seen.Loops, func(loop diagnose.WriteLoop) bool {
 			return loop.Object.Name == name && fmt.Sprint(loop.Managers) == managers && slices.Equal(loop.Fields, []string{field}) && loop.Rate > 0
 		}) {
-			err = fmt.Errorf("it found %+v", loops)
+			err = fmt.Errorf("it found %+v", seen.Loops)
 		}
 		return err
 	})
@@ -172,7 +172,7 @@ func (b bed) fightsOverAPIsAreWatched(t *testing.T) {
 		}
 	}
 
-	if _, err := hotloop.Watch(t.Context(), b.Config(b.Nobody), hotloop.MinWindow); err == nil || !containsAll(err.Error(), "apiservices", "forbidden") {
+	if _, err := hotloop.Watch(t.Context(), b.Config(b.Nobody)); err == nil || !containsAll(err.Error(), "apiservices", "forbidden") {
 		t.Errorf("a watch with no rights gave %v", err)
 	}
 }
