@@ -28,7 +28,8 @@ type slowLink struct {
 	slowView atomic.Bool
 	// upgrading moves the hash of a built-in document, and then never sends that document.
 	upgrading atomic.Bool
-	stalled   atomic.Int32
+	// delayed and stalled count the requests that are held now.
+	delayed, stalled atomic.Int32
 }
 
 const (
@@ -40,6 +41,8 @@ const (
 func (l *slowLink) intercept(w http.ResponseWriter, r *http.Request, upstream http.Handler) {
 	switch upgrading := l.upgrading.Load(); {
 	case r.URL.Path == "/apis" && (l.slowChecks.Load() || l.slowView.Load() && strings.Contains(r.Header.Get("Accept"), "protobuf")):
+		l.delayed.Add(1)
+		defer l.delayed.Add(-1)
 		time.Sleep(lateness)
 	case r.URL.Path == stalledDocument && upgrading:
 		l.stalled.Add(1)
@@ -91,6 +94,9 @@ func (b *bed) testSlowLink(t *testing.T) {
 	harness.Eventually(t, "a built-in document to stall", func() error {
 		if link.stalled.Load() == 0 {
 			return errors.New("it has not been asked for")
+		}
+		if link.delayed.Load() > 0 {
+			return errors.New("a check is still late, and would rightly make the next reply stale")
 		}
 		return nil
 	})
