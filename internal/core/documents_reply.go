@@ -112,7 +112,7 @@ func (s *served) discoveryReply(key discovery.Key, unconfirmed error, who *calle
 	case backendFailed, document == nil:
 		return reply.Reply{}, nil, cmp.Or(unconfirmed, reply.ErrNoDocument)
 	case s.options.RememberUnavailable:
-		trouble.Down = document.Stale()
+		trouble.Down = document.Down(view)
 	}
 	if who != nil {
 		trouble.Failures = s.listFailures(func(k listKey, _ *listRecord) bool { return k.caller == who.ID })

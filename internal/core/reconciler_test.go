@@ -87,6 +87,29 @@ func TestWhenTheAPIServerFails(t *testing.T) {
 	}
 }
 
+func TestAnOutageKeepsANewGroupInTheV3Index(t *testing.T) {
+	inBubble(t, func(b *bed) {
+		b.ready(func(c *Core) { c.config.API = laggingIndex{b.api} })
+		b.api.with(func() { b.api.groups["new.example.com"] = fakeGroup{kind: "Gadget", origin: source.CRD} })
+		before := b.get(v3Root)
+		b.expectIn(before, "apis/new.example.com/v1")
+		b.api.failWith("/", http.StatusInternalServerError)
+		if during, answer, err := b.lookUp(sender{}, v3Root); during != before || answer.Unconfirmed == nil {
+			b.Errorf("got %s, %v", during, err)
+		}
+	})
+}
+
+// laggingIndex has a v3 index that never lists new.example.com.
+type laggingIndex struct{ *fakeAPI }
+
+func (l laggingIndex) Fetch(ctx context.Context, request cluster.Request) (cluster.Response, error) {
+	if request.Path == v3Root {
+		return withoutV3{l.fakeAPI, "new.example.com"}.Fetch(ctx, request)
+	}
+	return l.fakeAPI.Fetch(ctx, request)
+}
+
 func TestAV3OutageIsWaitedOutPatiently(t *testing.T) {
 	inBubble(t, func(b *bed) {
 		for i := range 60 {

@@ -47,6 +47,13 @@ func (c *Core) lookUpIndex(ctx context.Context) (reply.Reply, error) {
 	}
 
 	hashes := maps.Clone(s.index.value.hashes)
+	// An outage must not take back a document that was read ahead of the index.
+	for path, d := range s.crdDocuments.rows {
+		gv := groupVersionAt(path)
+		if _, exists := s.schema.view.Versions[gv]; exists && d.value != nil && (hashes[path] == "" || s.index.confirmed.at.Before(s.caughtUpAt(gv))) {
+			hashes[path] = d.value.Hash
+		}
+	}
 	maps.Copy(hashes, ahead)
 	for path, group := range s.groups.rows {
 		if group.document != nil {

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"io"
 	"slices"
+	"strings"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -65,6 +66,15 @@ func (d *Document) Equals(contentType string, body []byte) bool {
 
 // Stale returns the group/versions that the document marks Stale.
 func (d *Document) Stale() []schema.GroupVersion { return d.stale }
+
+// Down returns the APIs that count as dead for this document. The legacy lists of groups do not say
+// so themselves, and a client that reads one is warned of those in view, which may be nil.
+func (d *Document) Down(view *View) []schema.GroupVersion {
+	if view == nil || d.key.level == versionLevel || strings.Contains(d.contentType, aggregatedKind) {
+		return d.stale
+	}
+	return view.document.stale
+}
 
 func (d *Document) object() (runtime.Object, error) {
 	if d.decoded != nil {
