@@ -161,7 +161,7 @@ func (l *linker) variantsIn(f *Fragment) map[string]digest {
 			users[used] = append(users[used], it.Name)
 		}
 	}
-	variants, mark := map[string]digest{}, digest(sha256.Sum256(differences))
+	variants, mark := map[string]digest{}, sha256.Sum256(differences)
 	for ; len(queue) > 0; queue = queue[1:] {
 		for _, user := range users[queue[0]] {
 			if variants[user] != mark {

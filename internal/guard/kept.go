@@ -89,7 +89,8 @@ func (g *KeptObjects) Wrap(next http.RoundTripper) http.RoundTripper {
 			return nil, cause
 		}
 		if err != nil {
-			return status.Reply(req, apierrors.NewBadRequest(oneLine("Breakwater cannot read the options of this delete: "+err.Error())).Status()), nil
+			refusal := apierrors.NewBadRequest(oneLine("Breakwater cannot read the options of this delete: " + err.Error()))
+			return status.Reply(req, refusal.Status()), nil //nolint:nilerr // The error goes to the caller, as a reply.
 		}
 		return g.deleteUnlessKept(d)
 	})

@@ -68,20 +68,20 @@ func (c *comparer) typeRef(fullRef, leanRef smd.TypeRef) error {
 	err := cmp.Or(same("the scalar", full.Scalar, lean.Scalar), same("being a list", full.List != nil, lean.List != nil), same("being a map", full.Map != nil, lean.Map != nil))
 	if err == nil && full.List != nil {
 		err = cmp.Or(same("the list type", full.List.ElementRelationship, lean.List.ElementRelationship),
-			same("the keys", full.List.Keys, lean.List.Keys), c.typeRef(full.List.ElementType, lean.List.ElementType))
+			same("the keys", full.Keys, lean.Keys), c.typeRef(full.List.ElementType, lean.List.ElementType))
 	}
 	if err != nil || full.Map == nil {
 		return err
 	}
-	for _, field := range full.Map.Fields {
-		at := slices.IndexFunc(lean.Map.Fields, func(other smd.StructField) bool { return other.Name == field.Name })
+	for _, field := range full.Fields {
+		at := slices.IndexFunc(lean.Fields, func(other smd.StructField) bool { return other.Name == field.Name })
 		if at < 0 {
 			return fmt.Errorf(".%s is missing", field.Name)
 		}
-		if err := c.typeRef(field.Type, lean.Map.Fields[at].Type); err != nil {
+		if err := c.typeRef(field.Type, lean.Fields[at].Type); err != nil {
 			return fmt.Errorf(".%s%w", field.Name, err)
 		}
 	}
 	return cmp.Or(same("the map type", full.Map.ElementRelationship, lean.Map.ElementRelationship),
-		same("the unions", full.Map.Unions, lean.Map.Unions), c.typeRef(full.Map.ElementType, lean.Map.ElementType))
+		same("the unions", full.Unions, lean.Unions), c.typeRef(full.Map.ElementType, lean.Map.ElementType))
 }
