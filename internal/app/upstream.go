@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -22,8 +23,8 @@ import (
 	"breakwater.dev/breakwater/internal/source"
 )
 
-// firstBuildPatience is how long a replica stays unready while it cannot build its documents. It outlasts the largest first build.
-const firstBuildPatience = 2 * time.Minute
+// These say how long a replica stays unready while its first build fails, and while it is under way.
+const failingBuildPatience, slowBuildPatience = 2 * time.Minute, 10 * time.Minute
 
 // upstreamConfig says how to stand in front of one API server.
 type upstreamConfig struct {
@@ -107,14 +108,13 @@ func (u *upstream) run(ctx context.Context) error {
 	if saved == nil || !u.restore(ctx, saved, identity) {
 		u.readyWithoutDocuments.Store(false)
 	}
-	giveUp := time.AfterFunc(firstBuildPatience, func() { u.readyWithoutDocuments.Store(true) })
-	defer giveUp.Stop()
 
 	u.informers.StartWithContext(ctx)
 	defer u.informers.Shutdown()
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	tasks.Go(func() { u.core.Run(ctx) })
+	tasks.Go(func() { u.limitUnreadiness(ctx) })
 	tasks.Go(func() { u.logChanges(ctx) })
 	tasks.Go(func() { u.keepSnapshot(ctx, identity) })
 	for _, task := range u.tasks {
@@ -125,6 +125,18 @@ func (u *upstream) run(ctx context.Context) error {
 		})
 	}
 	return nil
+}
+
+// limitUnreadiness makes a replica that cannot build its documents ready to forward. One that is only
+// slow gets much longer, since a rollout would otherwise replace replicas that have theirs.
+func (u *upstream) limitUnreadiness(ctx context.Context) {
+	started := time.Now()
+	_ = wait.PollUntilContextCancel(ctx, 5*time.Second, false, func(context.Context) (bool, error) {
+		if waited := time.Since(started); waited > slowBuildPatience || waited > failingBuildPatience && u.core.Trouble() != nil {
+			u.readyWithoutDocuments.Store(true)
+		}
+		return u.ready(), nil
+	})
 }
 
 // ready does not depend on the API server once there is something to serve:

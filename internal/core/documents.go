@@ -24,6 +24,8 @@ type discoveryDocument struct {
 	// finishedAt is when the last fetch ended, and took is how long that was.
 	finishedAt time.Time
 	took       time.Duration
+	// changed is when /apis last came with new content. It is zero for other documents.
+	changed moment
 }
 
 // wantDocument makes room for a new key if it can. If it cannot, the request finds no row and is forwarded.
@@ -75,7 +77,8 @@ func (o *observed) documentFetched(key discovery.Key, now moment, document *disc
 		}
 		// The view remembers APIs for the day that they are down, so it must learn of one that a caller has seen.
 		if key.ListsAllGroups() && document != d.value {
-			o.view.want(d.started)
+			d.changed = now
+			o.view.want(now)
 		}
 		d.value = document
 	})

@@ -40,6 +40,8 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 
 	var unconfirmed error
 	var settled bool
+	// changed is fixed when the check ends, so that a flood of CRDs cannot keep the request waiting.
+	var changed moment
 	s, err := c.ask(ctx, func(o *observed, now moment) {
 		if o.wantDocument(key, asked); who != nil {
 			o.recheckLists(*who, key.Covers, now)
@@ -55,8 +57,9 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 			if settled = w.over; !settled {
 				return w
 			}
+			changed = d.changed
 		}
-		if w := s.awaitMemory(key, d, now); !w.over || who == nil {
+		if w := s.awaitMemory(key, d, changed, now); !w.over || who == nil {
 			return w
 		}
 		return s.awaitLists(who.ID, key.Covers, now)
@@ -79,12 +82,13 @@ func (f *facts) isStale(key discovery.Key) bool {
 	return named && f.view.value != nil && f.view.value.Versions[gv].Stale
 }
 
-// awaitMemory waits for the first view, which holds what a snapshot remembers, if the document shows a dead API.
-func (s *served) awaitMemory(key discovery.Key, d *discoveryDocument, now time.Time) waiting {
-	if s.view.value != nil || !s.isBackendFailure(key, d.err) && (d.value == nil || len(d.value.Stale()) == 0) {
-		return waitOver
+// awaitMemory waits briefly for the view, in two cases. It must have learned of an API before a caller is told
+// of it, in case that API then dies. And its first value holds what a snapshot remembers of one that is dead already.
+func (s *served) awaitMemory(key discovery.Key, d *discoveryDocument, changed moment, now time.Time) waiting {
+	if s.view.value == nil && s.isBackendFailure(key, d.err) {
+		changed = s.view.started
 	}
-	w, _ := s.view.outcome(s.view.started, now, true)
+	w, _ := s.view.outcome(changed, now, true)
 	return w
 }
 

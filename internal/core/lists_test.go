@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"breakwater.dev/breakwater/internal/source"
 )
 
@@ -172,6 +174,21 @@ func TestAListThatHangsIsWithheldBeforeTheAPIServerGivesUp(t *testing.T) {
 		defer cancel()
 		b.send(ctx, argo(1), reportsPath)
 		b.expectWithheld(argo(1), "/apis", true)
+	})
+}
+
+func TestAnAPIThatACallerHasSeenIsRemembered(t *testing.T) {
+	inBubble(t, func(b *bed) {
+		b.ready()
+		for _, stale := range []bool{false, true} {
+			b.api.with(func() {
+				b.api.groups["brief.example.com"] = fakeGroup{kind: "Mayfly", origin: source.Aggregated, stale: stale}
+			})
+			b.expectIn(b.get("/apis"), "Mayfly")
+			if !b.core.served.Load().view.value.Remembers(schema.GroupVersion{Group: "brief.example.com", Version: "v1"}) {
+				b.Error("the reply went out before the API was in memory")
+			}
+		}
 	})
 }
 
