@@ -28,7 +28,7 @@ build: ## Build bin/breakwater
 test: ## Run the tests with the race detector; narrow them with PACKAGES and TESTFLAGS
 	go build -race -o bin/test/breakwater-race ./cmd/breakwater
 	for client in $(notdir $(filter-out .,$(MODULES))); do go build -C test/$$client -o $(CURDIR)/bin/test/$$client; done
-	BREAKWATER_BINARY=$(CURDIR)/bin/test/breakwater-race go test -race -count=1 -parallel=8 -timeout=30m $(TESTFLAGS) $(PACKAGES)
+	BREAKWATER_BINARY=$(CURDIR)/bin/test/breakwater-race go test -race -count=1 -parallel=8 -timeout=45m $(TESTFLAGS) $(PACKAGES)
 
 test-unit: ## Run the tests that need no control plane
 	go test -count=1 $(TESTFLAGS) $$(go list ./... | grep -v /test/) ./test/imports ./test/robustness/history

@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/source"
 )
 
@@ -179,7 +180,9 @@ func TestAListThatHangsIsWithheldBeforeTheAPIServerGivesUp(t *testing.T) {
 
 func TestAnAPIThatACallerHasSeenIsRemembered(t *testing.T) {
 	inBubble(t, func(b *bed) {
-		b.ready()
+		b.api.failWith(v3Root+"/", 0) // Discovery does not wait for the first build.
+		b.Cleanup(b.start(build.NewPool()))
+		b.get("/apis")
 		for _, stale := range []bool{false, true} {
 			b.api.with(func() {
 				b.api.groups["brief.example.com"] = fakeGroup{kind: "Mayfly", origin: source.Aggregated, stale: stale}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"k8s.io/client-go/rest"
 )
@@ -40,6 +41,10 @@ type Breakwater struct {
 	workspace *workspace
 }
 
+// coldStart makes fronts start in turn. Under the race detector a first build takes half a minute of
+// CPU, and many at once would each outlast Patience and starve the tests that are running.
+var coldStart sync.Mutex
+
 // StartBreakwater starts a front and waits until it is ready. The caller must close it. The cluster
 // may be nil if options.Upstream is set.
 func StartBreakwater(ctx context.Context, cluster *Cluster, options BreakwaterOptions) (*Breakwater, error) {
@@ -54,6 +59,8 @@ func StartBreakwater(ctx context.Context, cluster *Cluster, options BreakwaterOp
 		}
 		options.Upstream = cluster.Config(account)
 	}
+	coldStart.Lock()
+	defer coldStart.Unlock()
 	workspace, err := newWorkspace("breakwater")
 	if err != nil {
 		return nil, err
