@@ -54,6 +54,9 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 		if !settled {
 			var w waiting
 			w, unconfirmed = d.outcome(asked, now, d.value != nil || s.isStale(key))
+			if errors.Is(unconfirmed, reply.ErrSlow) && !s.isStale(key) && d.value.Lacks(s.view.value) {
+				return waiting{}
+			}
 			if settled = w.over; !settled {
 				return w
 			}
@@ -113,7 +116,8 @@ func (s *served) discoveryReply(key discovery.Key, unconfirmed error, who *calle
 		if backendFailed || s.view.err == nil {
 			answer = reply.Reply{}
 		}
-	case backendFailed, document == nil:
+	// Argo CD would prune what a chart renders for a kind that is missing, so the API server is asked instead.
+	case backendFailed, document == nil, unconfirmed != nil && document.Lacks(view):
 		return reply.Reply{}, nil, cmp.Or(unconfirmed, reply.ErrNoDocument)
 	case s.options.RememberUnavailable:
 		trouble.Down = document.Down(view)

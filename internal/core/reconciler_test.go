@@ -87,6 +87,26 @@ func TestWhenTheAPIServerFails(t *testing.T) {
 	}
 }
 
+func TestPromise8NoDocumentIsServedThatIsKnownToLackAKind(t *testing.T) {
+	inBubble(t, func(b *bed) {
+		b.ready()
+		b.get("/apis")
+		b.api.with(func() {
+			b.api.groups["new.example.com"] = fakeGroup{kind: "Gadget", origin: source.CRD}
+			b.api.fault = func(ctx context.Context, _ string) error { sleep(ctx, 2*reply.Patience); return nil }
+		})
+		time.Sleep(time.Minute)
+		b.expectIn(b.get("/apis"), "Gadget")
+
+		b.api.with(func() { b.api.groups["newer.example.com"] = fakeGroup{kind: "Gizmo", origin: source.CRD} })
+		time.Sleep(time.Minute)
+		b.api.failWith("/", http.StatusTooManyRequests)
+		if body, _, err := b.lookUp(sender{}, "/apis"); err == nil {
+			b.Errorf("a document that is known to lack a kind was served: %s", body)
+		}
+	})
+}
+
 func TestAnOutageKeepsANewGroupInTheV3Index(t *testing.T) {
 	inBubble(t, func(b *bed) {
 		b.ready(func(c *Core) { c.config.API = laggingIndex{b.api} })

@@ -76,6 +76,32 @@ func (d *Document) Down(view *View) []schema.GroupVersion {
 	return view.document.stale
 }
 
+// Lacks reports whether view, which may be nil, has an API or a resource that belongs in the document and is not in it.
+func (d *Document) Lacks(view *View) bool {
+	if view == nil {
+		return false
+	}
+	lacks := func(offer string) bool {
+		_, found := slices.BinarySearch(d.offers, offer)
+		return !found
+	}
+	aggregated := strings.Contains(d.contentType, aggregatedKind)
+	for gv, version := range view.Versions {
+		if gv.Group == "" || !d.key.Covers(gv) || slices.Contains(d.stale, gv) {
+			continue
+		}
+		for resource := range version.Kinds {
+			switch {
+			case aggregated && lacks(gv.String()+"/"+resource),
+				!aggregated && d.key.level == versionLevel && lacks(resource),
+				!aggregated && d.key.level != versionLevel && lacks(gv.String()):
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func (d *Document) object() (runtime.Object, error) {
 	if d.decoded != nil {
 		return d.decoded, nil
