@@ -81,7 +81,7 @@ func (c *Core) startCRDDocumentFetch(ctx context.Context, path string, now momen
 		if previous != nil {
 			request.Known = []string{previous.Hash}
 		}
-		response, err := c.config.API.Fetch(ctx, request)
+		response, err := c.fetchPastStart(ctx, request)
 		if err != nil || response.Status != http.StatusOK {
 			return previous, err // Discovery says when a group has gone; a server that is starting says 404 too.
 		}

@@ -83,6 +83,25 @@ func (c *Core) fetchView(ctx context.Context, previous *discovery.View) (*discov
 	return previous.Next(apis, core)
 }
 
+// checkStarting returns an error if the API server is starting or away. One that keeps /readyz to itself is taken at its word.
+func (c *Core) checkStarting(ctx context.Context) error {
+	if err := c.config.API.CheckStarted(ctx); cluster.StatusOf(err) == 0 {
+		return err
+	}
+	return nil
+}
+
+// fetchPastStart takes no refusal from a server that is starting: until its roles have loaded, it refuses everyone.
+func (c *Core) fetchPastStart(ctx context.Context, request cluster.Request) (cluster.Response, error) {
+	if response, err := c.config.API.Fetch(ctx, request); !isRefusal(err) {
+		return response, err
+	}
+	if err := c.checkStarting(ctx); err != nil {
+		return cluster.Response{}, err
+	}
+	return c.config.API.Fetch(ctx, request) // It may have finished starting since the first fetch.
+}
+
 // fetchComplete returns the API server's document, or nil if it has none. It does not believe a server that
 // has lost APIs, or Breakwater's rights, while it is starting: it answers before it has loaded them.
 func (c *Core) fetchComplete(ctx context.Context, key discovery.Key, previous *discovery.Document) (*discovery.Document, error) {
@@ -93,8 +112,7 @@ func (c *Core) fetchComplete(ctx context.Context, key discovery.Key, previous *d
 	if !doubtful {
 		return current, err
 	}
-	// A server that keeps /readyz to itself is taken at its word.
-	if err := c.config.API.CheckStarted(ctx); err != nil && cluster.StatusOf(err) == 0 {
+	if err := c.checkStarting(ctx); err != nil {
 		return nil, err
 	}
 	// It may have finished starting since the first fetch.

@@ -42,6 +42,8 @@ type fakeAPI struct {
 	extraPaths []string
 	// fault may answer a fetch in place of the server.
 	fault func(ctx context.Context, path string) error
+	// notStarted is what /readyz says.
+	notStarted error
 	// lists answers the requests that callers send.
 	lists    http.HandlerFunc
 	requests []string
@@ -212,7 +214,11 @@ func (f *fakeAPI) RelistCRDs(context.Context) error {
 	return nil
 }
 
-func (*fakeAPI) CheckStarted(context.Context) error                   { return nil }
+func (f *fakeAPI) CheckStarted(context.Context) (err error) {
+	f.with(func() { err = f.notStarted })
+	return err
+}
+
 func (*fakeAPI) HasBackend(context.Context, schema.GroupVersion) bool { return false }
 
 func (f *fakeAPI) RoundTrip(r *http.Request) (*http.Response, error) {

@@ -108,7 +108,7 @@ func (c *Core) fetchVersion(ctx context.Context) (string, error) {
 }
 
 func (c *Core) fetchJSON(ctx context.Context, path string) ([]byte, error) {
-	response, err := c.config.API.Fetch(ctx, cluster.Request{Path: path, Accept: jsonType})
+	response, err := c.fetchPastStart(ctx, cluster.Request{Path: path, Accept: jsonType})
 	if err == nil && response.Status != http.StatusOK {
 		err = &cluster.StatusError{Path: path, Status: response.Status}
 	}

@@ -53,14 +53,16 @@ func TestRequestsThatArriveDuringACheckShareTheNext(t *testing.T) {
 
 func TestWhenTheAPIServerFails(t *testing.T) {
 	for name, c := range map[string]struct {
-		status    int
-		forwarded bool
-		wait      time.Duration
+		status     int
+		notStarted error
+		forwarded  bool
+		wait       time.Duration
 	}{
 		"it hangs":                        {wait: reply.Patience},
 		"it fails":                        {status: http.StatusInternalServerError},
 		"it throttles":                    {status: http.StatusTooManyRequests},
 		"it refuses Breakwater's account": {status: http.StatusForbidden, forwarded: true},
+		"it refuses all while it starts":  {status: http.StatusForbidden, notStarted: cluster.ErrStarting},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(b *bed) {
@@ -69,6 +71,7 @@ func TestWhenTheAPIServerFails(t *testing.T) {
 				for _, path := range paths {
 					b.get(path)
 				}
+				b.api.with(func() { b.api.notStarted = c.notStarted })
 				b.api.failWith("/", c.status)
 				for _, path := range paths {
 					started := time.Now()
