@@ -42,6 +42,7 @@ type scenario struct {
 
 // allScenarios lists the scenarios in the order in which they must run: the first request for a
 // schema happens only once, and memory is read before the watches and the restarts disturb it.
+// doctor lists every kind, after which the API server keeps a watch cache for each and is never idle again.
 func allScenarios() []scenario {
 	return []scenario{
 		{name: "cold", run: (*bench).coldStart},
@@ -54,7 +55,6 @@ func allScenarios() []scenario {
 		{name: "apis", run: (*bench).aggregatedDiscovery},
 		{name: "get", run: (*bench).forwardedGet},
 		{name: "memory", run: (*bench).memory},
-		{name: "doctor", run: (*bench).doctor},
 		{name: "exec", run: (*bench).laterExec},
 		{name: "churn", run: burn(load.Churn), needsBurner: true},
 		{name: "flood", run: burn(load.Flood), needsBurner: true},
@@ -63,13 +63,14 @@ func allScenarios() []scenario {
 		{name: "watches", run: (*bench).watches},
 		{name: "stalls", run: (*bench).stalls},
 		{name: "oversize", run: (*bench).oversize},
+		{name: "doctor", run: (*bench).doctor},
 		{name: "growth", alone: (*bench).growth},
 		{name: "fleet", alone: inFleet(fleetMemory)},
 		{name: "fleet-latency", alone: inFleet(fleetLatency)},
 	}
 }
 
-const defaultScenarios = "cold,size,argocd-load,argocd-kind,argocd-warm,change,warm,apis,get,memory,doctor,exec,restart,watches"
+const defaultScenarios = "cold,size,argocd-load,argocd-kind,argocd-warm,change,warm,apis,get,memory,exec,restart,watches,doctor"
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

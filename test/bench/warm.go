@@ -108,23 +108,25 @@ func (b *bench) doctor(ctx context.Context) error {
 	if _, err := b.fetchDirectV2(ctx); err != nil {
 		return err
 	}
-	var took time.Duration
-	// The first run warms whatever else of upstream's schema doctor reads.
-	for range 2 {
-		if err := b.idle(ctx); err != nil {
-			return err
-		}
+	if err := b.idle(ctx); err != nil {
+		return err
+	}
+	// The first run makes the API server set up each kind's storage, as any first list does.
+	for _, run := range []struct {
+		name   string
+		target time.Duration
+	}{{"first", 20 * time.Second}, {"second", 10 * time.Second}} {
 		started := time.Now()
 		output, err := harness.RunClient(ctx, b.cluster.Config(b.agent), b.front.Path, "doctor")
-		took = time.Since(started)
+		took := time.Since(started)
 		// Status 1 is a verdict on the cluster, not a failure of doctor's.
 		if err != nil && (output.ExitCode != 1 || output.Stdout == "") {
 			return err
 		}
+		b.report.compare(row{
+			what: "`breakwater doctor`, " + run.name + " run", breakwater: fmt.Sprintf("%s, exit status %d", duration(took), output.ExitCode),
+			verdict: judge("under "+run.target.String(), took < run.target, ""),
+		})
 	}
-	b.report.compare(row{
-		what: "`breakwater doctor`, upstream's schema warm", breakwater: duration(took),
-		verdict: judge("under 10 s", took < 10*time.Second, ""),
-	})
 	return nil
 }
