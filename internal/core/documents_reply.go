@@ -18,6 +18,10 @@ import (
 
 type discoveryStore struct{ *Core }
 
+// standInPatience is how long a request waits for a slow API server before the view stands in. It is
+// longer than reply.Patience, because kinds are being added and the view may lack the newest.
+const standInPatience = 10 * time.Second
+
 func (discoveryStore) Kind() reply.Kind { return reply.Discovery }
 
 func (c discoveryStore) Route(r *http.Request) reply.Lookup {
@@ -53,9 +57,13 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 		}
 		if !settled {
 			var w waiting
-			w, unconfirmed = d.outcome(asked, now, d.value != nil || s.isStale(key))
-			if errors.Is(unconfirmed, reply.ErrSlow) && !s.isStale(key) && d.value.Lacks(s.view.value) {
-				return waiting{}
+			w, unconfirmed = d.outcome(asked, now, d.value != nil || s.isStale(key) || s.view.value.StandsInFor(key))
+			if errors.Is(unconfirmed, reply.ErrSlow) && !s.isStale(key) && s.isBehindView(d) {
+				if !s.view.value.StandsInFor(key) {
+					return waiting{}
+				} else if until := d.started.at.Add(standInPatience); now.Before(until) {
+					return waiting{until: until}
+				}
 			}
 			if settled = w.over; !settled {
 				return w
@@ -77,6 +85,11 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 		c.tell(func(o *observed, now moment) { o.noteRemembered(agent, down, now) })
 	}
 	return answer, err
+}
+
+// isBehindView reports whether d is known to lack a kind.
+func (f *facts) isBehindView(d *discoveryDocument) bool {
+	return d.value == nil || d.value.Lacks(f.view.value)
 }
 
 // isStale reports whether key is the /apis/G/V of an API that the API server has marked Stale.
@@ -102,6 +115,13 @@ func (s *served) discoveryReply(key discovery.Key, unconfirmed error, who *calle
 		return reply.Reply{}, nil, cmp.Or(unconfirmed, errBusy)
 	}
 	document, answer := d.value, reply.Reply{Unconfirmed: unconfirmed, Confirmed: d.confirmed.at}
+	if unconfirmed != nil && view.StandsInFor(key) && s.isBehindView(d) {
+		var err error
+		if document, err = view.StandIn(key); err != nil {
+			return reply.Reply{}, nil, err
+		}
+		answer.Confirmed = s.view.confirmed.at
+	}
 	trouble := discovery.Trouble{KeepCapabilities: isArgoCD}
 	gv, _ := key.GroupVersion()
 	backendFailed := s.isBackendFailure(key, unconfirmed)

@@ -104,10 +104,26 @@ func TestPromise8NoDocumentIsServedThatIsKnownToLackAKind(t *testing.T) {
 		b.api.with(func() { b.api.groups["newer.example.com"] = fakeGroup{kind: "Gizmo", origin: source.CRD} })
 		time.Sleep(time.Minute)
 		b.api.failWith("/", http.StatusTooManyRequests)
-		if body, _, err := b.lookUp(sender{}, "/apis"); err == nil {
-			b.Errorf("a document that is known to lack a kind was served: %s", body)
+		if body, answer, err := b.lookUp(sender{}, "/apis"); !strings.Contains(body, "Gizmo") || answer.Unconfirmed == nil {
+			b.Errorf("the view did not stand in: got %q and %v, unconfirmed by %v", body, err, answer.Unconfirmed)
 		}
 	})
+}
+
+func TestTheViewStandsInForAFormThatWasNeverFetched(t *testing.T) {
+	for name, status := range map[string]int{"it hangs": 0, "it fails": http.StatusInternalServerError} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(b *bed) {
+				b.ready()
+				b.api.failWith("/", status)
+				body, answer, err := b.lookUp(sender{}, "/apis")
+				if err != nil || answer.Unconfirmed == nil {
+					b.Fatalf("got %v, unconfirmed by %v", err, answer.Unconfirmed)
+				}
+				b.expectIn(body, "example.com", `"apiVersion":"apidiscovery.k8s.io/v2"`)
+			})
+		})
+	}
 }
 
 func TestAnOutageKeepsANewGroupInTheV3Index(t *testing.T) {
