@@ -15,6 +15,9 @@ import (
 // snapshotSpacing is the least time between saves, for each one writes the whole file.
 const snapshotSpacing = 5 * time.Second
 
+// longestSnapshotSpacing keeps one save that met a stalled disk from putting off the next.
+const longestSnapshotSpacing = time.Minute
+
 // snapshotTurns bounds the snapshots that are being encoded. Each takes megabytes, and a rollout changes a whole fleet at once.
 var snapshotTurns = make(chan struct{}, 2)
 
@@ -79,8 +82,8 @@ func (u *upstream) keepSnapshot(ctx context.Context, identity string) {
 		} else if !failing {
 			klog.FromContext(ctx).Error(err, "Cannot save the snapshot, so the next start will rebuild: make --cache-dir writable, or free space in it", "path", u.snapshotPath)
 		}
-		// A large cluster's snapshot gets at most a hundredth of the time.
-		failing, pause = err != nil, max(snapshotSpacing, 100*time.Since(started))
+		// A large cluster's snapshot gets about a hundredth of the time.
+		failing, pause = err != nil, min(max(snapshotSpacing, 100*time.Since(started)), longestSnapshotSpacing)
 	}
 }
 
