@@ -136,6 +136,12 @@ func (s *served) discoveryReply(key discovery.Key, unconfirmed error, who *calle
 		if backendFailed || s.view.err == nil {
 			answer = reply.Reply{}
 		}
+	case unconfirmed != nil && !backendFailed && document != nil && view.Remembers(gv) && document.Lacks(view):
+		var err error
+		if document, err = view.Recall(key); err != nil {
+			return reply.Reply{}, nil, err
+		}
+		answer.Confirmed = s.view.confirmed.at
 	// Argo CD would prune what a chart renders for a kind that is missing, so the API server is asked instead.
 	case backendFailed, document == nil, unconfirmed != nil && document.Lacks(view):
 		return reply.Reply{}, nil, cmp.Or(unconfirmed, reply.ErrNoDocument)

@@ -110,6 +110,19 @@ func TestPromise8NoDocumentIsServedThatIsKnownToLackAKind(t *testing.T) {
 	})
 }
 
+func TestTheViewStandsInForAGroupVersionThatIsBehind(t *testing.T) {
+	inBubble(t, func(b *bed) {
+		b.ready()
+		b.get("/apis/example.com/v1")
+		b.api.with(func() { b.api.groups["example.com"] = fakeGroup{kind: "Gizmo", origin: source.CRD} })
+		time.Sleep(time.Minute)
+		b.api.failWith("/", http.StatusInternalServerError)
+		if body, answer, err := b.lookUp(sender{}, "/apis/example.com/v1"); !strings.Contains(body, "Gizmo") || answer.Unconfirmed == nil {
+			b.Errorf("got %q and %v, unconfirmed by %v", body, err, answer.Unconfirmed)
+		}
+	})
+}
+
 func TestTheViewStandsInForAFormThatWasNeverFetched(t *testing.T) {
 	for name, status := range map[string]int{"it hangs": 0, "it fails": http.StatusInternalServerError} {
 		t.Run(name, func(t *testing.T) {
