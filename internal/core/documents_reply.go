@@ -79,8 +79,9 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 		unconfirmed = cmp.Or(err, errBusy)
 	}
 
-	answer, down, err := s.discoveryReply(key, unconfirmed, who, caller.IsArgoCD(caller.ProgramOf(r)))
-	if len(down) > 0 && caller.IsArgoCD(caller.ProgramOf(r)) {
+	isArgoCD := caller.IsArgoCD(caller.ProgramOf(r))
+	answer, down, err := s.discoveryReply(key, unconfirmed, who, isArgoCD)
+	if len(down) > 0 && isArgoCD {
 		agent := listCallerOf(caller.Of(r))
 		c.tell(func(o *observed, now moment) { o.noteRemembered(agent, down, now) })
 	}
