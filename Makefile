@@ -36,6 +36,8 @@ test-unit: ## Run the tests that need no control plane
 vet: ## Run go vet on every module
 	for module in $(MODULES); do go vet -C $$module ./...; done
 
+# The linter caches findings with their paths, so a cache shared with another checkout reports that one's files.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 lint: ## Run golangci-lint on every module
 	linter=$$(go run ./hack/tools golangci-lint); \
 	for module in $(MODULES); do (cd $$module; "$$linter" run --allow-serial-runners --config $(CURDIR)/.golangci.yml ./...); done
