@@ -57,13 +57,8 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 		}
 		if !settled {
 			var w waiting
-			w, unconfirmed = d.outcome(asked, now, d.value != nil || s.isStale(key) || s.view.value.StandsInFor(key))
-			if errors.Is(unconfirmed, reply.ErrSlow) && !s.isStale(key) && s.isBehindView(d) {
-				if !s.view.value.StandsInFor(key) {
-					return waiting{}
-				} else if until := d.started.at.Add(standInPatience); now.Before(until) {
-					return waiting{until: until}
-				}
+			if w, unconfirmed = d.outcome(asked, now, true); errors.Is(unconfirmed, reply.ErrSlow) {
+				w = s.awaitSlowServer(key, d, now)
 			}
 			if settled = w.over; !settled {
 				return w
@@ -86,6 +81,18 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 		c.tell(func(o *observed, now moment) { o.noteRemembered(agent, down, now) })
 	}
 	return answer, err
+}
+
+// awaitSlowServer says how much longer to wait for a fetch that is overdue. That depends on what there is to fall back on.
+func (s *served) awaitSlowServer(key discovery.Key, d *discoveryDocument, now time.Time) waiting {
+	if s.isStale(key) || !s.isBehindView(d) {
+		return waitOver
+	}
+	if !s.view.value.StandsInFor(key) {
+		return waiting{}
+	}
+	until := d.started.at.Add(standInPatience)
+	return waiting{over: !now.Before(until), until: until}
 }
 
 // isBehindView reports whether d is known to lack a kind.
@@ -115,38 +122,33 @@ func (s *served) discoveryReply(key discovery.Key, unconfirmed error, who *calle
 	if d == nil || cannotFallBack(unconfirmed) {
 		return reply.Reply{}, nil, cmp.Or(unconfirmed, errBusy)
 	}
+	gv, _ := key.GroupVersion()
+	backendFailed := s.isBackendFailure(key, unconfirmed)
+	isBehind := unconfirmed != nil && s.isBehindView(d)
+	// An API server that is starting has not reached its backends yet, which says nothing of them.
+	isDown := backendFailed || unconfirmed != nil && s.isStale(key) && (isBehind || !errors.Is(unconfirmed, cluster.ErrStarting))
+	isRemembered := isDown && s.options.RememberUnavailable && view.Remembers(gv)
+
 	document, answer := d.value, reply.Reply{Unconfirmed: unconfirmed, Confirmed: d.confirmed.at}
-	if unconfirmed != nil && view.StandsInFor(key) && s.isBehindView(d) {
+	switch {
+	case isRemembered, isBehind && !backendFailed && view.StandsInFor(key):
 		var err error
 		if document, err = view.StandIn(key); err != nil {
 			return reply.Reply{}, nil, err
 		}
 		answer.Confirmed = s.view.confirmed.at
+	// Argo CD would prune what a chart renders for a kind that is missing, so the API server is asked instead.
+	case isBehind, backendFailed, document == nil:
+		return reply.Reply{}, nil, cmp.Or(unconfirmed, reply.ErrNoDocument)
 	}
+
 	trouble := discovery.Trouble{KeepCapabilities: isArgoCD}
-	gv, _ := key.GroupVersion()
-	backendFailed := s.isBackendFailure(key, unconfirmed)
-	isDown := backendFailed || unconfirmed != nil && s.isStale(key) && !errors.Is(unconfirmed, cluster.ErrStarting)
-	switch {
-	case isDown && s.options.RememberUnavailable && view.Remembers(gv):
-		var err error
-		if document, err = view.Recall(key); err != nil {
-			return reply.Reply{}, nil, err
-		}
+	if isRemembered {
 		trouble.Down = []schema.GroupVersion{gv}
 		if backendFailed || s.view.err == nil {
-			answer = reply.Reply{}
+			answer = reply.Reply{} // The API server is well, so this is as current as a reply can be.
 		}
-	case unconfirmed != nil && !backendFailed && document != nil && view.Remembers(gv) && document.Lacks(view):
-		var err error
-		if document, err = view.Recall(key); err != nil {
-			return reply.Reply{}, nil, err
-		}
-		answer.Confirmed = s.view.confirmed.at
-	// Argo CD would prune what a chart renders for a kind that is missing, so the API server is asked instead.
-	case backendFailed, document == nil, unconfirmed != nil && document.Lacks(view):
-		return reply.Reply{}, nil, cmp.Or(unconfirmed, reply.ErrNoDocument)
-	case s.options.RememberUnavailable:
+	} else if s.options.RememberUnavailable {
 		trouble.Down = document.Down(view)
 	}
 	if who != nil {

@@ -57,15 +57,10 @@ func TestAWithheldOrRememberedKindIsACapabilityAndIsNotWatched(t *testing.T) {
 	reports := schema.GroupVersion{Group: "g", Version: "v1"}
 	core := document(t, "/api", aggregatedType, aggregated("", resources("secrets", "Secret")))
 	dead := document(t, "/apis", aggregatedType, aggregated("g", `"freshness":"Stale"`))
-	view, err := new(View).Next(document(t, "/apis", aggregatedType, aggregated("g", resources("reports", "Report"))), core)
-	if err == nil {
-		view, err = view.Next(dead, core)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	alive := viewOf(t, new(View), aggregated("g", resources("reports", "Report")), core)
+	view := viewOf(t, alive, aggregated("g", `"freshness":"Stale"`), core)
 	key, _ := keyFor("/apis/g/v1", "application/json")
-	recalled, err := view.Recall(key)
+	recalled, err := view.StandIn(key)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -3,11 +3,11 @@ package discovery
 import (
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/lru"
 )
 
 // View says which APIs a cluster has, and remembers the resources of those that are down. It is immutable.
@@ -18,6 +18,10 @@ type View struct {
 	// lastGood holds each group/version as it was when it last answered. One whose APIService is deleted is forgotten.
 	lastGood       map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery
 	document, core *Document
+	// groups and coreGroup are those two documents, decoded.
+	groups, coreGroup *apidiscoveryv2.APIGroupDiscoveryList
+	// standIns saves encoding the list of all groups for each request of an outage.
+	standIns *lru.Cache
 }
 
 // Version is one group/version.
@@ -35,27 +39,36 @@ func (v *View) Documents() (apis, core *Document) { return v.document, v.core }
 func (v *View) Next(apis, core *Document) (*View, error) {
 	next := &View{
 		Versions: map[schema.GroupVersion]Version{}, order: map[string][]string{},
-		lastGood: map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery{}, document: apis, core: core,
+		lastGood: map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery{}, document: apis, core: core, standIns: lru.New(maxPatched),
 	}
-	for _, document := range []*Document{apis, core} {
-		if document == nil {
-			return nil, errors.New("the API server has no /api or no /apis")
-		}
-		object, err := document.object()
-		if err != nil {
-			return nil, err
-		}
-		list, aggregated := object.(*apidiscoveryv2.APIGroupDiscoveryList)
-		if !aggregated {
-			return nil, errors.New("the API server does not offer aggregated discovery, which came with Kubernetes 1.27")
-		}
-		for _, group := range list.Items {
-			for _, version := range group.Versions {
-				next.add(schema.GroupVersion{Group: group.Name, Version: version.Version}, version, v)
-			}
+	var err error
+	if next.groups, err = aggregatedList(apis); err != nil {
+		return nil, err
+	}
+	if next.coreGroup, err = aggregatedList(core); err != nil {
+		return nil, err
+	}
+	for _, group := range slices.Concat(next.groups.Items, next.coreGroup.Items) {
+		for _, version := range group.Versions {
+			next.add(schema.GroupVersion{Group: group.Name, Version: version.Version}, version, v)
 		}
 	}
 	return next, nil
+}
+
+func aggregatedList(document *Document) (*apidiscoveryv2.APIGroupDiscoveryList, error) {
+	if document == nil {
+		return nil, errors.New("the API server has no /api or no /apis")
+	}
+	object, err := document.object()
+	if err != nil {
+		return nil, err
+	}
+	list, aggregated := object.(*apidiscoveryv2.APIGroupDiscoveryList)
+	if !aggregated {
+		return nil, errors.New("the API server does not offer aggregated discovery, which came with Kubernetes 1.27")
+	}
+	return list, nil
 }
 
 func (v *View) add(gv schema.GroupVersion, version apidiscoveryv2.APIVersionDiscovery, previous *View) {
@@ -112,38 +125,6 @@ func (v *View) Remembers(gv schema.GroupVersion) bool {
 	}
 	_, known := v.lastGood[gv]
 	return known
-}
-
-// Recall stands in for the legacy document of a group/version that v remembers.
-func (v *View) Recall(key Key) (*Document, error) {
-	contentType := key.Accept[strings.LastIndex(key.Accept, ",")+1:]
-	contentType, _, _ = strings.Cut(contentType, ";")
-	body, err := encode(contentType, legacyResources(key.gv, v.lastGood[key.gv]))
-	if err != nil {
-		return nil, err
-	}
-	return NewDocument(key, contentType, "", body)
-}
-
-// legacyResources gives the legacy form of a group/version, but for its storage version hashes.
-func legacyResources(gv schema.GroupVersion, version apidiscoveryv2.APIVersionDiscovery) *metav1.APIResourceList {
-	list := &metav1.APIResourceList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"}, GroupVersion: gv.String()}
-	add := func(resource metav1.APIResource, kind *metav1.GroupVersionKind) {
-		if kind != nil && kind.Kind != "" {
-			resource.Group, resource.Version, resource.Kind = kind.Group, kind.Version, kind.Kind
-			list.APIResources = append(list.APIResources, resource)
-		}
-	}
-	for _, r := range version.Resources {
-		namespaced := r.Scope == apidiscoveryv2.ScopeNamespace
-		add(metav1.APIResource{
-			Name: r.Resource, SingularName: r.SingularResource, Namespaced: namespaced, Verbs: r.Verbs, ShortNames: r.ShortNames, Categories: r.Categories,
-		}, r.ResponseKind)
-		for _, sub := range r.Subresources {
-			add(metav1.APIResource{Name: r.Resource + "/" + sub.Subresource, Namespaced: namespaced, Verbs: sub.Verbs}, sub.ResponseKind)
-		}
-	}
-	return list
 }
 
 // Export returns the last known resources of each group/version, as a protobuf APIVersionDiscovery.
