@@ -57,6 +57,7 @@ func (u *upstream) restore(ctx context.Context, saved *snapshot, identity string
 		klog.FromContext(ctx).Error(err, "Ignoring the snapshot and rebuilding", "path", u.snapshotPath)
 		return false
 	}
+	u.savedDigest = saved.Digest()
 	klog.FromContext(ctx).Info("Restored the snapshot", "path", u.snapshotPath, "crds", len(saved.Schema.CRDs), "groups", len(saved.Schema.Groups))
 	return true
 }
@@ -87,12 +88,25 @@ func (u *upstream) keepSnapshot(ctx context.Context, identity string) {
 	}
 }
 
+// saveSnapshot writes nothing if the file has the same sources, as it does after most restarts.
 func (u *upstream) saveSnapshot(revision core.Revision, identity string) error {
-	snapshotTurns <- struct{}{}
-	defer func() { <-snapshotTurns }()
-	data, err := u.core.EncodeSnapshot(revision, u.cluster.Address())
+	current, err := u.core.Snapshot(revision, u.cluster.Address())
 	if err != nil {
 		return err
 	}
-	return cache.Snapshot{Identity: identity, Data: data}.Save(u.snapshotPath)
+	digest := current.Digest()
+	if digest == u.savedDigest {
+		return nil
+	}
+	snapshotTurns <- struct{}{}
+	defer func() { <-snapshotTurns }()
+	data, err := u.core.EncodeSnapshot(current)
+	if err != nil {
+		return err
+	}
+	if err := (cache.Snapshot{Identity: identity, Data: data}).Save(u.snapshotPath); err != nil {
+		return err
+	}
+	u.savedDigest = digest
+	return nil
 }

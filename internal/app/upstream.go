@@ -3,6 +3,7 @@ package app
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"sync"
@@ -55,6 +56,8 @@ type upstream struct {
 	guards    guards
 
 	tasks []func(context.Context) error
+	// savedDigest is that of the snapshot on disk.
+	savedDigest [sha256.Size]byte
 	// readyWithoutDocuments says that waiting for the first build would serve clients worse than forwarding does.
 	readyWithoutDocuments atomic.Bool
 }

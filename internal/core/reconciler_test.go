@@ -384,8 +384,40 @@ func TestSnapshotVersion1OpensWhole(t *testing.T) {
 			b.expectIn(b.get("/apis"), `"resource":"reports"`)
 			b.expectIn(b.get("/openapi/v2"), "A remembered kind.", `"com.example.v1.Widget":`)
 			b.expectIn(b.get(v3Root+"/apis/reports.example.com/v1"), "A remembered kind.")
-			data, err = b.core.EncodeSnapshot(b.core.Revision(), "https://upstream")
+			saved, err := b.core.Snapshot(b.core.Revision(), "https://upstream")
 			must(err)
+			data, err = b.core.EncodeSnapshot(saved)
+			must(err)
+		}
+	})
+}
+
+func TestASnapshotsDigestChangesOnlyWithItsSources(t *testing.T) {
+	inBubble(t, func(b *bed) {
+		snapshot := func() *Snapshot {
+			b.get("/openapi/v2")
+			saved, err := b.core.Snapshot(b.core.Revision(), "https://upstream")
+			if err != nil {
+				b.Fatal(err)
+			}
+			if _, err := b.core.EncodeSnapshot(saved); err != nil {
+				b.Fatal(err)
+			}
+			return saved
+		}
+		b.ready()
+		first := snapshot()
+		b.ready(func(c *Core) {
+			if err := c.Restore(first); err != nil {
+				b.Fatal(err)
+			}
+		})
+		if snapshot().Digest() != first.Digest() {
+			b.Error("a restart changed it")
+		}
+		b.api.with(func() { b.api.groups["new.example.com"] = fakeGroup{kind: "Gadget", origin: source.CRD} })
+		if snapshot().Digest() == first.Digest() {
+			b.Error("a new CRD did not change it")
 		}
 	})
 }

@@ -3,9 +3,12 @@ package core
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -90,20 +93,40 @@ func (c *Core) Revision() Revision {
 	return Revision{}
 }
 
-// EncodeSnapshot returns the snapshot of a revision. server is the API server's address.
-func (c *Core) EncodeSnapshot(revision Revision, server string) ([]byte, error) {
-	saved := Snapshot{Server: server, Schema: storedSchema{Groups: exportGroups(revision.schema.groups)}}
-	var errs [4]error
+// Snapshot returns the snapshot of a revision. server is the API server's address.
+func (c *Core) Snapshot(revision Revision, server string) (*Snapshot, error) {
+	saved := &Snapshot{Server: server, Schema: storedSchema{Groups: exportGroups(revision.schema.groups)}}
+	var errs [3]error
 	saved.Schema.Builder, errs[0] = openapi.BuilderID()
 	saved.Schema.CRDs, errs[1] = exportCRDs(revision.schema.crds)
-	saved.Schema.Chunks, errs[2] = c.config.Builder.Chunks()
-	saved.Resources, errs[3] = revision.view.Export()
-	if err := errors.Join(errs[:]...); err != nil {
+	saved.Resources, errs[2] = revision.view.Export()
+	return saved, errors.Join(errs[:]...)
+}
+
+// EncodeSnapshot adds the compressed chunks to a snapshot, and encodes it.
+func (c *Core) EncodeSnapshot(saved *Snapshot) (_ []byte, err error) {
+	if saved.Schema.Chunks, err = c.config.Builder.Chunks(); err != nil {
 		return nil, err
 	}
 	var data bytes.Buffer
-	err := gob.NewEncoder(&data).Encode(&saved)
+	err = gob.NewEncoder(&data).Encode(saved)
 	return data.Bytes(), err
+}
+
+// Digest is equal for snapshots of the same sources. It leaves out what is built from those, and so is quick.
+func (s *Snapshot) Digest() [sha256.Size]byte {
+	lines := []string{s.Server + " " + s.Schema.Builder}
+	for _, crd := range s.Schema.CRDs {
+		lines = append(lines, string(crd.Summary))
+	}
+	for _, g := range s.Schema.Groups {
+		lines = append(lines, fmt.Sprintln(g.Path, g.Origin, g.IndexHash, g.Kinds, g.Contested, g.Hash, g.Refusal))
+	}
+	for gv, resources := range s.Resources {
+		lines = append(lines, gv.String()+" "+string(resources))
+	}
+	slices.Sort(lines)
+	return sha256.Sum256([]byte(strings.Join(lines, "\n")))
 }
 
 func exportCRDs(crds map[string]*crdSource) (all []storedCRD, err error) {
