@@ -30,6 +30,9 @@ import (
 // A start that takes longer than this is announced.
 const quietStart = 2 * time.Second
 
+// A command that ends this soon, and asks for no OpenAPI, does not pay for loading a snapshot that is current.
+const shortCommand = time.Second
+
 // ExecConfig describes one run of "breakwater exec".
 type ExecConfig struct {
 	Options *Options
@@ -48,6 +51,8 @@ type privateFront struct {
 	target   private.Target
 	upstream *upstream
 	tasks    *errgroup.Group
+	// schemaWanted gets a value when the command asks for OpenAPI.
+	schemaWanted chan struct{}
 }
 
 // Exec runs a command through a private front, and returns the status to exit with.
@@ -60,7 +65,7 @@ func Exec(ctx context.Context, config ExecConfig) (status int, err error) {
 	defer stop()
 	gate, tasks := private.NewGate(), &errgroup.Group{}
 	newFront := func(load func(path, context string) (kubeconfig.User, error)) *privateFront {
-		return &privateFront{ExecConfig: config, load: load, gate: gate, tasks: tasks}
+		return &privateFront{ExecConfig: config, load: load, gate: gate, tasks: tasks, schemaWanted: make(chan struct{}, 1)}
 	}
 	// Each client must reach the cluster that it would have reached alone, and a script may run both.
 	fronts := []*privateFront{newFront(kubeconfig.ForUser)}
@@ -152,8 +157,32 @@ func (p *privateFront) start(ctx context.Context) (err error) {
 	if err := p.serve(ctx); err != nil {
 		return err
 	}
-	p.tasks.Go(func() error { return p.upstream.run(ctx) })
+	stamp := p.upstream.takeStamp(ctx)
+	if stamp.matchesSaved() {
+		p.upstream.core.ForwardDiscoveryUntilReady()
+		p.tasks.Go(func() error { return p.runWhenNeeded(ctx, stamp) })
+		return nil
+	}
+	p.tasks.Go(func() error { return p.run(ctx, stamp) })
 	return p.awaitSchema(ctx)
+}
+
+func (p *privateFront) runWhenNeeded(ctx context.Context, stamp snapshotStamp) error {
+	select {
+	case <-p.schemaWanted:
+	case <-time.After(shortCommand):
+	case <-ctx.Done():
+		return nil
+	}
+	return p.run(ctx, stamp)
+}
+
+func (p *privateFront) run(ctx context.Context, stamp snapshotStamp) error {
+	err := p.upstream.run(ctx)
+	if p.upstream.core.Ready() {
+		stamp.save()
+	}
+	return err
 }
 
 // userTransport adds the user's credentials, of whatever kind, to every request.
@@ -178,7 +207,7 @@ func (p *privateFront) serve(ctx context.Context) error {
 	p.target = private.Target{
 		URL: "https://" + listener.Addr().String(), CA: certificate.CABundle(), Context: p.user.Context, Namespace: p.user.Namespace,
 	}
-	server := front.NewServer(ctx, p.gate.Guard(p.upstream.handler), certificate.GetCertificate)
+	server := front.NewServer(ctx, p.gate.Guard(p), certificate.GetCertificate)
 	p.tasks.Go(func() error { return server.Serve(listener) })
 	p.tasks.Go(func() error {
 		certificate.Run(ctx)
@@ -187,6 +216,16 @@ func (p *privateFront) serve(ctx context.Context) error {
 		return nil
 	})
 	return nil
+}
+
+func (p *privateFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if strings.HasPrefix(r.URL.Path, "/openapi/") {
+		select {
+		case p.schemaWanted <- struct{}{}:
+		default:
+		}
+	}
+	p.upstream.handler.ServeHTTP(w, r)
 }
 
 // awaitSchema spares the command a first build that would outlast its own

@@ -73,6 +73,8 @@ type Core struct {
 	encodedIndex atomic.Pointer[encodedIndex]
 	// lastForm is the [v2Form] of the latest request for v2 as protobuf.
 	lastForm atomic.Int32
+	// forwardsFirstDiscovery is set by [Core.ForwardDiscoveryUntilReady].
+	forwardsFirstDiscovery atomic.Bool
 
 	// The rest belongs to the loop.
 	observed *observed
@@ -94,6 +96,9 @@ func New(config Config) *Core {
 
 // Suspend makes requests stop waiting for a core that cannot run yet. Call it before [Core.Run].
 func (c *Core) Suspend(cause error) { c.publish(0, cause) }
+
+// ForwardDiscoveryUntilReady keeps discovery from waiting for the start. It is for a cluster that is known to have no dead API.
+func (c *Core) ForwardDiscoveryUntilReady() { c.forwardsFirstDiscovery.Store(true) }
 
 // Stores returns the documents that the front serves.
 func (c *Core) Stores() []reply.Store {

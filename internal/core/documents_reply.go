@@ -26,7 +26,7 @@ func (discoveryStore) Kind() reply.Kind { return reply.Discovery }
 
 func (c discoveryStore) Route(r *http.Request) reply.Lookup {
 	key, ok := discovery.KeyOf(r)
-	if !ok {
+	if !ok || c.forwardsFirstDiscovery.Load() && !c.Ready() {
 		return nil
 	}
 	return func(ctx context.Context) (reply.Reply, error) { return c.lookUpDiscovery(ctx, key, r) }

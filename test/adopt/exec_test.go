@@ -64,6 +64,46 @@ func TestExecRunsHelmWithAClientCertificate(t *testing.T) {
 	}
 }
 
+func TestALaterExecStartsAtOnceUnlessTheClusterHasChanged(t *testing.T) {
+	t.Parallel()
+	ctx, cacheDir := t.Context(), t.TempDir()
+	cluster := harness.NewCluster(t, harness.ClusterOptions{})
+	reports := backend.New(t, cluster, backend.Options{Group: "reports.example.com"})
+	harness.Must(t, errors.Join(reports.Register(ctx), reports.WaitAvailable(ctx, true)))
+	// run reports whether the snapshot was loaded before the command began.
+	run := func(script string) (output string, waited bool) {
+		args := []string{"exec", "-v=1", "--cache-dir=" + cacheDir, "--", "sh", "-c", "echo begun >&2; " + script, program(t, harness.ProgramKubectl)}
+		result, err := harness.RunClient(ctx, cluster.Config(cluster.Admin), binary(t), args...)
+		harness.Must(t, err)
+		before, _, _ := strings.Cut(result.Stderr, "begun")
+		return result.Stdout, strings.Contains(before, "Built the OpenAPI v2 document")
+	}
+	if _, waited := run("true"); !waited {
+		t.Fatal("the first run did not wait for the schema")
+	}
+	harness.Eventually(t, "a run that starts at once", func() error {
+		output, waited := run(`"$0" explain deployment --output=plaintext-openapiv2`)
+		if wantText(t, output, "FIELDS"); waited {
+			return errors.New("it waited")
+		}
+		return nil
+	})
+
+	reports.Stop()
+	harness.Eventually(t, "the API to be marked Stale", func() error {
+		reply, err := harness.Get(ctx, cluster.Config(cluster.Admin), "/apis", "Accept", harness.AcceptAggregatedDiscovery)
+		if err == nil && !strings.Contains(string(reply.Body), `"Stale"`) {
+			return errors.Join(errors.New("it is current"), reports.Nudge(ctx))
+		}
+		return err
+	})
+	// The second run finds the cluster as the first left it, and must still not forward discovery.
+	for range 2 {
+		output, _ := run(`"$0" api-resources --api-group=reports.example.com`)
+		wantText(t, output, "Report")
+	}
+}
+
 func TestExecForAUserWhoMayNotListCRDs(t *testing.T) {
 	t.Parallel()
 	c := brokenCluster(t)
