@@ -67,7 +67,9 @@ func (b *bench) growth(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		profiled := b.profile(ctx, fmt.Sprint("growth-", count), 10*time.Second)
 		change, err := b.changeThroughFront(ctx, measure.V2())
+		profiled()
 		if err != nil {
 			return err
 		}
