@@ -37,7 +37,12 @@ func (c v2Store) Route(r *http.Request) reply.Lookup {
 		if protobuf {
 			c.lastForm.Store(int32(form))
 		}
-		s, answer, err := c.currentSchema(ctx, c.now())
+		wait := c.currentSchema
+		if form == leanForm {
+			// If it were forwarded, Argo CD would hold the API server's full schema until the next CRD event.
+			wait = c.awaitSchema
+		}
+		s, answer, err := wait(ctx, c.now())
 		if err == nil {
 			answer.Document, err = form.of(ctx, s.schema.v2)
 		}
@@ -87,11 +92,16 @@ func (c *Core) prepareForms(v2 *openapi.V2) (err error) {
 	return err
 }
 
-// currentSchema waits for a round whose view was confirmed after asked. If that fails or is
-// overdue, the result is the last good schema, and the reply says why it is not confirmed.
+// currentSchema is [Core.awaitSchema], but soon gives up on a remote cluster's first build.
 func (c *Core) currentSchema(ctx context.Context, asked moment) (*served, reply.Reply, error) {
 	ctx, cancel := c.limitFirstWait(ctx, c.Ready())
 	defer cancel()
+	return c.awaitSchema(ctx, asked)
+}
+
+// awaitSchema waits for a round whose view was confirmed after asked. If that fails or is
+// overdue, the result is the last good schema, and the reply says why it is not confirmed.
+func (c *Core) awaitSchema(ctx context.Context, asked moment) (*served, reply.Reply, error) {
 	var unconfirmed error
 	s, err := c.ask(ctx, func(o *observed, _ moment) {
 		if o.view.want(asked); o.followsIndex {
