@@ -12,10 +12,8 @@ import (
 
 const (
 	trimInterval = 5 * time.Second
-	// An interval that allocates less than quietBytes counts as idle.
-	quietBytes = 8 << 20
-	// trimBytes is how much must be allocated before another trim is worth a collection.
-	trimBytes = 32 << 20
+	// smallHeap is the least size by which a heap's allocations are judged.
+	smallHeap = 64 << 20
 )
 
 // followContainerMemoryLimit makes Go collect garbage before the kernel would end the process.
@@ -27,21 +25,26 @@ func followContainerMemoryLimit(ctx context.Context) {
 
 // trimWhenIdle calls trim once a burst of work is over, until ctx ends. An idle Go process
 // would otherwise hold a build's garbage until its next periodic collection.
-// allocated returns a running total of bytes.
-func trimWhenIdle(ctx context.Context, allocated func() uint64, trim func()) {
+// Both thresholds follow the heap, since a large fleet's polls allocate as much as a small one's work.
+func trimWhenIdle(ctx context.Context, read func() heapUse, trim func()) {
 	var atLastTick, atLastTrim uint64
 	wait.UntilWithContext(ctx, func(context.Context) {
-		total := allocated()
-		if total-atLastTick < quietBytes && total-atLastTrim >= trimBytes {
+		heap := read()
+		size := max(heap.live, smallHeap)
+		idle, worthACollection := heap.allocated-atLastTick < size/8, heap.allocated-atLastTrim >= size/2
+		if idle && worthACollection {
 			trim()
-			atLastTrim = total
+			atLastTrim = heap.allocated
 		}
-		atLastTick = total
+		atLastTick = heap.allocated
 	}, trimInterval)
 }
 
-func heapAllocated() uint64 {
-	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
-	metrics.Read(sample)
-	return sample[0].Value.Uint64()
+// heapUse is in bytes. allocated is a running total.
+type heapUse struct{ allocated, live uint64 }
+
+func readHeapUse() heapUse {
+	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
+	metrics.Read(samples)
+	return heapUse{allocated: samples[0].Value.Uint64(), live: samples[1].Value.Uint64()}
 }

@@ -128,7 +128,7 @@ func (s *server) start() error {
 	}
 	s.tasks.Go(func() error { return s.front.Serve(listener) })
 	s.tasks.Go(func() error { return s.upstream.run(s.ctx) })
-	s.tasks.Go(func() error { trimWhenIdle(s.ctx, heapAllocated, debug.FreeOSMemory); return nil })
+	s.tasks.Go(func() error { trimWhenIdle(s.ctx, readHeapUse, debug.FreeOSMemory); return nil })
 	klog.FromContext(s.ctx).Info("Serving", "address", listener.Addr().String(), "upstream", s.upstream.cluster.Address(), "version", version.Get().GitVersion)
 	return nil
 }
