@@ -51,6 +51,7 @@ the front could not start, 126 if the command could not, and 127 if it was not f
 			child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
 			// The terminal is the command's. What the front repairs reaches it as warnings.
 			if !klog.V(1).Enabled() {
+				klog.StopFlushDaemon() // It reads the logger, which SetLogger writes with no lock.
 				klog.SetLogger(logr.Discard())
 			}
 			status, err := app.Exec(command.Context(), app.ExecConfig{
