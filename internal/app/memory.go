@@ -12,7 +12,7 @@ import (
 
 const (
 	trimInterval = 5 * time.Second
-	// smallHeap is the least size by which a heap's allocations are judged.
+	// A heap under smallHeap counts as this size, so that a small process is not trimmed for every trifle.
 	smallHeap = 64 << 20
 )
 
@@ -25,7 +25,7 @@ func followContainerMemoryLimit(ctx context.Context) {
 
 // trimWhenIdle calls trim once a burst of work is over, until ctx ends. An idle Go process
 // would otherwise hold a build's garbage until its next periodic collection.
-// Both thresholds follow the heap, since a large fleet's polls allocate as much as a small one's work.
+// Both thresholds follow the heap, since polling 500 idle clusters allocates as much as real work on one.
 func trimWhenIdle(ctx context.Context, read func() heapUse, trim func()) {
 	var atLastTick, atLastTrim uint64
 	wait.UntilWithContext(ctx, func(context.Context) {

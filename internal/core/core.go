@@ -37,7 +37,8 @@ type Options struct {
 	WithholdUnlistable bool
 	// LeanSchemaFor holds the starts of the names of the programs that get the lean v2 document.
 	LeanSchemaFor []string
-	// Remote is for one of many clusters. It is polled less often, and only a lean v2 waits long for its first build.
+	// Remote is for one of many clusters. It is polled less often, and during its first build
+	// requests are soon forwarded, except those for the lean schema.
 	Remote bool
 }
 
