@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/certs"
-	"breakwater.dev/breakwater/internal/clustersecret"
 	"breakwater.dev/breakwater/internal/connect"
 	"breakwater.dev/breakwater/internal/diagnose"
 )
@@ -41,13 +41,13 @@ A Secret that belongs to Git or to a controller is left alone, and the fields to
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if !f.all && f.selection.Selector == "" && len(f.selection.Names) == 0 {
-				f.selection.Names = []string{clustersecret.InClusterName}
+				f.selection.Names = []string{argocd.InClusterName}
 			}
 			f.options.Whole, f.options.FieldsOnly, f.options.Progress = f.output != "", f.output == "fields", command.ErrOrStderr()
 			return f.run(command, "Connected. To go back: "+f.wayBack(), f.plan)
 		},
 	}
-	f.addTo(command, clustersecret.InClusterName, "With fields, print what to add to the Secrets' sources, with no credentials, and change nothing. ", "fields", "yaml")
+	f.addTo(command, argocd.InClusterName, "With fields, print what to add to the Secrets' sources, with no credentials, and change nothing. ", "fields", "yaml")
 	flags := command.Flags()
 	flags.StringVar(&f.caFile, "ca-file", "", "The front's CA, which --proxy-url needs. With --service, it defaults to the one in the front's Secret.")
 	flags.StringVar(&f.tokenFile, "token-file", "", "A token for the check of one cluster, whose Secret holds none. It is not stored.")

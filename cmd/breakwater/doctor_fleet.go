@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/yaml"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/diagnose/report"
 	"breakwater.dev/breakwater/internal/diagnose/survey"
@@ -112,7 +112,7 @@ func (o *doctorOptions) argoMembers(ctx context.Context) ([]fleetMember, error) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
 	defer cancel()
-	selector := strings.TrimSuffix(clustersecret.Selector+","+o.fleet.selector, ",")
+	selector := strings.TrimSuffix(argocd.Selector+","+o.fleet.selector, ",")
 	secrets, err := client.CoreV1().Secrets(o.fleet.namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
 	if err != nil {
 		return nil, fmt.Errorf("cannot list Argo CD's cluster Secrets: %w", err)
@@ -132,14 +132,14 @@ func (o *doctorOptions) argoMembers(ctx context.Context) ([]fleetMember, error) 
 	}
 
 	local := examinedCluster{config: user.Config, agent: agent, kubectlFlags: o.kubectlFlags(o.context)}
-	local.agent.Server = clustersecret.InCluster
+	local.agent.Server = argocd.InCluster
 	var members []fleetMember
 	for i := range secrets.Items {
 		member := o.secretMember(&secrets.Items[i], local)
-		members, addLocal = append(members, member), addLocal && member.agent.Server != clustersecret.InCluster
+		members, addLocal = append(members, member), addLocal && member.agent.Server != argocd.InCluster
 	}
 	if addLocal {
-		members = append(members, fleetMember{name: clustersecret.InClusterName, source: diagnose.Object{Kind: "Context", Name: user.Context}, examinedCluster: local})
+		members = append(members, fleetMember{name: argocd.InClusterName, source: diagnose.Object{Kind: "Context", Name: user.Context}, examinedCluster: local})
 	}
 	return members, nil
 }
@@ -156,7 +156,7 @@ func agentFrom(settings *corev1.ConfigMap) (survey.Agent, error) {
 
 // secretMember reaches a cluster as Argo CD would without Breakwater, which hides faults.
 func (o *doctorOptions) secretMember(secret *corev1.Secret, local examinedCluster) fleetMember {
-	cluster, err := clustersecret.Parse(secret)
+	cluster, err := argocd.Parse(secret)
 	member := fleetMember{
 		name: cluster.Name, err: err, examinedCluster: local,
 		source: diagnose.Object{Kind: "Secret", Namespace: secret.Namespace, Name: secret.Name, Owner: diagnose.OwnerOf(secret)},
@@ -171,7 +171,7 @@ func (o *doctorOptions) secretMember(secret *corev1.Secret, local examinedCluste
 		member.passedOver = "its Secret gets a token from a command, which doctor never runs; use --context or --all-contexts"
 		return member
 	}
-	record, err := clustersecret.RecordOf(secret)
+	record, err := argocd.RecordOf(secret)
 	if member.err = err; err != nil {
 		return member
 	}
@@ -186,14 +186,14 @@ func (o *doctorOptions) secretMember(secret *corev1.Secret, local examinedCluste
 
 // withoutHandMadeRoute undoes a route to Breakwater that came from Git, and so has no record. It
 // shows in a proxy together with a serverName that is a Service's, and not the API server's own.
-func withoutHandMadeRoute(route clustersecret.Route) clustersecret.Route {
+func withoutHandMadeRoute(route argocd.Route) argocd.Route {
 	labels := strings.Split(route.ServerName, ".")
 	if route.ProxyURL == "" || len(labels) < 3 || labels[2] != "svc" || labels[0] == "kubernetes" {
 		return route
 	}
 	// A single CA must be Breakwater's, so the cluster's certificate is a public one.
 	if strings.Count(route.CAData, "BEGIN CERTIFICATE") == 1 {
-		return clustersecret.Route{}
+		return argocd.Route{}
 	}
-	return clustersecret.Route{CAData: route.CAData}
+	return argocd.Route{CAData: route.CAData}
 }

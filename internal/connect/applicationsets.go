@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 type generators struct {
@@ -44,7 +44,7 @@ func (a *ArgoCD) refuseIfSelected(ctx context.Context, secretLabels labels.Set) 
 	selecting, err := a.setsThatNeed(ctx, secretLabels)
 	if len(selecting) > 0 {
 		return fmt.Errorf("connecting %s needs a cluster Secret, and the ApplicationSets %q would then start to deploy to that cluster: "+
-			"create the Secret yourself, with a label that their selectors exclude, and run this again", clustersecret.InCluster, selecting)
+			"create the Secret yourself, with a label that their selectors exclude, and run this again", argocd.InCluster, selecting)
 	}
 	return err
 }

@@ -9,8 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/certs"
-	"breakwater.dev/breakwater/internal/clustersecret"
 )
 
 var pemCertificate = regexp.MustCompile(`(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\s*`)
@@ -32,10 +32,10 @@ func withCA(bundle string, ca []byte) string {
 }
 
 // withoutFront returns the direct form of a route that leads to front and has no record.
-func withoutFront(route clustersecret.Route, front Front) clustersecret.Route {
+func withoutFront(route argocd.Route, front Front) argocd.Route {
 	route.ProxyURL = ""
 	// The API server has no Service's name but its own.
-	isService := strings.HasSuffix(route.ServerName, ".svc") && "https://"+route.ServerName != clustersecret.InCluster
+	isService := strings.HasSuffix(route.ServerName, ".svc") && "https://"+route.ServerName != argocd.InCluster
 	if isService || route.ServerName == front.ServerName || front.isAt("http://"+route.ServerName) {
 		route.ServerName = ""
 	}
@@ -60,7 +60,7 @@ type recogniser struct {
 }
 
 // frontOf returns the front that a route leads to, if it leads to one.
-func (r *recogniser) frontOf(ctx context.Context, route clustersecret.Route) (Front, bool) {
+func (r *recogniser) frontOf(ctx context.Context, route argocd.Route) (Front, bool) {
 	proxy, err := url.Parse(route.ProxyURL)
 	if err != nil || proxy.Host == "" {
 		return Front{}, false

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 const needsFleet = "a front that follows Argo CD's Secrets (the chart's fleet.argocdNamespace)"
@@ -31,7 +31,7 @@ Use one, or give Argo CD a token. In the cluster %q:
 ROLE is what the certificate has now, often cluster-admin. In the Secret's config, set bearerToken to that token and
 remove certData and keyData. Then run this again`
 
-func hasOnlyCertificate(config clustersecret.Config) bool {
+func hasOnlyCertificate(config argocd.Config) bool {
 	return config.HasCertificate() && !config.HasToken() && !config.RunsPlugin()
 }
 
@@ -123,7 +123,7 @@ func (c *connection) argoConfig(ctx context.Context, secret corev1.Secret) (*res
 	if err != nil {
 		return nil, err
 	}
-	cluster, err := clustersecret.Parse(changed)
+	cluster, err := argocd.Parse(changed)
 	if err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 const (
@@ -49,7 +49,7 @@ type Cluster struct {
 	secrets []corev1.Secret
 }
 
-func (c Cluster) isLocal() bool { return c.Server == clustersecret.InCluster }
+func (c Cluster) isLocal() bool { return c.Server == argocd.InCluster }
 
 // isCalled reports whether wanted is the cluster's name in Argo CD, its address or its Secret's name.
 func (c Cluster) isCalled(wanted string) bool {
@@ -60,13 +60,13 @@ func (c Cluster) isCalled(wanted string) bool {
 
 // clusters returns all that Argo CD has, by name. Its own is always among them.
 func (a *ArgoCD) clusters(ctx context.Context) ([]Cluster, error) {
-	list, err := a.client.CoreV1().Secrets(a.namespace).List(ctx, metav1.ListOptions{LabelSelector: clustersecret.Selector})
+	list, err := a.client.CoreV1().Secrets(a.namespace).List(ctx, metav1.ListOptions{LabelSelector: argocd.Selector})
 	if err != nil {
 		return nil, fmt.Errorf("reading Argo CD's clusters: %w", err)
 	}
 	var all []Cluster
 	for _, secret := range list.Items {
-		parsed, _ := clustersecret.Parse(&secret) // A bad config is reported for that cluster alone, when it is used.
+		parsed, _ := argocd.Parse(&secret) // A bad config is reported for that cluster alone, when it is used.
 		at := slices.IndexFunc(all, func(c Cluster) bool { return c.Server == parsed.Server })
 		if at < 0 {
 			at, all = len(all), append(all, Cluster{Name: parsed.Name, Server: parsed.Server})
@@ -74,7 +74,7 @@ func (a *ArgoCD) clusters(ctx context.Context) ([]Cluster, error) {
 		all[at].secrets = append(all[at].secrets, secret)
 	}
 	if !slices.ContainsFunc(all, Cluster.isLocal) {
-		all = append(all, Cluster{Name: clustersecret.InClusterName, Server: clustersecret.InCluster})
+		all = append(all, Cluster{Name: argocd.InClusterName, Server: argocd.InCluster})
 	}
 	slices.SortFunc(all, func(a, b Cluster) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Server, b.Server)) })
 	return all, nil
@@ -126,8 +126,8 @@ func (a *ArgoCD) serverCalled(all []Cluster, wanted string) (string, error) {
 		return servers[0], nil
 	case len(servers) > 1:
 		return "", fmt.Errorf("%q names several clusters: give --cluster one of %q", wanted, servers)
-	case wanted == clustersecret.InClusterName || wanted == clustersecret.InCluster:
-		return clustersecret.InCluster, nil
+	case wanted == argocd.InClusterName || wanted == argocd.InCluster:
+		return argocd.InCluster, nil
 	}
 	return "", fmt.Errorf("no cluster %q in the Argo CD of namespace %q, which has %q", wanted, a.namespace, known)
 }

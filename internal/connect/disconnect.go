@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 // disconnection is the making of one plan.
@@ -52,16 +52,16 @@ func (a *ArgoCD) PlanDisconnect(ctx context.Context, selection Selection, named 
 }
 
 func (d *disconnection) planUndo(ctx context.Context, o *outcome, secret corev1.Secret) error {
-	r, err := clustersecret.RecordOf(&secret)
+	r, err := argocd.RecordOf(&secret)
 	if err != nil {
 		return err
 	}
-	var undo func(clustersecret.Route) clustersecret.Route
+	var undo func(argocd.Route) argocd.Route
 	config, _ := configOf(secret) // If it is bad, it has no route, and matters only with a record.
 	if r != nil {
 		undo = r.Undo
 	} else if front, found := d.fronts.frontOf(ctx, config.Route()); found {
-		undo = func(route clustersecret.Route) clustersecret.Route { return withoutFront(route, front) }
+		undo = func(route argocd.Route) argocd.Route { return withoutFront(route, front) }
 	} else {
 		if config.ProxyURL != "" {
 			d.plan.warn("the %s has a proxyUrl that is not known as Breakwater's: if it is, name it with --service or --proxy-url", nameOf(secret))
@@ -147,7 +147,7 @@ func (d *disconnection) planPods(ctx context.Context, workloads []workload, all 
 		steps = append(steps, d.waitStep(workloads, false))
 	}
 	// With nothing mounted, Argo CD's own cluster has no part in a change of the environment for others.
-	if len(deletion) == 0 && len(serves) > 1 && !slices.Contains(current.Servers, clustersecret.InCluster) {
+	if len(deletion) == 0 && len(serves) > 1 && !slices.Contains(current.Servers, argocd.InCluster) {
 		serves = slices.DeleteFunc(serves, func(o *outcome) bool { return o.isLocal() })
 	}
 	for _, s := range append(steps, deletion...) {

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/printable"
 )
 
@@ -31,7 +31,7 @@ type fieldsConfig struct {
 
 // addFields notes what the source of a connected Secret needs, together with other Secrets that need the same.
 func (p *Plan) addFields(changed *corev1.Secret) error {
-	r, err := clustersecret.RecordOf(changed)
+	r, err := argocd.RecordOf(changed)
 	if err != nil || r == nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func (p *Plan) addFields(changed *corev1.Secret) error {
 		needed.Config.ProxyURL, needed.Config.TLS.ServerName = r.After.ProxyURL, r.After.ServerName
 		// Breakwater learns from the record how to reach the cluster.
 		if r.Before.ProxyURL != "" || r.Before.ServerName != "" {
-			needed.Annotations = map[string]string{clustersecret.RecordAnnotation: changed.Annotations[clustersecret.RecordAnnotation]}
+			needed.Annotations = map[string]string{argocd.RecordAnnotation: changed.Annotations[argocd.RecordAnnotation]}
 		}
 	}
 	text, err := yaml.Marshal(needed)

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 // These two controllers, and their shards, apply what is in Git. The others would gain nothing from the front.
@@ -89,7 +89,7 @@ func (f *Flux) Check(ctx context.Context, front FluxFront) (saw string, err erro
 			return "", fmt.Errorf("forwarding a port of the pod %s (--skip-check does without): %w", pods[0].pod, err)
 		}
 		// A front that serves another cluster refuses this tunnel, and so never sees the token.
-		config.Host, config.ServerName, config.Proxy = clustersecret.InCluster, front.Server.Hostname(), http.ProxyURL(proxy)
+		config.Host, config.ServerName, config.Proxy = argocd.InCluster, front.Server.Hostname(), http.ProxyURL(proxy)
 	}
 	if config.BearerToken, err = f.tokenOf(ctx, f.controllers[0]); err != nil {
 		return "", fmt.Errorf("getting a token of %s for the check (--skip-check does without): %w", f.controllers[0], err)
@@ -192,7 +192,7 @@ func (f *Flux) PlanDisconnect(untilRestarted bool) (*Plan, error) {
 }
 
 func (f *Flux) plan(done string, untilRestarted bool, fill func(*Plan, workload, *templatePatch) error) (*Plan, error) {
-	plan := newPlan(done, []Cluster{{Name: clustersecret.InClusterName}})
+	plan := newPlan(done, []Cluster{{Name: argocd.InClusterName}})
 	for _, w := range f.controllers {
 		patch := newFluxPatch()
 		if err := fill(plan, w, patch); err != nil {

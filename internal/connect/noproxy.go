@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 // NO_PROXY cannot say "all but these". So it gets every wide range that holds no connected cluster,
@@ -36,7 +36,7 @@ func isProxied(noProxy string, server *url.URL) bool {
 
 // addressOf returns what the controller dials for a cluster. own is that for the one in which it runs.
 func addressOf(server string, own *url.URL) (*url.URL, error) {
-	if server == clustersecret.InCluster {
+	if server == argocd.InCluster {
 		return own, nil
 	}
 	return url.Parse(server)

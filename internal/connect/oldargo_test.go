@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 func TestWhichVersionsReadProxyURL(t *testing.T) {
@@ -54,7 +54,7 @@ func TestNoProxyLeavesOnlyConnectedClustersToTheFront(t *testing.T) {
 	direct := []string{"https://b2.gr7.us-east-2.eks.amazonaws.com", "https://10.1.0.2:6443", "https://10.1.0.1:8443", "https://[2001:db8::1]", "https://rancher.example.com/k8s/clusters/c-1"}
 	own := &url.URL{Scheme: "https", Host: "10.96.0.1:443"}
 	noProxy, err := noProxyFor(&proxyRecord{Servers: connected, Direct: []string{"vault.example.com"}},
-		append(clustersAt(append(direct, connected...)...), Cluster{Server: clustersecret.InCluster}), own,
+		append(clustersAt(append(direct, connected...)...), Cluster{Server: argocd.InCluster}), own,
 		[]string{"sh", "-c", "controller --repo-server=cd-repo-server:8081 --redis cd-redis:6379"},
 		map[string]string{"OTLP": "traces.example.com:4317", "no_proxy": "old.test, .example.com", "URL": "redis://user:1234@cache"})
 	if err != nil {

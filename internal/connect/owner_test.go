@@ -7,8 +7,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/certs"
-	"breakwater.dev/breakwater/internal/clustersecret"
 )
 
 func TestOwnersAreNamed(t *testing.T) {
@@ -64,7 +64,7 @@ func TestARouteMadeByHandIsUndone(t *testing.T) {
 	named := Front{ProxyURL: &url.URL{Scheme: "http", Host: "breakwater.breakwater.svc"}}
 	// The Services are gone, as after an uninstall.
 	fronts := recogniser{known: []Front{named}, asked: []string{"breakwater.breakwater.svc.cluster.local:8080", "gone.elsewhere.svc:8080", "egress.proxies.svc:3128"}}
-	for route, want := range map[clustersecret.Route]clustersecret.Route{
+	for route, want := range map[argocd.Route]argocd.Route{
 		{ProxyURL: "http://breakwater.breakwater.svc.cluster.local:8080", ServerName: "breakwater.breakwater.svc", CAData: own + asSavedOnWindows}: {CAData: own},
 		{ProxyURL: "http://gone.elsewhere.svc:8080", ServerName: "gone.elsewhere.svc", CAData: asSavedOnWindows}:                                   {},
 	} {
@@ -73,7 +73,7 @@ func TestARouteMadeByHandIsUndone(t *testing.T) {
 			t.Errorf("%s: found: %v, and it becomes %+v", route.ProxyURL, found, got)
 		}
 	}
-	if _, found := fronts.frontOf(t.Context(), clustersecret.Route{ProxyURL: "http://egress.proxies.svc:3128", CAData: asSavedOnWindows}); found {
+	if _, found := fronts.frontOf(t.Context(), argocd.Route{ProxyURL: "http://egress.proxies.svc:3128", CAData: asSavedOnWindows}); found {
 		t.Error("another proxy was taken for Breakwater")
 	}
 }

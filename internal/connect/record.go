@@ -9,11 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 func isLocal(secret corev1.Secret) bool {
-	cluster, _ := clustersecret.Parse(&secret) // The server is known even if the config is bad.
+	cluster, _ := argocd.Parse(&secret) // The server is known even if the config is bad.
 	return cluster.IsLocal()
 }
 
@@ -24,7 +24,7 @@ func connected(secret corev1.Secret, front Front, byEnvironment bool) (*corev1.S
 	if err != nil {
 		return nil, err
 	}
-	earlier, err := clustersecret.RecordOf(&secret)
+	earlier, err := argocd.RecordOf(&secret)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func connected(secret corev1.Secret, front Front, byEnvironment bool) (*corev1.S
 		return &secret, nil
 	}
 	before := config.Route()
-	r := clustersecret.Record{Version: clustersecret.RecordVersion, Created: secret.ResourceVersion == ""}
+	r := argocd.Record{Version: argocd.RecordVersion, Created: secret.ResourceVersion == ""}
 	if earlier != nil {
 		before, r.Created = earlier.Undo(before), earlier.Created
 	}
@@ -62,56 +62,46 @@ func connected(secret corev1.Secret, front Front, byEnvironment bool) (*corev1.S
 	}
 	r.Before, r.After = before, after
 
-	changed, err := rerouted(secret, config.Route(), after)
+	changed, err := argocd.Reroute(&secret, after)
 	if err != nil {
 		return nil, err
 	}
 	text, err := json.Marshal(r)
-	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, clustersecret.RecordAnnotation, string(text))
+	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, argocd.RecordAnnotation, string(text))
 	return changed, err
 }
 
 // disconnected returns the Secret without its record, and with the route that undo makes of its own.
-func disconnected(secret corev1.Secret, undo func(clustersecret.Route) clustersecret.Route) (*corev1.Secret, error) {
+func disconnected(secret corev1.Secret, undo func(argocd.Route) argocd.Route) (*corev1.Secret, error) {
 	config, err := configOf(secret)
 	if err != nil {
 		return nil, err
 	}
-	changed, err := rerouted(secret, config.Route(), undo(config.Route()))
+	changed, err := argocd.Reroute(&secret, undo(config.Route()))
 	if err != nil {
 		return nil, err
 	}
-	delete(changed.Annotations, clustersecret.RecordAnnotation)
+	delete(changed.Annotations, argocd.RecordAnnotation)
 	return changed, nil
 }
 
 // setsProxyURL reports whether a record is of a connection by proxyUrl, and not by the controller's environment.
-func setsProxyURL(r *clustersecret.Record) bool { return r.After.ProxyURL != r.Before.ProxyURL }
+func setsProxyURL(r *argocd.Record) bool { return r.After.ProxyURL != r.Before.ProxyURL }
 
 // isBare reports whether a Secret says no more than Argo CD assumes without it.
 // One that has gained a label may be what an ApplicationSet selects.
 func isBare(secret *corev1.Secret) bool {
 	config, err := configOf(*secret)
-	return err == nil && config.Route() == clustersecret.Route{} && !config.HasToken() &&
-		len(secret.Labels) == 1 && len(secret.Data) == 3 && string(secret.Data["name"]) == clustersecret.InClusterName &&
+	return err == nil && config.Route() == argocd.Route{} && !config.HasToken() &&
+		len(secret.Labels) == 1 && len(secret.Data) == 3 && string(secret.Data["name"]) == argocd.InClusterName &&
 		!hasOwnAnnotations(secret)
 }
 
 func hasOwnAnnotations(secret *corev1.Secret) bool {
 	for key := range secret.Annotations {
-		if key != "managed-by" && key != clustersecret.RefreshAnnotation && key != corev1.LastAppliedConfigAnnotation {
+		if key != "managed-by" && key != argocd.RefreshAnnotation && key != corev1.LastAppliedConfigAnnotation {
 			return true
 		}
 	}
 	return false
-}
-
-func rerouted(secret corev1.Secret, from, to clustersecret.Route) (*corev1.Secret, error) {
-	changed := secret.DeepCopy()
-	if from == to {
-		return changed, nil
-	}
-	config, err := withRoute(secret.Data["config"], to)
-	changed.Data["config"] = config
-	return changed, err
 }

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 func frontNamed(name string) Front {
@@ -42,7 +42,7 @@ func mustConnect(t *testing.T, secret corev1.Secret, front string) corev1.Secret
 
 func mustDisconnect(t *testing.T, secret corev1.Secret) *corev1.Secret {
 	t.Helper()
-	r, err := clustersecret.RecordOf(&secret)
+	r, err := argocd.RecordOf(&secret)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -78,7 +78,7 @@ func TestDisconnectRestoresTheConfig(t *testing.T) {
 		if diff := cmp.Diff(once, mustConnect(t, once, "first")); diff != "" {
 			t.Errorf("a second connect changed:\n%s", diff)
 		}
-		if strings.Contains(once.Annotations[clustersecret.RecordAnnotation], "t0ken") {
+		if strings.Contains(once.Annotations[argocd.RecordAnnotation], "t0ken") {
 			t.Error("the record holds the token")
 		}
 		wantConfig(t, mustDisconnect(t, once), config)
@@ -115,7 +115,7 @@ func TestACreatedSecretGoesUnlessSomeoneHasBuiltOnIt(t *testing.T) {
 func TestConnectRefusesWhatItCouldNotUndo(t *testing.T) {
 	annotated := func(record string) corev1.Secret {
 		secret := remote(`{}`)
-		secret.Annotations = map[string]string{clustersecret.RecordAnnotation: record}
+		secret.Annotations = map[string]string{argocd.RecordAnnotation: record}
 		return secret
 	}
 	for want, secret := range map[string]corev1.Secret{
@@ -144,7 +144,7 @@ func TestAConnectionOfRelease7b01cb3IsUndone(t *testing.T) {
 	wantConfig(t, mustDisconnect(t, mustConnect(t, read("remote.json"), "another")), before)
 
 	created := read("created.json")
-	if r, err := clustersecret.RecordOf(&created); err != nil || !r.Created || !isBare(mustDisconnect(t, created)) {
+	if r, err := argocd.RecordOf(&created); err != nil || !r.Created || !isBare(mustDisconnect(t, created)) {
 		t.Errorf("the Secret that it created would stay: %+v, %v", r, err)
 	}
 }

@@ -13,7 +13,7 @@ import (
 	corev1apply "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/util/retry"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 func (a *ArgoCD) localSecret() corev1.Secret {
@@ -21,9 +21,9 @@ func (a *ArgoCD) localSecret() corev1.Secret {
 		ObjectMeta: metav1.ObjectMeta{
 			Name:      "breakwater-in-cluster",
 			Namespace: a.namespace,
-			Labels:    map[string]string{clustersecret.TypeLabel: "cluster"},
+			Labels:    map[string]string{argocd.TypeLabel: "cluster"},
 		},
-		Data: map[string][]byte{"name": []byte(clustersecret.InClusterName), "server": []byte(clustersecret.InCluster)},
+		Data: map[string][]byte{"name": []byte(argocd.InClusterName), "server": []byte(argocd.InCluster)},
 	}
 }
 

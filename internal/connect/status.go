@@ -14,7 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 )
 
@@ -192,7 +192,7 @@ func (r *routes) of(ctx context.Context, cluster Cluster) (found foundRoute) {
 			continue
 		}
 		front, leads := r.fronts.frontOf(ctx, config.Route())
-		record, _ := clustersecret.RecordOf(&secret) // A damaged one proves nothing.
+		record, _ := argocd.RecordOf(&secret) // A damaged one proves nothing.
 		if !leads && (record == nil || !setsProxyURL(record) || record.After.ProxyURL != config.ProxyURL) {
 			found.unrecognised = true
 			continue

@@ -16,7 +16,7 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/klog/v2"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 const (
@@ -162,7 +162,7 @@ func (s *spec) setContext(file *clientcmdapi.Config, context string, self identi
 		return err
 	}
 	if named.ProxyURL != "" {
-		if _, err := clustersecret.ParseProxy(named.ProxyURL); err != nil {
+		if _, err := argocd.ParseProxy(named.ProxyURL); err != nil {
 			return err
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/printable"
 )
 
@@ -44,7 +44,7 @@ func newPlan(specs []spec, localTargets []string, localRoute route) plan {
 		return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.source.Name, b.source.Name), cmp.Compare(a.name, b.name))
 	})
 	var p plan
-	names := uniqueNames{clustersecret.InClusterName: true}
+	names := uniqueNames{argocd.InClusterName: true}
 	byTarget := map[string][]*cluster{}
 	for _, s := range specs {
 		neighbours := byTarget[s.address.target]

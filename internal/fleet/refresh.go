@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/source"
 )
 
@@ -85,7 +85,7 @@ func needsRefresh(reports []source.ListReport, refreshed time.Time) bool {
 func askForRefresh(ctx context.Context, client kubernetes.Interface, secret Source) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, clustersecret.RefreshAnnotation, time.Now().UTC().Format(time.RFC3339))
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, argocd.RefreshAnnotation, time.Now().UTC().Format(time.RFC3339))
 	_, err := client.CoreV1().Secrets(secret.Namespace).Patch(ctx, secret.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "breakwater"})
 	return err
 }

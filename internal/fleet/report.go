@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/internal/printable"
 )
@@ -16,7 +16,7 @@ import (
 // Label names the cluster in metrics. Its value for the cluster of --kubeconfig is LocalName.
 const (
 	Label     = "cluster"
-	LocalName = clustersecret.InClusterName
+	LocalName = argocd.InClusterName
 )
 
 // Clusters describes each cluster, the local one first. Given names, it describes only those.

@@ -18,7 +18,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 const (
@@ -33,7 +33,7 @@ const (
 func (f *Fleet) FollowSecrets(client kubernetes.Interface, namespace string, selector labels.Selector) error {
 	// The selector is applied here and not by the API server, to notice a cluster that is routed here and left out.
 	informer := coreinformers.NewFilteredSecretInformer(client, namespace, rereadInterval, nil,
-		func(options *metav1.ListOptions) { options.LabelSelector = clustersecret.Selector })
+		func(options *metav1.ListOptions) { options.LabelSelector = argocd.Selector })
 	changed := make(chan struct{}, 1)
 	notify := func(any) {
 		select {
@@ -98,9 +98,9 @@ func (r *secretReader) readAll(objects []any, self identity) []spec {
 
 // read returns nil for a Secret that is none of this Breakwater's business.
 func (r *secretReader) read(secret *corev1.Secret, self identity) *spec {
-	parsed, parseErr := clustersecret.Parse(secret)
+	parsed, parseErr := argocd.Parse(secret)
 	s := &spec{name: parsed.Name, source: Source{KindSecret, secret.Namespace, secret.Name}, created: secret.CreationTimestamp.Time}
-	s.refreshed, _ = time.Parse(time.RFC3339, secret.Annotations[clustersecret.RefreshAnnotation]) // Argo CD ignores a bad one too.
+	s.refreshed, _ = time.Parse(time.RFC3339, secret.Annotations[argocd.RefreshAnnotation]) // Argo CD ignores a bad one too.
 	serverErr := s.setServer(parsed.Server)
 
 	tlsConfig := parsed.Config.TLS
@@ -110,7 +110,7 @@ func (r *secretReader) read(secret *corev1.Secret, self identity) *spec {
 		namesFront = self.isNamedIn(secret.Data["config"])
 	}
 	// Without its record, a Secret is read like one that was routed by hand.
-	record, _ := clustersecret.RecordOf(secret)
+	record, _ := argocd.RecordOf(secret)
 	recorded := record != nil && (parseErr != nil || record.After.ProxyURL == asWritten.proxy)
 	if record != nil {
 		parsed.Config = parsed.Config.WithRoute(record.Undo(parsed.Config.Route()))
@@ -140,7 +140,7 @@ func (r *secretReader) read(secret *corev1.Secret, self identity) *spec {
 	return s
 }
 
-func (s *spec) setSecret(parsed clustersecret.Cluster, self identity) error {
+func (s *spec) setSecret(parsed argocd.Cluster, self identity) error {
 	config, err := parsed.RESTConfig()
 	if err != nil {
 		return err

@@ -23,7 +23,7 @@ import (
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/source"
 )
 
@@ -58,7 +58,7 @@ func TestReadingASecret(t *testing.T) {
 		"routed, wrong CA":   {config: config(service, frontName, own), routed: true, route: route{ca: own}, distrust: "unknown authority"},
 		"left out":           {config: config("", "", own), leftOut: true, ignored: true},
 		"left out, routed":   {config: config(service, "", own), leftOut: true, routed: true, problem: "--cluster-selector"},
-		"Argo CD's own":      {server: clustersecret.InCluster, config: config(service, "", "ignored"), routed: true},
+		"Argo CD's own":      {server: argocd.InCluster, config: config(service, "", "ignored"), routed: true},
 		"plain HTTP":         {server: "http://a.test", problem: "https://"},
 		"a user":             {server: "https://u:271828@a.test", problem: "no user"},
 		"no URL":             {server: "https://u:271828@a.test:x", problem: "not a URL"},
@@ -79,7 +79,7 @@ func TestReadingASecret(t *testing.T) {
 				Data:       map[string][]byte{"server": []byte(cmp.Or(test.server, "https://a.test")), "config": []byte(test.config)},
 			}
 			if test.record != "" {
-				secret.Annotations = map[string]string{clustersecret.RecordAnnotation: test.record}
+				secret.Annotations = map[string]string{argocd.RecordAnnotation: test.record}
 			}
 			reader := secretReader{selector: labels.SelectorFromSet(labels.Set{"out": "false"}), localTargets: []string{localTarget}}
 			s := reader.read(secret, self)

@@ -44,12 +44,12 @@ func parts() []part {
 		{name: "internal/reply", uses: []string{"cache", "internal/source"}, shuns: clients},
 		{name: "internal/store", shuns: clients},
 		{name: "internal/build", uses: []string{"cache", "openapi", "internal/source", "internal/store"}, shuns: clients},
-		{name: "internal/clustersecret"},
 		{name: "internal/fleetstatus", shuns: clients},
 		{name: "internal/certs", uses: []string{"internal/endpoints"}},
+		{name: "internal/argocd", uses: []string{"internal/certs"}},
 		{name: "internal/kubeconfig"},
 		{name: "internal/private", uses: []string{"internal/kubeconfig", "internal/status"}},
-		{name: "internal/connect", uses: []string{"internal/certs", "internal/clustersecret", "internal/endpoints", "internal/fleetstatus", "internal/printable"}},
+		{name: "internal/connect", uses: []string{"internal/certs", "internal/argocd", "internal/endpoints", "internal/fleetstatus", "internal/printable"}},
 
 		// What handles callers' requests has no client, and so no credentials of its own.
 		{name: "internal/access", uses: []string{"internal/caller", "internal/reply"}, shuns: clients},
@@ -64,17 +64,17 @@ func parts() []part {
 		}},
 
 		// The rules are pure. Only the survey and the monitor read a cluster for them.
-		{name: "internal/diagnose", shuns: clients},
+		{name: "internal/diagnose", uses: []string{"internal/argocd"}, shuns: clients},
 		{name: "internal/hotloop", uses: []string{"internal/diagnose"}},
 		{name: "internal/diagnose/survey", uses: []string{"internal/diagnose"}},
 		{name: "internal/diagnose/monitor", uses: []string{"apiserver/v1alpha1", "internal/caller", "internal/diagnose", "internal/source"}},
 		{name: "internal/guard", uses: []string{"internal/budget", "internal/replay", "internal/printable", "internal/caller", "internal/status", "internal/diagnose", "internal/hotloop", "internal/reply"}, shuns: clients},
 
 		// The fleet holds clusters' credentials, and knows nothing of what is served with them.
-		{name: "internal/fleet", uses: []string{"internal/caller", "internal/clustersecret", "internal/fleetstatus", "internal/front", "internal/printable", "internal/source", "internal/status"}},
+		{name: "internal/fleet", uses: []string{"internal/caller", "internal/argocd", "internal/fleetstatus", "internal/front", "internal/printable", "internal/source", "internal/status"}},
 
 		{name: "internal/app", uses: []string{"cache", "openapi", "apiserver", "internal"}},
-		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/clustersecret", "internal/connect", "internal/diagnose", "internal/fleetstatus", "internal/hotloop", "internal/kubeconfig", "internal/printable", "internal/private"}},
+		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/argocd", "internal/connect", "internal/diagnose", "internal/fleetstatus", "internal/hotloop", "internal/kubeconfig", "internal/printable", "internal/private"}},
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 )
 
@@ -216,15 +216,15 @@ func (s *suite) addRemoteCluster(ctx context.Context) error {
 	if err := errors.Join(tokenErr, caErr); err != nil {
 		return err
 	}
-	config, err := json.Marshal(clustersecret.Config{
+	config, err := json.Marshal(argocd.Config{
 		BearerToken: strings.TrimSpace(token.Stdout),
-		TLS:         clustersecret.TLS{ServerName: "kubernetes.default.svc", CAData: []byte(ca.Data["ca.crt"])},
+		TLS:         argocd.TLS{ServerName: "kubernetes.default.svc", CAData: []byte(ca.Data["ca.crt"])},
 	})
 	if err != nil {
 		return err
 	}
 	_, err = s.client.CoreV1().Secrets(argoNamespace).Create(ctx, &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: "remote", Labels: map[string]string{clustersecret.TypeLabel: "cluster"}},
+		ObjectMeta: metav1.ObjectMeta{Name: "remote", Labels: map[string]string{argocd.TypeLabel: "cluster"}},
 		StringData: map[string]string{"name": "remote", "server": "https://remote.argocd.svc", "config": string(config)},
 	}, metav1.CreateOptions{FieldManager: "argocd-server"})
 	return err

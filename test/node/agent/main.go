@@ -22,7 +22,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/test/node/tally"
 )
 
@@ -83,17 +83,17 @@ func (a *agent) report(w http.ResponseWriter, _ *http.Request) {
 // followSecrets starts the traffic to a cluster afresh whenever its Secret has changed.
 func (a *agent) followSecrets(ctx context.Context, client dynamic.Interface) error {
 	list, err := client.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(namespace).
-		List(ctx, metav1.ListOptions{LabelSelector: clustersecret.Selector})
+		List(ctx, metav1.ListOptions{LabelSelector: argocd.Selector})
 	if err != nil {
 		return err
 	}
-	wanted := map[string]clustersecret.Cluster{clustersecret.InClusterName: {Name: clustersecret.InClusterName, Server: clustersecret.InCluster}}
+	wanted := map[string]argocd.Cluster{argocd.InClusterName: {Name: argocd.InClusterName, Server: argocd.InCluster}}
 	for _, item := range list.Items {
 		var secret corev1.Secret
 		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &secret); err != nil {
 			return err
 		}
-		cluster, err := clustersecret.Parse(&secret)
+		cluster, err := argocd.Parse(&secret)
 		if err != nil {
 			return err
 		}
@@ -127,7 +127,7 @@ func (a *agent) followSecrets(ctx context.Context, client dynamic.Interface) err
 }
 
 // configOf takes only the proxy from the local cluster's Secret, as Argo CD does. The rest is the pod's.
-func configOf(cluster clustersecret.Cluster) (*rest.Config, error) {
+func configOf(cluster argocd.Cluster) (*rest.Config, error) {
 	config, err := cluster.RESTConfig()
 	if err != nil || !cluster.IsLocal() {
 		return config, err

@@ -20,13 +20,13 @@ import (
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 
-	"breakwater.dev/breakwater/internal/clustersecret"
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/test/node/tally"
 )
 
 // traffic keeps one cluster busy. It has client-go's retries and none of its own.
 type traffic struct {
-	cluster    clustersecret.Cluster
+	cluster    argocd.Cluster
 	stop       context.CancelFunc
 	raw        rest.Interface
 	configMaps dynamic.ResourceInterface
@@ -40,7 +40,7 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-func startTraffic(ctx context.Context, cluster clustersecret.Cluster, config *rest.Config) (*traffic, error) {
+func startTraffic(ctx context.Context, cluster argocd.Cluster, config *rest.Config) (*traffic, error) {
 	t := &traffic{cluster: cluster}
 	config = dynamic.ConfigFor(config)
 	config.QPS, config.UserAgent = -1, "argocd-application-controller/stand-in"

@@ -1,4 +1,4 @@
-package clustersecret
+package argocd
 
 import (
 	"encoding/json"
@@ -61,6 +61,9 @@ func RecordOf(secret *corev1.Secret) (*Record, error) {
 	}
 	return &r, nil
 }
+
+// SetsProxyURL is false for a connection that goes by the controller's environment, as before Argo CD 2.14.
+func (r *Record) SetsProxyURL() bool { return r.After.ProxyURL != r.Before.ProxyURL }
 
 // Undo takes back what is still as the connection left it.
 func (r *Record) Undo(current Route) Route {

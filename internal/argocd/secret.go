@@ -1,6 +1,4 @@
-// Package clustersecret reads the Secrets in which Argo CD keeps its clusters, as Argo CD reads them.
-// It never runs a command that it finds there, and its errors quote no credential.
-package clustersecret
+package argocd
 
 import (
 	"bytes"
@@ -35,9 +33,10 @@ type Cluster struct {
 	Name string
 	// Server has no slash at its end.
 	Server string
-	// Namespaces is empty unless Argo CD keeps to some.
-	Namespaces []string
-	Config     Config
+	// Namespaces is empty unless Argo CD keeps to some. It then lists cluster-scoped kinds only with ClusterResources.
+	Namespaces       []string
+	ClusterResources bool
+	Config           Config
 }
 
 // Config is the Secret's "config".
@@ -74,6 +73,7 @@ func (c Config) HasCertificate() bool { return len(c.TLS.CertData) > 0 }
 func Parse(secret *corev1.Secret) (Cluster, error) {
 	server := strings.TrimRight(string(secret.Data["server"]), "/")
 	cluster := Cluster{Name: cmp.Or(string(secret.Data["name"]), withoutUser(server), secret.Name), Server: server}
+	cluster.ClusterResources = string(secret.Data["clusterResources"]) == "true"
 	for namespace := range strings.SplitSeq(string(secret.Data["namespaces"]), ",") {
 		if namespace = strings.TrimSpace(namespace); namespace != "" {
 			cluster.Namespaces = append(cluster.Namespaces, namespace)

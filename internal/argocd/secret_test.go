@@ -1,4 +1,4 @@
-package clustersecret
+package argocd
 
 import (
 	"slices"

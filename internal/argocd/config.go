@@ -1,0 +1,73 @@
+package argocd
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Reroute returns a copy of the Secret with another route.
+func Reroute(secret *corev1.Secret, to Route) (*corev1.Secret, error) {
+	cluster, err := Parse(secret)
+	changed := secret.DeepCopy()
+	if err == nil && cluster.Config.Route() != to {
+		changed.Data["config"], err = withRoute(secret.Data["config"], to)
+	}
+	return changed, err
+}
+
+// withRoute returns config with another route, and every other field, known or not, as it was.
+func withRoute(config []byte, to Route) ([]byte, error) {
+	top, err := parseObject(config)
+	if err != nil {
+		return nil, err
+	}
+	tls, err := parseObject(top.take("tlsClientConfig"))
+	if err != nil {
+		return nil, err
+	}
+	top.setString("proxyUrl", to.ProxyURL)
+	tls.setString("serverName", to.ServerName)
+	tls.take("caData")
+	if to.CAData != "" {
+		tls["caData"], _ = json.Marshal([]byte(to.CAData)) // bytes always encode
+	}
+	if len(tls) > 0 {
+		if top["tlsClientConfig"], err = json.Marshal(tls); err != nil {
+			return nil, err
+		}
+	}
+	return json.Marshal(top)
+}
+
+type jsonObject map[string]json.RawMessage
+
+func parseObject(data []byte) (jsonObject, error) {
+	parsed := jsonObject{}
+	if len(data) == 0 || string(bytes.TrimSpace(data)) == "null" {
+		return parsed, nil
+	}
+	return parsed, json.Unmarshal(data, &parsed)
+}
+
+// take removes a field and returns it. Like Argo CD's decoder, it ignores case.
+func (o jsonObject) take(name string) (value json.RawMessage) {
+	maps.DeleteFunc(o, func(key string, found json.RawMessage) bool {
+		if !strings.EqualFold(key, name) {
+			return false
+		}
+		value = found
+		return true
+	})
+	return value
+}
+
+func (o jsonObject) setString(name, value string) {
+	o.take(name)
+	if value != "" {
+		o[name], _ = json.Marshal(value) // a string always encodes
+	}
+}
