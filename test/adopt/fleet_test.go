@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"breakwater.dev/breakwater/test/fleet/bed"
 	"breakwater.dev/breakwater/test/harness"
 )
 
@@ -52,7 +51,7 @@ func newFleet(t *testing.T, c *broken) fleet {
 	} {
 		server := gateway.URL + "/k8s/clusters/c-1"
 		if name != "path" {
-			relay, err := bed.StartRelay(c.URL)
+			relay, err := harness.StartLink(c.URL)
 			harness.Must(t, err)
 			t.Cleanup(relay.Close)
 			server = "https://" + relay.Address()

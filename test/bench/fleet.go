@@ -34,7 +34,7 @@ type fleetBench struct {
 
 type fleetCluster struct {
 	name   string
-	relay  *bed.Relay
+	relay  *harness.Link
 	config *rest.Config
 }
 
@@ -78,13 +78,13 @@ func (f *fleetBench) grow(ctx context.Context, count int, plane *harness.Cluster
 	var starting errgroup.Group
 	starting.SetLimit(statusProcessors)
 	for len(f.clusters) < count {
-		relay, err := bed.StartRelay(plane.URL)
+		relay, err := harness.StartLink(plane.URL)
 		if err != nil {
 			return errors.Join(err, starting.Wait())
 		}
 		c := &fleetCluster{name: fmt.Sprint("cluster-", len(f.clusters)), relay: relay}
 		f.clusters = append(f.clusters, c)
-		starting.Go(func() error { return f.activate(ctx, c, relay.Config(plane.Config(user))) })
+		starting.Go(func() error { return f.activate(ctx, c, relay.Route(plane.Config(user))) })
 	}
 	return starting.Wait()
 }

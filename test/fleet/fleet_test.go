@@ -118,9 +118,9 @@ func (f *fleet) newCertificateUser(t *testing.T, p plane, name string) harness.U
 }
 
 // newRelay gives a control plane an address that is the test's own.
-func newRelay(t *testing.T, serverURL string) *bed.Relay {
+func newRelay(t *testing.T, serverURL string) *harness.Link {
 	t.Helper()
-	relay, err := bed.StartRelay(serverURL)
+	relay, err := harness.StartLink(serverURL)
 	harness.Must(t, err)
 	t.Cleanup(relay.Close)
 	return relay

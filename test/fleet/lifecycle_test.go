@@ -91,8 +91,8 @@ func (f *fleet) awaitUnusable(t *testing.T, name, problem string) {
 
 func (f *fleet) testMalformedSecret(t *testing.T) {
 	ctx, p := t.Context(), f.healthy
-	good := f.add(t, "beside-malformed", newRelay(t, p.URL).Config(p.Config(p.argo)))
-	direct := newRelay(t, p.URL).Config(p.Config(p.argo))
+	good := f.add(t, "beside-malformed", newRelay(t, p.URL).Route(p.Config(p.argo)))
+	direct := newRelay(t, p.URL).Route(p.Config(p.argo))
 	secret := bed.Secret("malformed", f.front.Route(direct))
 	secret.Data["config"] = secret.Data["config"][:len(secret.Data["config"])-1]
 	harness.Must(t, f.front.Put(ctx, secret))
@@ -111,7 +111,7 @@ func (f *fleet) testMalformedSecret(t *testing.T) {
 
 func (f *fleet) testRoutedButNotServed(t *testing.T) {
 	p := f.healthy
-	leftOut, withoutCA := f.front.Route(newRelay(t, p.URL).Config(p.Config(p.argo))), f.front.Route(newRelay(t, p.URL).Config(p.Config(p.argo)))
+	leftOut, withoutCA := f.front.Route(newRelay(t, p.URL).Route(p.Config(p.argo))), f.front.Route(newRelay(t, p.URL).Route(p.Config(p.argo)))
 	withoutCA.CAData = p.Authority.PEM
 	unselected := bed.Secret("left-out", leftOut)
 	unselected.Labels["elsewhere"] = "true"
@@ -129,7 +129,7 @@ func (f *fleet) testRoutedButNotServed(t *testing.T) {
 func (f *fleet) testUnreachable(t *testing.T) {
 	ctx, p := t.Context(), f.healthy
 	relay := newRelay(t, p.URL)
-	routed := f.add(t, "unreachable", relay.Config(p.Config(p.argo)))
+	routed := f.add(t, "unreachable", relay.Route(p.Config(p.argo)))
 	harness.Must(t, f.front.Wake(ctx, "unreachable", routed))
 	relay.Refuse()
 	awaitStatus(t, routed, "/api/v1/namespaces", http.StatusServiceUnavailable)
@@ -138,7 +138,7 @@ func (f *fleet) testUnreachable(t *testing.T) {
 	}
 
 	// client-go makes one attempt at a closed port, and would make eleven for a Retry-After.
-	for _, config := range []*rest.Config{relay.Config(p.Config(p.argo)), rest.CopyConfig(routed)} {
+	for _, config := range []*rest.Config{relay.Route(p.Config(p.argo)), rest.CopyConfig(routed)} {
 		attempts := 0
 		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			return roundTripper(func(r *http.Request) (*http.Response, error) { attempts++; return next.RoundTrip(r) })

@@ -32,10 +32,10 @@ func whoAmI(t *testing.T, config *rest.Config) string {
 func (f *fleet) testCertificates(t *testing.T) {
 	p := f.healthy
 	holder, neighbour := f.newCertificateUser(t, p, "holder"), f.newCertificateUser(t, p, "neighbour")
-	direct := newRelay(t, p.URL).Config(p.Config(holder))
+	direct := newRelay(t, p.URL).Route(p.Config(holder))
 	routed := f.add(t, "holder", direct)
 	// This Secret's certificate is good for the same control plane, under another address.
-	other := f.add(t, "neighbour", newRelay(t, p.URL).Config(p.Config(neighbour)))
+	other := f.add(t, "neighbour", newRelay(t, p.URL).Route(p.Config(neighbour)))
 	harness.Must(t, f.front.Wake(t.Context(), "holder", routed))
 	harness.Must(t, f.front.Wake(t.Context(), "neighbour", other))
 	if name := whoAmI(t, routed); name != holder.Name {

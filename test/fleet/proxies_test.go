@@ -51,7 +51,7 @@ func (f *fleet) testProxies(t *testing.T) {
 	})
 	t.Run("one that leads to the front under another address is not", func(t *testing.T) {
 		balancer := newRelay(t, f.front.ProxyURL.String())
-		routed := f.front.Route(newRelay(t, p.URL).Config(p.Config(p.argo)))
+		routed := f.front.Route(newRelay(t, p.URL).Route(p.Config(p.argo)))
 		routed.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: balancer.Address()})
 		harness.Must(t, f.front.Put(t.Context(), bed.Secret("balanced", routed)))
 		harness.Must(t, f.front.Wake(t.Context(), "balanced", routed))

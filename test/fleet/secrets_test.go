@@ -59,7 +59,7 @@ func (f *fleet) testEveryKindOfSecret(t *testing.T) {
 		t.Fatalf("directly, the engine should lose the broken cluster over its schema: %v", err)
 	}
 	relayed := func(t *testing.T, user harness.User) *rest.Config {
-		return newRelay(t, broken.URL).Config(broken.Config(user))
+		return newRelay(t, broken.URL).Route(broken.Config(user))
 	}
 	addAndSync := func(t *testing.T, name string, direct *rest.Config, p plane) *rest.Config {
 		routed := f.add(t, name, direct)
@@ -121,7 +121,7 @@ func (f *fleet) testEveryKindOfSecret(t *testing.T) {
 		f.sync(t, "limited", f.add(t, "limited", direct), broken, harness.ArgoSyncOptions{Namespace: team, Namespaces: []string{team}})
 	})
 	t.Run("no CA", func(t *testing.T) {
-		trusted, untrusted := relayed(t, broken.argo), newRelay(t, f.healthy.URL).Config(f.healthy.Config(f.healthy.argo))
+		trusted, untrusted := relayed(t, broken.argo), newRelay(t, f.healthy.URL).Route(f.healthy.Config(f.healthy.argo))
 		trusted.CAData, untrusted.CAData = nil, nil
 		routed := f.add(t, "public", trusted)
 		harness.Must(t, f.front.Wake(t.Context(), "public", routed))

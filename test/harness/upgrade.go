@@ -5,8 +5,6 @@ import (
 	"io"
 	"net"
 	"slices"
-	"strings"
-	"sync"
 	"testing"
 
 	"k8s.io/client-go/rest"
@@ -19,55 +17,31 @@ type Upgrade struct {
 	// NewURL is the Newest server's own address, and SharedURL the address of both.
 	NewURL, SharedURL string
 
-	mu    sync.Mutex
-	turns []Version
+	link *Link
 }
 
 // NewUpgrade starts a control plane that lasts as long as the test. Connections go to its two servers in turn.
 func NewUpgrade(t testing.TB) *Upgrade {
 	t.Helper()
 	// The older one starts first, as in an upgrade. Otherwise it would delete the newer one's APIServices.
-	u := &Upgrade{Cluster: NewCluster(t, ClusterOptions{Version: Previous}), turns: []Version{Previous, Newest}}
+	u := &Upgrade{Cluster: NewCluster(t, ClusterOptions{Version: Previous})}
 	var err error
 	u.NewURL, err = u.startPeer(t.Context(), Newest)
 	Must(t, err)
 
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	Must(t, err)
-	t.Cleanup(func() { listener.Close() })
-	u.SharedURL = "https://" + listener.Addr().String()
-	go func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			address := u.nextAddress()
-			go func() {
-				defer client.Close()
-				Splice(client, address)
-			}()
-		}
-	}()
+	u.link = NewLink(t, u.Cluster, nil)
+	u.SharedURL = u.link.URL
+	u.Route(Previous, Newest)
 	return u
 }
 
 // Route sends new connections to the shared address to these releases, in turn. Open ones stay where they are.
 func (u *Upgrade) Route(turns ...Version) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.turns = turns
-}
-
-func (u *Upgrade) nextAddress() string {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	url := u.URL
-	if u.turns[0] == Newest {
-		url = u.NewURL
+	var servers []string
+	for _, version := range turns {
+		servers = append(servers, map[Version]string{Previous: u.URL, Newest: u.NewURL}[version])
 	}
-	u.turns = slices.Concat(u.turns[1:], u.turns[:1])
-	return strings.TrimPrefix(url, "https://")
+	u.link.Retarget(servers...)
 }
 
 // Shared returns a new configuration with which user reaches the shared address.

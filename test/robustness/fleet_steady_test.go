@@ -32,11 +32,11 @@ func (r *fleetRun) startSteadyAgents(ctx context.Context) (stop func()) {
 	certified, err := r.hub.CertificateUser("steady", "system:masters")
 	harness.Must(r.t, err)
 	for name, user := range map[string]harness.User{"token": r.hub.Admin, "certificate": certified} {
-		relay, err := bed.StartRelay(r.hub.URL)
+		relay, err := harness.StartLink(r.hub.URL)
 		harness.Must(r.t, err)
 		r.t.Cleanup(relay.Close)
 		c := &steadyCluster{name: "steady-" + name}
-		c.routed, err = r.front.Add(ctx, c.name, relay.Config(r.hub.Config(user)))
+		c.routed, err = r.front.Add(ctx, c.name, relay.Route(r.hub.Config(user)))
 		harness.Must(r.t, err)
 		c.routed, err = bed.Client(ctx, c.routed)
 		harness.Must(r.t, err)

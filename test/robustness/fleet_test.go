@@ -74,7 +74,7 @@ const visitorPrefix = "visitor-"
 // A visitor is a cluster in one visit.
 type visitor struct {
 	name   string
-	relay  *bed.Relay
+	relay  *harness.Link
 	routed *rest.Config
 }
 
@@ -146,7 +146,7 @@ func (r *fleetRun) visit(ctx context.Context, fault fleetFault, random *rand.Ran
 		plane = r.other
 		defer plane.Resume()
 	}
-	relay, err := bed.StartRelay(plane.URL)
+	relay, err := harness.StartLink(plane.URL)
 	if err != nil {
 		return err
 	}
@@ -154,7 +154,7 @@ func (r *fleetRun) visit(ctx context.Context, fault fleetFault, random *rand.Ran
 	sleep(ctx, upTo(random, 2*time.Second))
 
 	v := visitor{name: visitorPrefix + fault.name, relay: relay}
-	if v.routed, err = r.front.Add(ctx, v.name, relay.Config(plane.Config(plane.Admin))); err != nil {
+	if v.routed, err = r.front.Add(ctx, v.name, relay.Route(plane.Config(plane.Admin))); err != nil {
 		return err
 	}
 	if err := r.front.Wake(ctx, v.name, v.routed); err != nil {

@@ -1,5 +1,5 @@
 // Package bed runs a Breakwater for a fleet, for the fleet's tests, its soak and its benchmark.
-// Relays and gateways give a few control planes many addresses.
+// Links and gateways give a few control planes many addresses.
 package bed
 
 import (
