@@ -23,90 +23,88 @@ const (
 	maxMessage   = 1000
 )
 
-// pageFailure is a page that a client could not have used.
-type pageFailure struct {
-	status           int
-	summary, message string
-	// retryAfter is the pause that the server asked for, or nil.
-	retryAfter *time.Duration
+func failed(summary, message string) Verdict {
+	return Verdict{Outcome: Fails, Summary: summary, Message: printable.Short(message, maxMessage)}
 }
-
-func (f *pageFailure) Error() string { return f.summary }
 
 // isFlowControl spots the reply of the API server's own throttle.
-func (f *pageFailure) isFlowControl() bool {
-	return f.status == http.StatusTooManyRequests && strings.HasPrefix(f.message, "Too many requests")
+func (v Verdict) isFlowControl() bool {
+	return v.Status == http.StatusTooManyRequests && strings.HasPrefix(v.Message, "Too many requests")
 }
 
-// getPage is as patient as client-go, so that a list which a client gets through in the end does not count as failed.
-func (p *Prober) getPage(ctx context.Context, probe Probe, position string) (page, error) {
-	query := url.Values{}
-	if probe.Limit > 0 {
-		query.Set("limit", strconv.FormatInt(probe.Limit, 10))
+// fetch asks for a page or a watch, and passes the reply's body to read. It is as patient as
+// client-go, so that a request which a client gets through in the end does not count as failed.
+func (p *Prober) fetch(ctx context.Context, probe Probe, query url.Values, read func(io.Reader) error) Verdict {
+	if probe.Selector != "" {
+		query.Set("labelSelector", probe.Selector)
 	}
-	if position != "" {
-		query.Set("continue", position)
+	accept := "application/json"
+	if probe.MetadataOnly && query.Has("watch") {
+		accept = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadata," + accept
+	} else if probe.MetadataOnly {
+		accept = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadataList," + accept
 	}
 	target := probe.url(p.Server)
 	target.RawQuery = query.Encode()
 	for retries, started := 0, time.Now(); ; retries++ {
-		current, failure := p.tryPage(ctx, probe, target.String())
-		switch {
-		case ctx.Err() != nil:
-			return page{}, context.Cause(ctx)
-		case failure == nil:
-			return current, nil
-		case failure.retryAfter == nil, retries == maxRetries, time.Since(started)+*failure.retryAfter > PageTimeout:
-			return page{}, failure
-		}
-		select {
-		case <-time.After(*failure.retryAfter):
-		case <-ctx.Done():
+		v := p.fetchOnce(ctx, probe, target.String(), accept, read)
+		if !v.askedToRetry || retries == maxRetries || time.Since(started)+v.retryAfter > PageTimeout || !pause(ctx, v.retryAfter) {
+			return v
 		}
 	}
 }
 
-func (p *Prober) tryPage(ctx context.Context, probe Probe, target string) (current page, failure *pageFailure) {
+// pause returns false if ctx ends first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (p *Prober) fetchOnce(ctx context.Context, probe Probe, target, accept string, read func(io.Reader) error) Verdict {
 	ctx, cancel := context.WithTimeout(ctx, probe.PageTimeout)
 	defer cancel()
-	response, err := p.get(ctx, probe.Caller, target)
+	response, err := p.get(ctx, probe.Caller, target, accept)
 	if err == nil {
 		defer response.Body.Close()
 		if response.StatusCode != http.StatusOK {
-			return page{}, failureOf(response)
+			return failureOf(response)
 		}
-		current, err = readPage(response.Body, "")
+		err = read(response.Body)
 	}
 	switch {
 	case err == nil:
-		return current, nil
+		return Verdict{Outcome: Works}
 	case ctx.Err() != nil:
-		return page{}, &pageFailure{summary: "its lists hang", message: fmt.Sprintf("a page did not arrive within %v", probe.PageTimeout)}
+		v := failed("its lists hang", fmt.Sprintf("no answer in %v", probe.PageTimeout))
+		v.Hangs = true
+		return v
 	}
-	return page{}, &pageFailure{summary: "its lists are cut off or malformed", message: printable.Short(err.Error(), maxMessage)}
+	return failed("its lists are cut off or malformed", err.Error())
 }
 
-func (p *Prober) get(ctx context.Context, who caller.Caller, target string) (*http.Response, error) {
+func (p *Prober) get(ctx context.Context, who caller.Caller, target, accept string) (*http.Response, error) {
 	request, err := who.NewRequest(ctx, "list probe", http.MethodGet, target, nil)
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Accept", "application/json")
+	request.Header.Set("Accept", accept)
 	return p.Transport.RoundTrip(request)
 }
 
-func failureOf(response *http.Response) *pageFailure {
+func failureOf(response *http.Response) Verdict {
 	code := response.StatusCode
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody)) // The status alone will do.
 	var status struct{ Message string }
 	_ = json.Unmarshal(body, &status) // A backend's reply need not be a Status.
-	failure := &pageFailure{
-		status: code, summary: fmt.Sprintf("its lists fail with status %d", code),
-		message: printable.Short(cmp.Or(status.Message, strings.TrimSpace(string(body)), http.StatusText(code)), maxMessage),
-	}
+	v := failed(fmt.Sprintf("its lists fail with status %d", code), cmp.Or(status.Message, strings.TrimSpace(string(body)), http.StatusText(code)))
+	v.Status = code
 	seconds, err := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
 	if err == nil && (code == http.StatusTooManyRequests || code >= http.StatusInternalServerError) {
-		failure.retryAfter = new(time.Duration(seconds) * time.Second)
+		v.askedToRetry, v.retryAfter = true, time.Duration(seconds)*time.Second
 	}
-	return failure
+	return v
 }

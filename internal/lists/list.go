@@ -19,11 +19,13 @@ type Collection struct {
 	Namespace string
 }
 
-// List is a plain list: one with no selector or resource version that a caller could get wrong.
+// List is a plain list: one with no field selector or resource version that a caller could get wrong.
 type List struct {
 	Collection
 	// Limit is the page size, or 0 for no paging.
 	Limit int64
+	// Selector is the list's labelSelector, or empty.
+	Selector string
 }
 
 func (c Collection) url(server *url.URL) *url.URL {

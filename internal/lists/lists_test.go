@@ -57,31 +57,36 @@ func TestVerdicts(t *testing.T) {
 		builtIn       bool
 		want          Outcome
 	}{
-		"two pages":              {pages: []canned{ok(firstPage), ok(lastPage)}, want: Works},
-		"page two is gone":       {pages: []canned{ok(firstPage), {status: http.StatusGone}}, want: Fails},
-		"pages without end":      {pages: []canned{ok(firstPage)}, want: Fails},
-		"a login page":           {pages: []canned{ok("<html>")}, want: Fails},
-		"half a list":            {pages: []canned{ok(lastPage[:40])}, want: Fails},
-		"a Status with 200":      {pages: []canned{ok(refusal)}, want: Fails},
-		"no resourceVersion":     {pages: []canned{ok(`{"kind":"List","items":[]}`)}, want: Unwatchable},
-		"a backend's 401":        {pages: []canned{{status: http.StatusUnauthorized}}, want: Fails},
-		"an expired token":       {pages: []canned{{status: http.StatusUnauthorized}}, other: canned{status: http.StatusUnauthorized}},
-		"etcd is down":           {pages: []canned{{status: http.StatusInternalServerError}}, other: canned{status: http.StatusInternalServerError}},
-		"a narrow account":       {pages: []canned{{status: http.StatusInternalServerError}}, other: canned{status: http.StatusForbidden}, want: Fails},
-		"a retry gets through":   {pages: []canned{{status: http.StatusTooManyRequests, retryAfter: "1"}, ok(lastPage)}, want: Works},
-		"no retry gets through":  {pages: []canned{{status: http.StatusTooManyRequests, retryAfter: "1"}}, builtIn: true, want: Fails},
-		"flow control":           {pages: []canned{{status: http.StatusTooManyRequests, body: "Too many requests, please try again later."}}, builtIn: true},
-		"RBAC":                   {pages: []canned{{status: http.StatusForbidden, body: refusal}}, builtIn: true, want: Forbidden},
-		"RBAC, before a backend": {pages: []canned{{status: http.StatusForbidden, body: refusal}}, review: ok(`{}`), want: Forbidden},
-		"a backend's own RBAC":   {pages: []canned{{status: http.StatusForbidden, body: refusal}}, review: ok(`{"status":{"allowed":true}}`), want: Fails},
-		"either, with no review": {pages: []canned{{status: http.StatusForbidden, body: refusal}}, review: canned{status: http.StatusInternalServerError}, want: Forbidden},
+		"two pages":                 {pages: []canned{ok(firstPage), ok(lastPage)}, want: Works},
+		"page two is gone":          {pages: []canned{ok(firstPage), {status: http.StatusGone}}, want: Fails},
+		"pages without end":         {pages: []canned{ok(firstPage)}, want: Fails},
+		"a login page":              {pages: []canned{ok("<html>")}, want: Fails},
+		"half a list":               {pages: []canned{ok(lastPage[:40])}, want: Fails},
+		"a Status with 200":         {pages: []canned{ok(refusal)}, want: Fails},
+		"no resourceVersion":        {pages: []canned{ok(`{"kind":"List","items":[]}`)}, want: Unwatchable},
+		"a backend's 401":           {pages: []canned{{status: http.StatusUnauthorized}}, want: Fails},
+		"an expired token":          {pages: []canned{{status: http.StatusUnauthorized}}, other: canned{status: http.StatusUnauthorized}},
+		"etcd is down":              {pages: []canned{{status: http.StatusInternalServerError}}, other: canned{status: http.StatusInternalServerError}},
+		"a narrow account":          {pages: []canned{{status: http.StatusInternalServerError}}, other: canned{status: http.StatusForbidden}, want: Fails},
+		"a retry gets through":      {pages: []canned{{status: http.StatusTooManyRequests, retryAfter: "1"}, ok(lastPage)}, want: Works},
+		"no retry gets through":     {pages: []canned{{status: http.StatusTooManyRequests, retryAfter: "1"}}, builtIn: true, want: Fails},
+		"flow control":              {pages: []canned{{status: http.StatusTooManyRequests, body: "Too many requests, please try again later."}}, builtIn: true},
+		"RBAC":                      {pages: []canned{{status: http.StatusForbidden, body: refusal}}, builtIn: true, want: Forbidden},
+		"RBAC, before a backend":    {pages: []canned{{status: http.StatusForbidden, body: refusal}}, review: ok(`{}`), want: Forbidden},
+		"a backend's own RBAC":      {pages: []canned{{status: http.StatusForbidden, body: refusal}}, review: ok(`{"status":{"allowed":true}}`), want: Fails},
+		"a passing error":           {pages: []canned{{status: http.StatusInternalServerError}, {status: http.StatusInternalServerError}, ok(lastPage)}, builtIn: true, want: Works},
+		"constrained impersonation": {pages: []canned{{status: http.StatusForbidden, body: strings.Replace(refusal, "list", "impersonate-on:user-info:list", 1)}}, review: ok(`{"status":{"allowed":true}}`), want: Forbidden},
+		"either, with no review":    {pages: []canned{{status: http.StatusForbidden, body: refusal}}, review: canned{status: http.StatusInternalServerError}, want: Forbidden},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			prober := &Prober{Server: server, Transport: transport(func(r *http.Request) *http.Response {
 				reply := c.other
+				if strings.HasSuffix(r.URL.Path, "/reports") {
+					reply = canned{status: http.StatusBadRequest} // Not the caller's list.
+				}
 				if r.Method == http.MethodPost {
 					reply = c.review
-				} else if r.URL.Path == "/k8s/c-1/apis/g/v1/namespaces/n/reports" && r.URL.Query().Get("limit") == "500" {
+				} else if r.URL.Path == "/k8s/c-1/apis/g/v1/namespaces/n/reports" && r.URL.Query().Get("limit") == "500" && r.URL.Query().Get("labelSelector") == "team=a" {
 					reply, c.pages = c.pages[0], c.pages[min(1, len(c.pages)-1):]
 				}
 				if r.Header.Get("Authorization") != "Bearer token" {
@@ -92,7 +97,7 @@ func TestVerdicts(t *testing.T) {
 			asking := httptest.NewRequest(http.MethodGet, "/", nil)
 			asking.Header.Set("Authorization", "Bearer token")
 			collection := Collection{Resource: schema.GroupVersionResource{Group: "g", Version: "v1", Resource: "reports"}, Namespace: "n"}
-			got := prober.Repeat(t.Context(), Probe{List: List{collection, 500}, Caller: caller.Of(asking), Aggregated: !c.builtIn, PageTimeout: PageTimeout})
+			got := prober.Repeat(t.Context(), Probe{List: List{Collection: collection, Limit: 500, Selector: "team=a"}, Caller: caller.Of(asking), Aggregated: !c.builtIn, PageTimeout: PageTimeout})
 			if got.Outcome != c.want || (got.User == "argo") != (c.want == Forbidden) {
 				t.Errorf("%s: got %+v, want the outcome %d", name, got, c.want)
 			}

@@ -28,8 +28,18 @@ func readPage(body io.Reader, contentEncoding string) (p page, err error) {
 			return p, err
 		}
 	}
+	return scanPage(body, func([]byte) {})
+}
+
+// boundedDecoder reads at most maxItem bytes, until the caller renews the bound.
+func boundedDecoder(body io.Reader) (*jsontext.Decoder, *io.LimitedReader) {
 	bounded := &io.LimitedReader{R: body, N: maxItem}
-	decoder := jsontext.NewDecoder(bounded, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	return jsontext.NewDecoder(bounded, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)), bounded
+}
+
+// scanPage passes each object to visit, which must not keep it.
+func scanPage(body io.Reader, visit func(object []byte)) (p page, err error) {
+	decoder, bounded := boundedDecoder(body)
 	if err := expect(decoder, '{'); err != nil {
 		return p, err
 	}
@@ -45,7 +55,7 @@ func readPage(body io.Reader, contentEncoding string) (p page, err error) {
 		case "metadata":
 			err = json.UnmarshalDecode(decoder, &p)
 		case "items":
-			err = skipItems(decoder, bounded)
+			err = scanItems(decoder, bounded, visit)
 		default:
 			err = decoder.SkipValue()
 		}
@@ -63,7 +73,7 @@ func readPage(body io.Reader, contentEncoding string) (p page, err error) {
 	return p, nil
 }
 
-func skipItems(decoder *jsontext.Decoder, bounded *io.LimitedReader) error {
+func scanItems(decoder *jsontext.Decoder, bounded *io.LimitedReader, visit func([]byte)) error {
 	if decoder.PeekKind() == 'n' {
 		return decoder.SkipValue()
 	}
@@ -71,9 +81,11 @@ func skipItems(decoder *jsontext.Decoder, bounded *io.LimitedReader) error {
 		return err
 	}
 	for decoder.PeekKind() == '{' {
-		if err := decoder.SkipValue(); err != nil {
+		object, err := decoder.ReadValue()
+		if err != nil {
 			return err
 		}
+		visit(object)
 		bounded.N = maxItem
 	}
 	return expect(decoder, ']')

@@ -42,8 +42,8 @@ func (b *bed) testFailedLists(t *testing.T) {
 		"no-method":    {backend.ListFault{Status: 405}, "405 Method Not Allowed"},
 		"full-page":    {backend.ListFault{Status: 504, MinLimit: 2}, "504 Gateway Timeout"},
 		"second-page":  {backend.ListFault{Status: 410, Page: 2}, "page 2: 410 Gone"},
-		"short":        {backend.ListFault{Body: backend.ShortBody}, "not a whole list"},
-		"gateway":      {backend.ListFault{Body: backend.HTMLBody}, "not a whole list"},
+		"short":        {backend.ListFault{Body: backend.ShortBody}, "EOF"},
+		"gateway":      {backend.ListFault{Body: backend.HTMLBody}, "not a Kubernetes list"},
 	} {
 		server := b.register(t, backend.Options{Group: name + ".example.com"})
 		if c.fault.Page > 0 {
@@ -80,7 +80,7 @@ func (b *bed) testFailedLists(t *testing.T) {
 	harness.Must(t, errors.Join(repairVersion(ctx), repairKey(ctx)))
 
 	bounded := examine(t, b.admin, "--timeout=3m", "--max-pages=2")
-	harness.Must(t, holds(strings.Join(bounded.check("unlistable-resource").Gaps, "\n"), "reports.long.example.com (v1): 2 pages read, not read to its end"))
+	harness.Must(t, holds(strings.Join(bounded.check("unlistable-resource").Gaps, "\n"), "reports.long.example.com (v1): not read to its end, which is past page 2"))
 }
 
 // testPassingFailures covers lists that fail through no fault of their kind, or only once.

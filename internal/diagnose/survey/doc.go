@@ -11,9 +11,8 @@
 // metrics.k8s.io. To spare a large cluster it asks for metadata alone, except from aggregated APIs. It has at most 8
 // requests open, and 8 more to aggregated APIs and to kinds with a conversion webhook.
 //
-// A list is reported if it fails three times, a second apart, while the API server answers and other kinds can be
-// listed. An aggregated API gets 10 s for each page. A list that the API server throttles is not checked. When an
-// aggregated API refuses a list, a SelfSubjectAccessReview tells whether RBAC is the cause.
+// The lists are made and judged by package lists, as a running server's are. An aggregated API or a conversion
+// webhook gets 10 s for each page. A list that the API server throttles is not checked.
 //
 // "go test ./test/findings -run '^$' -bench Doctor" times it on a healthy cluster with 839 CRDs.
 //

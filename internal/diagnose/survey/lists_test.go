@@ -2,6 +2,7 @@ package survey
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -44,6 +45,12 @@ func (f fakeAPI) RoundTrip(r *http.Request) (*http.Response, error) {
 		<-r.Context().Done()
 		return nil, r.Context().Err()
 	}
+	if reply == event {
+		// A watch stays open.
+		stream, writer := io.Pipe()
+		context.AfterFunc(r.Context(), func() { writer.CloseWithError(r.Context().Err()) })
+		return &http.Response{StatusCode: reply.code, Body: io.NopCloser(io.MultiReader(strings.NewReader(reply.body), stream))}, nil
+	}
 	recorder := httptest.NewRecorder()
 	recorder.Header().Set("Content-Type", "application/json")
 	recorder.WriteHeader(reply.code)
@@ -65,12 +72,12 @@ func TestAKindIsJudgedByItsOutcome(t *testing.T) {
 		"sound":             {pages: []answer{next("a"), lastPage}, aggregated: true, want: "passed"},
 		"fails twice":       {pages: []answer{{500, ""}, {500, ""}, lastPage}, want: "passed"},
 		"keeps failing":     {pages: []answer{{500, `{"message":"no key"}`}}, want: "unlistable-resource: Listing things.g (v1) fails: 500 Internal Server Error: no key"},
-		"never ends":        {pages: []answer{next("a")}, want: "leads back to itself"},
-		"is too long":       {pages: []answer{next("a"), next("b"), next("c")}, want: "not checked: lists of every kind: things.g (v1): 3 pages read"},
-		"is no list":        {pages: []answer{{200, `{}`}}, want: "has no kind"},
+		"never ends":        {pages: []answer{next("a")}, want: "page 2: the server gave the same continue token twice"},
+		"is too long":       {pages: []answer{next("a"), next("b"), next("c")}, want: "not checked: lists of every kind: things.g (v1): not read to its end, which is past page 3; raise --max-pages"},
+		"is no list":        {pages: []answer{{200, `{}`}}, want: "not a Kubernetes list"},
 		"hangs":             {pages: []answer{{}}, aggregated: true, want: "unlistable-resource: Listing things.g (v1) fails: no answer in 10s"},
-		"is throttled":      {pages: []answer{{429, ""}}, want: "not checked"},
-		"is forbidden":      {pages: []answer{{403, `{"message":"User \"u\" cannot list"}`}}, want: "forbidden-resource"},
+		"is throttled":      {pages: []answer{{429, "Too many requests, please try again later."}}, want: "not checked"},
+		"is forbidden":      {pages: []answer{{403, `{"message":"User \"u\" cannot list resource"}`}}, want: "forbidden-resource"},
 		"refuses a watch":   {pages: []answer{lastPage}, watch: answer{405, ""}, want: "unwatchable-resource"},
 		"ends a watch soon": {pages: []answer{lastPage}, watch: answer{200, `{"type":"ERROR","object":{"message":"too old"}}`}, aggregated: true, want: "too old"},
 	} {

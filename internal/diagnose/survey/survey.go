@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/lists"
 )
 
 // parallelReads bounds the requests that one step has in flight.
@@ -54,8 +54,7 @@ type survey struct {
 	crds   apiextensions.ApiextensionsV1Interface
 	names  metadata.Interface
 	raw    *Documents
-	client *http.Client
-	server *url.URL
+	prober lists.Prober
 
 	// mu guards what steps share: the coverage and the slices that several append to.
 	mu    sync.Mutex
@@ -101,6 +100,7 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 	webhooks := start(diagnose.InputWebhooks, s.readWebhooks)
 	start(diagnose.InputServices, s.readServices, crds, apis, webhooks)
 	start(diagnose.InputNamespaces, s.readPodNamespaces, webhooks)
+	var inOtherVersions []diagnose.ListFailure
 	if s.Planned == nil {
 		var kinds []kind
 		discovery := start(diagnose.InputDiscovery, func(ctx context.Context) (err error) {
@@ -108,7 +108,7 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 			return err
 		})
 		start(diagnose.InputLists, func(ctx context.Context) error { return s.listAsAgent(ctx, kinds) }, discovery, apis, crds)
-		start(diagnose.InputCRDLists, s.listConverted, crds, apis)
+		start(diagnose.InputCRDLists, func(ctx context.Context) error { inOtherVersions = s.listConverted(ctx); return nil }, crds, apis)
 		start(diagnose.InputSchemas, func(ctx context.Context) error { return s.readOpenAPI(ctx, apis) })
 		start(diagnose.InputHooks, s.readHooks)
 		start(diagnose.InputWrites, s.watchWrites)
@@ -118,6 +118,7 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 	}
 	steps.Wait()
 	s.addAnswers(answers)
+	s.state.Lists.Failures = append(s.state.Lists.Failures, inOtherVersions...)
 	s.state.Now = time.Now()
 	return &s.state, nil
 }
@@ -133,8 +134,8 @@ func newSurvey(config *rest.Config, options Options) (*survey, error) {
 	}
 	// An aggregated API can answer with a redirect, which would carry the credentials elsewhere.
 	client := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	s := &survey{Options: options, config: config, client: client}
-	if s.server, _, err = rest.DefaultServerUrlFor(config); err != nil {
+	s := &survey{Options: options, config: config, prober: lists.Prober{Transport: transport}}
+	if s.prober.Server, _, err = rest.DefaultServerUrlFor(config); err != nil {
 		return nil, err
 	}
 	binary := rest.CopyConfig(config)
