@@ -21,13 +21,14 @@ import (
 // world is what a monitor looks at, and what it has done.
 type world struct {
 	sync.Mutex
-	crds    []diagnose.CRD
-	apis    []diagnose.APIService
-	sources []source.Status
-	lists   []source.ListReport
-	runs    int
-	fetches int
-	log     strings.Builder
+	crds      []diagnose.CRD
+	apis      []diagnose.APIService
+	leftovers []diagnose.APIService
+	sources   []source.Status
+	lists     []source.ListReport
+	runs      int
+	fetches   int
+	log       strings.Builder
 }
 
 func (w *world) start(t *testing.T) *Fleet {
@@ -49,6 +50,7 @@ func (w *world) join(ctx context.Context, fleet *Fleet, cluster diagnose.Cluster
 			defer w.Unlock()
 			w.runs++
 			state.CRDs, state.APIServices = slices.Clone(w.crds), slices.Clone(w.apis)
+			state.LocalAPIServices = w.leftovers
 			state.Coverage.Read(diagnose.InputCRDs, diagnose.InputAPIServices)
 		},
 		Sources: func() ([]source.Status, bool) { return w.sources, true },
