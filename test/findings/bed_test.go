@@ -32,6 +32,8 @@ type bed struct {
 	api *harness.Port
 	// authorizer is the account in --authorization-kubeconfig.
 	authorizer harness.User
+	// turn is held by a test that needs the bed to itself.
+	turn sync.Mutex
 
 	// A run of doctor takes seconds, so concurrent tests share each one.
 	mu      sync.Mutex
@@ -217,7 +219,7 @@ func (b *bed) paste(t *testing.T, dir string, finding diagnose.Finding) {
 }
 
 // parse reads an object from YAML with fmt's verbs in it.
-func parse[T any](t *testing.T, format string, args ...any) *T {
+func parse[T any](t testing.TB, format string, args ...any) *T {
 	t.Helper()
 	object := new(T)
 	harness.Must(t, yaml.UnmarshalStrict(fmt.Appendf(nil, format, args...), object))

@@ -15,31 +15,29 @@ import (
 	"breakwater.dev/breakwater/test/harness"
 )
 
-// startStuckCRD deletes a CRD whose object has a finalizer, and returns the test of what follows.
-func (b *bed) startStuckCRD(t *testing.T) func(*testing.T) {
+// testStuckCRD deletes a CRD whose object has a finalizer. That becomes a fault after a minute.
+func (b *bed) testStuckCRD(t *testing.T) {
+	ctx := t.Context()
 	crd := crdgen.Simple("stuck.example.com", "Database")
 	name := "stuck-crd." + crd.Name
-	harness.Must(t, b.InstallCRDs(t.Context(), crd))
+	harness.Must(t, b.InstallCRDs(ctx, crd))
 	b.create(t, crd, "orders")
 	b.kubectlShows(t, `patch databases.stuck.example.com/orders --type=merge -p {"metadata":{"finalizers":["example.com/drop-database"]}}`, "patched")
 	crds := b.Extensions.ApiextensionsV1().CustomResourceDefinitions()
-	harness.Must(t, crds.Delete(t.Context(), crd.Name, metav1.DeleteOptions{}))
+	harness.Must(t, crds.Delete(ctx, crd.Name, metav1.DeleteOptions{}))
 	deleted := time.Now()
 	// The near miss is the same deletion, while it is young.
 	if finding, found := b.examine(t).find(name); found && time.Since(deleted) < 55*time.Second {
 		t.Errorf("within a minute: %+v", finding)
 	}
-	return func(t *testing.T) {
-		ctx := t.Context()
-		failsWith(t, "terminating", func() error {
-			reply, err := harness.Do(ctx, b.admin, "POST", "/apis/stuck.example.com/v1/namespaces/default/databases",
-				[]byte(`{"apiVersion":"stuck.example.com/v1","kind":"Database","metadata":{"name":"new"}}`), "Content-Type", "application/json")
-			return fmt.Errorf("%s (%w)", reply.Body, err)
-		})
-		b.paste(t, ".", b.finds(t, name, diagnose.Error, "customresourcecleanup", "Database default/orders waits for: example.com/drop-database"))
-		failsWith(t, "not found", func() error { return created(crds.Get(ctx, crd.Name, metav1.GetOptions{})) })
-		b.quiet(t, name)
-	}
+	failsWith(t, "terminating", func() error {
+		reply, err := harness.Do(ctx, b.admin, "POST", "/apis/stuck.example.com/v1/namespaces/default/databases",
+			[]byte(`{"apiVersion":"stuck.example.com/v1","kind":"Database","metadata":{"name":"new"}}`), "Content-Type", "application/json")
+		return fmt.Errorf("%s (%w)", reply.Body, err)
+	})
+	b.paste(t, ".", b.finds(t, name, diagnose.Error, "customresourcecleanup", "Database default/orders waits for: example.com/drop-database"))
+	failsWith(t, "not found", func() error { return created(crds.Get(ctx, crd.Name, metav1.GetOptions{})) })
+	b.quiet(t, name)
 }
 
 func (b *bed) testCRDChurn(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"os"
 	"path/filepath"
-	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,62 +13,69 @@ import (
 	"breakwater.dev/breakwater/test/harness"
 )
 
-// TestCluster shares one control plane. Most of its time is spent waiting for
-// doctor, so faults that cannot disturb each other are injected together.
-func TestCluster(t *testing.T) {
-	t.Parallel()
-	b := newBed(t)
-	type tests = map[string]func(*testing.T)
-	together := func(tests tests) {
-		var running sync.WaitGroup
-		for name, test := range tests {
-			running.Go(func() { t.Run(name, test) })
-		}
-		running.Wait()
-	}
-	together(tests{
-		"healthy":        b.testHealthy,
-		"extension API":  b.testExtensionAPI,
-		"API access":     b.testAPIAccess,
-		"partial rights": b.testPartialRights,
-		"timeout":        b.testTimeout,
-		"cannot run":     b.testCannotRun,
-	})
-	// This fault takes a minute to become one.
-	stuck := b.startStuckCRD(t)
-	together(tests{
-		"unavailable-apiservice":  b.testUnavailableAPIService,
-		"unlistable-resource":     b.testUnlistableResource,
-		"conversion-webhook-down": b.testConversionWebhookDown,
-		"webhook-unreachable":     b.testWebhookUnreachable,
-		"webhook-self-blocking":   b.testWebhookSelfBlocking,
-		"webhook-certificate":     b.testWebhookCertificate,
-		"hot-loop":                b.testHotLoop,
-		"kept-hook":               b.testKeptHook,
-		"invalid-openapi":         b.testInvalidOpenAPI,
-		"before an install":       b.testBeforeInstall,
-	})
-	together(tests{
-		"a conversion webhook that hangs": b.testConversionWebhookHangs,
-		"failed lists":                    b.testFailedLists,
-		"forbidden-resource":              b.testForbiddenResource,
-		"unwatchable-resource":            b.testUnwatchableResource,
-		"orphan-apiservice":               b.testOrphanAPIService,
-		"slow-discovery":                  b.testSlowDiscovery,
-		"stuck-crd":                       stuck,
-		"crd-churn":                       b.testCRDChurn,
-		"webhook-blocks-system-pods":      b.testWebhookBlocksSystemPods,
-		"a caBundle of the wrong CA":      b.testWrongCA,
-	})
-	t.Run("passing failures", b.testPassingFailures)
-	t.Run("a pair with different resources", b.testDifferentResources)
-	t.Run("recovery", b.testRecovery)
-	t.Run("shadowed-crd and frozen-openapi", b.testShadowedCRD)
-	t.Run("heavy-crds", b.testHeavyCRDs)
-	t.Run("monitoring", b.testMonitoring)
+// Most of a test's time is spent waiting for doctor, so tests whose faults cannot disturb each other share a control
+// plane, and with it each run of doctor.
+var (
+	healthy = harness.Share(newBed)
+	// Here the API server's OpenAPI documents break, and Secrets stay readable.
+	withBadSchemas = harness.Share(newBed)
+	// Here many lists fail at once, those of Secrets among them.
+	withBadLists = harness.Share(newBed)
+	// Here one test runs at a time, and leaves every list working.
+	oneAtATime = harness.Share(newBed)
+)
+
+func TestHealthyCluster(t *testing.T) { healthy.Join(t).testHealthy(t) }
+func TestExtensionAPI(t *testing.T)   { healthy.Join(t).testExtensionAPI(t) }
+func TestAPIAccess(t *testing.T)      { healthy.Join(t).testAPIAccess(t) }
+func TestPartialRights(t *testing.T)  { healthy.Join(t).testPartialRights(t) }
+func TestTimeout(t *testing.T)        { healthy.Join(t).testTimeout(t) }
+func TestCannotRun(t *testing.T)      { healthy.Join(t).testCannotRun(t) }
+
+func TestUnavailableAPIService(t *testing.T) { withBadSchemas.Join(t).testUnavailableAPIService(t) }
+func TestUnlistableResource(t *testing.T)    { withBadSchemas.Join(t).testUnlistableResource(t) }
+func TestConversionWebhookDown(t *testing.T) { withBadSchemas.Join(t).testConversionWebhookDown(t) }
+func TestWebhookUnreachable(t *testing.T)    { withBadSchemas.Join(t).testWebhookUnreachable(t) }
+func TestWebhookSelfBlocking(t *testing.T)   { withBadSchemas.Join(t).testWebhookSelfBlocking(t) }
+func TestWebhookCertificate(t *testing.T)    { withBadSchemas.Join(t).testWebhookCertificate(t) }
+func TestHotLoop(t *testing.T)               { withBadSchemas.Join(t).testHotLoop(t) }
+func TestKeptHook(t *testing.T)              { withBadSchemas.Join(t).testKeptHook(t) }
+func TestInvalidOpenAPI(t *testing.T)        { withBadSchemas.Join(t).testInvalidOpenAPI(t) }
+func TestBeforeInstall(t *testing.T)         { withBadSchemas.Join(t).testBeforeInstall(t) }
+
+func TestConversionWebhookHangs(t *testing.T)  { withBadLists.Join(t).testConversionWebhookHangs(t) }
+func TestFailedLists(t *testing.T)             { withBadLists.Join(t).testFailedLists(t) }
+func TestForbiddenResource(t *testing.T)       { withBadLists.Join(t).testForbiddenResource(t) }
+func TestUnwatchableResource(t *testing.T)     { withBadLists.Join(t).testUnwatchableResource(t) }
+func TestOrphanAPIService(t *testing.T)        { withBadLists.Join(t).testOrphanAPIService(t) }
+func TestSlowDiscovery(t *testing.T)           { withBadLists.Join(t).testSlowDiscovery(t) }
+func TestStuckCRD(t *testing.T)                { withBadLists.Join(t).testStuckCRD(t) }
+func TestCRDChurn(t *testing.T)                { withBadLists.Join(t).testCRDChurn(t) }
+func TestWebhookBlocksSystemPods(t *testing.T) { withBadLists.Join(t).testWebhookBlocksSystemPods(t) }
+func TestWrongCA(t *testing.T)                 { withBadLists.Join(t).testWrongCA(t) }
+
+func TestPassingFailures(t *testing.T)    { inTurn(t).testPassingFailures(t) }
+func TestDifferentResources(t *testing.T) { inTurn(t).testDifferentResources(t) }
+func TestRecovery(t *testing.T)           { inTurn(t).testRecovery(t) }
+func TestMonitoring(t *testing.T)         { inTurn(t).testMonitoring(t) }
+
+// These restart servers.
+func TestShadowedCRD(t *testing.T) { ownBed(t).testShadowedCRD(t) }
+func TestHeavyCRDs(t *testing.T)   { ownBed(t).testHeavyCRDs(t) }
+
+func inTurn(t *testing.T) *bed {
+	b := oneAtATime.Join(t)
+	b.turn.Lock()
+	t.Cleanup(b.turn.Unlock)
+	return b
 }
 
-func newBed(t *testing.T) *bed {
+func ownBed(t *testing.T) *bed {
+	t.Parallel()
+	return newBed(t)
+}
+
+func newBed(t testing.TB) *bed {
 	ctx := t.Context()
 	b := &bed{api: harness.NewPort(t)}
 	b.Cluster = harness.NewCluster(t, harness.ClusterOptions{Audit: true})
@@ -100,7 +106,7 @@ spec:
 	return b
 }
 
-func write(t *testing.T, dir, name, content string) string {
+func write(t testing.TB, dir, name, content string) string {
 	t.Helper()
 	path := filepath.Join(dir, name)
 	harness.Must(t, os.MkdirAll(filepath.Dir(path), 0o700))

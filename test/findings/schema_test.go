@@ -89,6 +89,8 @@ func (b *bed) testInvalidOpenAPI(t *testing.T) {
 func (b *bed) testShadowedCRD(t *testing.T) {
 	ctx := t.Context()
 	v2 := func() error { return b.get(ctx, "/openapi/v2", "Accept", harness.AcceptV2Protobuf) }
+	// Only a document that has once been built can freeze.
+	harness.Eventually(t, "the API server's first v2", v2)
 	reports := b.register(t, backend.Options{Group: "reports.example.com"})
 	const name = "shadowed-crd.v1.reports.example.com"
 
@@ -122,6 +124,9 @@ func (b *bed) testShadowedCRD(t *testing.T) {
 	}
 	b.paste(t, ".", frozen)
 	b.quiet(t, name, "frozen-openapi")
+	harness.Eventually(t, "the log to tell of both", func() error {
+		return holds(b.front.Log(), `"New finding" finding="`+name+`"`, `"Finding cleared" finding="`+name+`"`)
+	})
 
 	// After a restart, the same conflict is a 503, unless someone asks too early.
 	harness.Must(t, b.front.Stop(ctx))

@@ -35,7 +35,7 @@ func allowAll(*admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {
 
 // guardConfigMaps sends the ConfigMaps of a new namespace to a webhook, and
 // returns an action that needs it.
-func (b *bed) guardConfigMaps(t *testing.T, name string, client registrationv1.WebhookClientConfig) func(*rest.Config) error {
+func (b *bed) guardConfigMaps(t testing.TB, name string, client registrationv1.WebhookClientConfig) func(*rest.Config) error {
 	t.Helper()
 	harness.Must(t, b.EnsureNamespace(t.Context(), name))
 	config := parse[registrationv1.ValidatingWebhookConfiguration](t, `

@@ -36,32 +36,36 @@ type plane struct {
 	group string
 }
 
-func TestFleet(t *testing.T) {
-	f := startFleet(t)
-	t.Run("clusters", func(t *testing.T) {
-		for name, test := range map[string]func(*testing.T){
-			"Argo CD's engine syncs with every kind of Secret":      f.testEveryKindOfSecret,
-			"promise 2: a certificate serves only its holder":       f.testCertificates,
-			"promise 2: tokens and paths stay with their cluster":   f.testPathsAndTokens,
-			"promise 2: a lent token serves only the front's reads": f.testLentToken,
-			"no address is dialled because a caller named it":       f.testUnknownTarget,
-			"a cluster comes, changes credentials and goes":         f.testLifecycle,
-			"a malformed Secret costs only its cluster":             f.testMalformedSecret,
-			"routed but not served":                                 f.testRoutedButNotServed,
-			"proxies":                                               f.testProxies,
-			"promise 8: an unreachable cluster fails at once":       f.testUnreachable,
-			"an idle cluster costs little":                          f.testIdleCost,
-			"a recovered kind refreshes its cluster":                f.testRefresh,
-			"a folder of kubeconfigs":                               f.testFolder,
-		} {
-			t.Run(name, func(t *testing.T) { t.Parallel(); test(t) })
-		}
-	})
-	t.Run("no credential is in the log, the metrics or the cache", func(t *testing.T) { f.expectNoCredentials(t, f.front) })
-	t.Run("promise 9: readiness depends on no remote cluster", f.testRestartWithoutRemotes)
+func TestArgoCDSyncsWithEveryKindOfSecret(t *testing.T)        { inFleet(t, (*fleet).testEveryKindOfSecret) }
+func TestPromise2ACertificateServesOnlyItsHolder(t *testing.T) { inFleet(t, (*fleet).testCertificates) }
+func TestPromise2TokensAndPathsStayWithTheirCluster(t *testing.T) {
+	inFleet(t, (*fleet).testPathsAndTokens)
+}
+func TestPromise2ALentTokenServesOnlyBreakwatersReads(t *testing.T) {
+	inFleet(t, (*fleet).testLentToken)
+}
+func TestNoAddressIsDialledBecauseACallerNamedIt(t *testing.T) {
+	inFleet(t, (*fleet).testUnknownTarget)
+}
+func TestAClusterComesChangesCredentialsAndGoes(t *testing.T)  { inFleet(t, (*fleet).testLifecycle) }
+func TestAMalformedSecretCostsOnlyItsCluster(t *testing.T)     { inFleet(t, (*fleet).testMalformedSecret) }
+func TestRoutedButNotServed(t *testing.T)                      { inFleet(t, (*fleet).testRoutedButNotServed) }
+func TestProxies(t *testing.T)                                 { inFleet(t, (*fleet).testProxies) }
+func TestPromise8AnUnreachableClusterFailsAtOnce(t *testing.T) { inFleet(t, (*fleet).testUnreachable) }
+func TestAnIdleClusterCostsLittle(t *testing.T)                { inFleet(t, (*fleet).testIdleCost) }
+func TestARecoveredKindRefreshesItsCluster(t *testing.T)       { inFleet(t, (*fleet).testRefresh) }
+func TestAFolderOfKubeconfigs(t *testing.T)                    { inFleet(t, (*fleet).testFolder) }
+
+var sharedFleet = harness.Share(startFleet)
+
+// inFleet runs a test beside the others, and then checks that no credential is in the log, the metrics or the cache.
+func inFleet(t *testing.T, test func(*fleet, *testing.T)) {
+	f := sharedFleet.Join(t)
+	test(f, t)
+	f.expectNoCredentials(t, f.front)
 }
 
-func startFleet(t *testing.T) *fleet {
+func startFleet(t testing.TB) *fleet {
 	ctx, f := t.Context(), &fleet{}
 	var starting errgroup.Group
 	for name, p := range map[string]*plane{"hub": &f.hub, "healthy": &f.healthy, "broken": &f.broken} {
@@ -193,8 +197,10 @@ func (f *fleet) expectNoCredentials(t *testing.T, front *bed.Front) {
 	}
 }
 
-// testRestartWithoutRemotes runs last, when every relay of the other tests has closed.
-func (f *fleet) testRestartWithoutRemotes(t *testing.T) {
+func TestPromise9ReadinessDependsOnNoRemoteCluster(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t)
+	harness.Must(t, f.front.Wake(t.Context(), "killed", f.add(t, "killed", f.broken.Config(f.broken.argo))))
 	routed := f.add(t, "paused", f.healthy.Config(f.healthy.argo))
 	harness.Must(t, f.front.Wake(t.Context(), "paused", routed))
 	f.healthy.Pause()
