@@ -71,11 +71,16 @@ func newUpstream(ctx context.Context, config upstreamConfig) (*upstream, error) 
 	}
 	u.informers = informers.NewSharedInformerFactory(u.cluster.Client, 0)
 	u.builder = cmp.Or(config.builds, build.NewPool()).NewBuilder(config.metrics)
+	var pollAPIs, pollRest time.Duration
+	if config.remote {
+		pollAPIs, pollRest = 10*time.Second, time.Minute
+	}
 	u.core = core.New(core.Config{
 		API: u.cluster, Builder: u.builder, Server: u.cluster.Server(), Callers: config.callers,
 		Options: core.Options{
 			RememberUnavailable: config.options.UnavailableAPIs == rememberUnavailable,
-			WithholdUnlistable:  config.options.WithholdUnlistable, Remote: config.remote,
+			WithholdUnlistable:  config.options.WithholdUnlistable,
+			PollAPIs:            pollAPIs, PollRest: pollRest, PrepareFullV2: !config.remote,
 			LeanSchemaFor: config.options.LeanSchemaFor,
 		},
 	})
@@ -116,7 +121,7 @@ func (u *upstream) run(ctx context.Context) error {
 	defer u.informers.Shutdown()
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
-	tasks.Go(func() { u.core.Run(ctx) })
+	tasks.Go(func() { _ = u.core.Run(ctx) })
 	tasks.Go(func() { u.limitUnreadiness(ctx) })
 	tasks.Go(func() { u.logChanges(ctx) })
 	tasks.Go(func() { u.keepSnapshot(ctx, identity) })

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -58,7 +59,7 @@ func TestEqualClustersAreBuiltAndHeldOnce(t *testing.T) {
 			ClientConfig: &apiextensionsv1.WebhookClientConfig{CABundle: []byte(ca)},
 		}}
 		fragment, document := must(b.CRD(t.Context(), crd, "v1")), must(b.V3(t.Context(), v3(`"io.k8s.apimachinery.pkg.apis.meta.v1.Status":{}`)))
-		must(must(b.Assemble("v1.0.0", []*openapi.Fragment{fragment.Fragment, document.Fragment})).Protobuf())
+		must(must(b.Assemble("v1.0.0", []*openapi.Fragment{fragment.Fragment, document.Fragment})).Protobuf.Get(t.Context()))
 		b.Retain([]*Fragment{fragment}, []*Document{document})
 		return b, builds(registry)
 	}
@@ -131,6 +132,31 @@ func TestBuildsAreBoundedByMemoryAndHugeOnesHoldUpNoOthers(t *testing.T) {
 	})
 }
 
+func TestARequestLeavesTheQueueForCompressionAtItsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := NewPool()
+		b := pool.NewBuilder(nil)
+		v2 := must(b.Assemble("v1.0.0", []*openapi.Fragment{must(b.V3(t.Context(), v3(`"A":{}`))).Fragment}))
+		// Other clusters fill the queue for a minute.
+		pool.assembly.free.TryAcquire(assemblyBudget)
+		time.AfterFunc(time.Minute, func() { pool.assembly.free.Release(assemblyBudget) })
+		forms := []*Form{v2.JSON, v2.Protobuf, v2.Lean}
+		for _, form := range forms {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			started := time.Now()
+			if _, err := form.Get(ctx); !errors.Is(err, context.DeadlineExceeded) || time.Since(started) != time.Second {
+				t.Errorf("after %s it got: %v", time.Since(started), err)
+			}
+			cancel()
+		}
+		for _, form := range forms {
+			if must(form.Get(t.Context())).Size() == 0 {
+				t.Error("the next request got an empty document")
+			}
+		}
+	})
+}
+
 func TestARefusedSchemaKeepsItsV3Document(t *testing.T) {
 	b := NewPool().NewBuilder(nil)
 	var definitions []string
@@ -149,12 +175,7 @@ func TestARefusedSchemaKeepsItsV3Document(t *testing.T) {
 func TestV3ProtobufIsTheAPIServers(t *testing.T) {
 	source := v3(`"A":{"type":"object","default":{},"x-kubernetes-group-version-kind":[{"kind":"A"}]}`)
 	d := must(NewPool().NewBuilder(nil).Verbatim(t.Context(), source.JSON))
-	cancelled, cancel := context.WithCancel(t.Context())
-	cancel()
-	if _, err := d.Protobuf(cancelled); !errors.Is(err, context.Canceled) {
-		t.Errorf("a caller that had left got: %v", err)
-	}
-	if got := must(io.ReadAll(must(d.Protobuf(t.Context())).Reader())); !bytes.Equal(got, must(handler3.ToV3ProtoBinary(source.JSON))) || !d.Kinds["A"] {
+	if got := must(io.ReadAll(must(d.Protobuf.Get(t.Context())).Reader())); !bytes.Equal(got, must(handler3.ToV3ProtoBinary(source.JSON))) || !d.Kinds["A"] {
 		t.Errorf("got %q, with the kinds %v", got, d.Kinds)
 	}
 }
@@ -164,7 +185,7 @@ const nullItems = `"A":{"type":"array","items":[null]}`
 func TestAPanicInAConversionIsAnError(t *testing.T) {
 	d := must(NewPool().NewBuilder(nil).V3(t.Context(), v3(nullItems)))
 	for range 2 {
-		if _, err := d.Protobuf(t.Context()); err == nil || !strings.Contains(err.Error(), "the schema parser failed") {
+		if _, err := d.Protobuf.Get(t.Context()); err == nil || !strings.Contains(err.Error(), "the schema parser failed") {
 			t.Errorf("got: %v", err)
 		}
 	}
@@ -197,13 +218,13 @@ func FuzzDocument(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if form, err := d.Protobuf(t.Context()); (form == nil) == (err == nil) || (d.Fragment == nil) == (d.Refusal == nil) {
+		if form, err := d.Protobuf.Get(t.Context()); (form == nil) == (err == nil) || (d.Fragment == nil) == (d.Refusal == nil) {
 			t.Fatalf("got both or neither of a result and an error: %v; %v", err, d.Refusal)
 		}
 		if d.Fragment != nil {
 			v2 := must(b.Assemble("v1.0.0", []*openapi.Fragment{d.Fragment}))
-			must(v2.Protobuf())
-			must(v2.Lean())
+			must(v2.Protobuf.Get(t.Context()))
+			must(v2.Lean.Get(t.Context()))
 		}
 	})
 }

@@ -92,10 +92,20 @@ func (b *Builder) RestoreFragment(key [32]byte, f *openapi.Fragment) *Fragment {
 	return b.fragments.Put(key, restored)
 }
 
+// V2 is a cluster's v2 document. See [openapi.V2].
+type V2 struct {
+	Conflicts            map[*openapi.Fragment][]string
+	JSON, Protobuf, Lean *Form
+}
+
 // Assemble joins fragments into the cluster's v2 document.
-func (b *Builder) Assemble(serverVersion string, fragments []*openapi.Fragment) (*openapi.V2, error) {
+func (b *Builder) Assemble(serverVersion string, fragments []*openapi.Fragment) (*V2, error) {
 	defer observeSince(b.metrics.assembly, time.Now())
-	return Guard(func() (*openapi.V2, error) { return b.assembler.Assemble(serverVersion, fragments) })
+	v2, err := Guard(func() (*openapi.V2, error) { return b.assembler.Assemble(serverVersion, fragments) })
+	if err != nil {
+		return nil, err
+	}
+	return &V2{Conflicts: v2.Conflicts, JSON: newForm(v2.JSON), Protobuf: newForm(v2.Protobuf), Lean: newForm(v2.Lean)}, nil
 }
 
 // Chunks encodes the compressed parts of the last document, for a snapshot.

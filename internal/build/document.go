@@ -34,14 +34,15 @@ type Document struct {
 	Hash, Title string
 	Chunk       cache.Chunk
 	JSON        *cache.Document
+	// Protobuf is made on first use, since hardly any client asks for it.
+	Protobuf *Form
 	// Fragment is its v2 form, or Refusal says why it has none. A CRD group's document has neither.
 	Fragment *openapi.Fragment
 	Refusal  error
 	// Kinds holds the kinds that a CRD group's document defines.
 	Kinds map[string]bool
 
-	key      store.Key
-	protobuf *protobufForm
+	key store.Key
 }
 
 // V3 builds the v2 form of a v3 document. It fails if clients could not read even the v3 document.
@@ -95,7 +96,11 @@ func (b *Builder) RestoreDocument(path string, builtIn bool, hash, title string,
 
 func (d *Document) setContent(pool *Pool, chunk cache.Chunk) {
 	d.Chunk, d.JSON = chunk, cache.NewDocument(jsonType, chunk).WithTag(d.Hash)
-	d.protobuf = &protobufForm{pool: pool, turn: make(chan struct{}, 1)}
+	d.Protobuf = newForm(func() (*cache.Document, error) {
+		// The content is compressed until the work starts, so the estimate is that of the densest real documents.
+		cost := costPerByteOfProtobuf * d.JSON.Size()
+		return run(context.Background(), pool.laneFor(cost), cost, d.toProtobuf)
+	})
 }
 
 func sourceKey(path string, builtIn bool, hash string) store.Key {
@@ -114,39 +119,6 @@ func originOf(input openapi.V3Source, title string) source.Origin {
 	}
 }
 
-// protobufForm is made on first use, since hardly any client asks for it.
-type protobufForm struct {
-	pool *Pool
-	// turn is a lock that a caller can stop waiting for.
-	turn     chan struct{}
-	document *cache.Document
-	err      error
-}
-
-// Protobuf returns the document as v3 protobuf.
-func (d *Document) Protobuf(ctx context.Context) (*cache.Document, error) {
-	form := d.protobuf
-	select {
-	case form.turn <- struct{}{}:
-		defer func() { <-form.turn }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	if form.document != nil || form.err != nil {
-		return form.document, form.err
-	}
-	// The content is compressed until the work starts, so the estimate is that of the densest real documents.
-	cost := costPerByteOfProtobuf * d.JSON.Size()
-	document, err := run(ctx, form.pool.laneFor(cost), cost, d.toProtobuf)
-	if err != nil && ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	if form.document = document; err != nil {
-		form.err = fmt.Errorf("encoding an OpenAPI v3 document as protobuf: %w", err)
-	}
-	return form.document, form.err
-}
-
 const costPerByteOfProtobuf = 60
 
 func (d *Document) toProtobuf() (*cache.Document, error) {
@@ -156,7 +128,7 @@ func (d *Document) toProtobuf() (*cache.Document, error) {
 	}
 	body, err := toV3Protobuf(body)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("encoding an OpenAPI v3 document as protobuf: %w", err)
 	}
 	return cache.NewDocument(v3ProtobufType, cache.Compress(body)).WithTag(d.Hash), nil
 }

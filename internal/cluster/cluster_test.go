@@ -104,7 +104,7 @@ func TestAnAccountIsLimitedUntilItIsGivenRights(t *testing.T) {
 	defer watching.Wait()
 	defer stop()
 	seen := make(chan *Origins, 8)
-	watching.Go(func() { c.Watch(ctx, Watcher{CRD: func(CRDEvent) {}, Origins: func(o *Origins) { seen <- o }}) })
+	watching.Go(func() { _ = c.Watch(ctx, Watcher{CRD: func(CRDEvent) {}, Origins: func(o *Origins) { seen <- o }}) })
 
 	for _, want := range []map[string]source.Origin{
 		{"apps": source.BuiltIn, "backend": source.Aggregated, "custom": source.Aggregated},
@@ -121,5 +121,19 @@ func TestAnAccountIsLimitedUntilItIsGivenRights(t *testing.T) {
 			t.Fatal("no origins came")
 		}
 		granted.Store(true)
+	}
+}
+
+func TestAPanicInAHandlerEndsOnlyTheWatch(t *testing.T) {
+	c, _ := newCluster(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		if strings.HasSuffix(r.URL.Path, "/a") {
+			_, _ = io.WriteString(w, `{"kind":"CustomResourceDefinition","apiVersion":"apiextensions.k8s.io/v1","metadata":{"name":"a"}}`)
+			return
+		}
+		_, _ = io.WriteString(w, `{"kind":"PartialObjectMetadataList","apiVersion":"meta.k8s.io/v1","items":[{"metadata":{"name":"a"}}]}`)
+	})
+	if err := c.Watch(t.Context(), Watcher{CRD: func(CRDEvent) { panic("a bug") }}); !errors.Is(err, errPanic) {
+		t.Errorf("got: %v", err)
 	}
 }

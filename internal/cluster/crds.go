@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -97,8 +98,8 @@ func (c *Cluster) RelistCRDs(ctx context.Context) error {
 	}
 }
 
-// run calls listed with the outcome of each list.
-func (c *CRDs) run(ctx context.Context, listed func(error)) {
+// run calls listed with the outcome of each list. It returns an error only if a handler panics.
+func (c *CRDs) run(ctx context.Context, listed func(error)) error {
 	fresh := Backoff(100*time.Millisecond, 5*time.Second)
 	backoff := fresh
 	// Rights are granted rarely, and an account without them should cost its cluster next to nothing.
@@ -108,6 +109,9 @@ func (c *CRDs) run(ctx context.Context, listed func(error)) {
 	for ctx.Err() == nil {
 		started := time.Now()
 		version, err := c.list(ctx)
+		if errors.Is(err, errPanic) {
+			return err
+		}
 		if asker != nil {
 			asker <- err
 			asker = nil
@@ -137,6 +141,7 @@ func (c *CRDs) run(ctx context.Context, listed func(error)) {
 		case <-ctx.Done():
 		}
 	}
+	return nil
 }
 
 // list brings the summaries up to date and returns the resource version to watch from.
@@ -187,7 +192,8 @@ func isOlder(version, than string) bool {
 }
 
 // fetch gets a CRD from the watch cache, at the given version or later.
-func (c *CRDs) fetch(ctx context.Context, name, version string) error {
+func (c *CRDs) fetch(ctx context.Context, name, version string) (err error) {
+	defer RecoverAs(&err)
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	crd, err := c.client.Get(ctx, name, metav1.GetOptions{ResourceVersion: version})

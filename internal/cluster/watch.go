@@ -2,11 +2,14 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
+	"runtime/debug"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -27,18 +30,29 @@ type Watcher struct {
 	Origins func(*Origins)
 }
 
+// RecoverAs, when deferred, turns a panic into an error, so that one cluster's failure does not end the process.
+func RecoverAs(err *error) {
+	if cause := recover(); cause != nil {
+		klog.Background().Error(nil, "Recovered from a panic", "cause", cause, "stack", string(debug.Stack()))
+		*err = fmt.Errorf("%w: %v", errPanic, cause)
+	}
+}
+
+var errPanic = errors.New("a bug in Breakwater caused a panic")
+
 // Watch follows CRDs and APIServices until ctx ends. An account that may not read them is limited until it may.
-func (c *Cluster) Watch(ctx context.Context, watcher Watcher) {
+// It can be called once, and returns an error only after a panic.
+func (c *Cluster) Watch(ctx context.Context, watcher Watcher) error {
 	for _, summary := range watcher.Known {
 		c.CRDs.store(summary)
 	}
 	c.CRDs.OnEvent(watcher.CRD)
 	refusals, changes, crdsListed := make(chan error, 1), make(chan struct{}, 1), make(chan struct{})
 	markListed := sync.OnceFunc(func() { close(crdsListed) })
-	var watches sync.WaitGroup
-	defer watches.Wait()
-	watches.Go(func() {
-		c.CRDs.run(ctx, func(err error) {
+	watches, ctx := errgroup.WithContext(ctx)
+	watches.Go(func() (err error) {
+		defer RecoverAs(&err)
+		return c.CRDs.run(ctx, func(err error) {
 			if err == nil {
 				markListed()
 			} else if apierrors.IsForbidden(err) {
@@ -72,22 +86,27 @@ func (c *Cluster) Watch(ctx context.Context, watcher Watcher) {
 			}
 		}
 	}
-	if !await(crdsListed) {
-		return
-	}
-	watches.Go(func() { c.APIServices.RunWithContext(ctx) })
-	if !await(c.APIServices.HasSyncedChecker().Done()) {
-		return
-	}
-	c.limited.Store(false)
-	close(c.synced)
-	for ctx.Err() == nil {
-		watcher.Origins(c.origins())
-		select {
-		case <-changes:
-		case <-ctx.Done():
+	watches.Go(func() (err error) {
+		defer RecoverAs(&err)
+		if !await(crdsListed) {
+			return nil
 		}
-	}
+		watches.Go(func() error { c.APIServices.RunWithContext(ctx); return nil })
+		if !await(c.APIServices.HasSyncedChecker().Done()) {
+			return nil
+		}
+		c.limited.Store(false)
+		close(c.synced)
+		for ctx.Err() == nil {
+			watcher.Origins(c.origins())
+			select {
+			case <-changes:
+			case <-ctx.Done():
+			}
+		}
+		return nil
+	})
+	return watches.Wait()
 }
 
 // offer sends a value unless one is waiting already.

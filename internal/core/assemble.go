@@ -2,6 +2,7 @@ package core
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -26,7 +27,7 @@ type sources struct {
 // assembled is a v2 document and an account of what went into it.
 type assembled struct {
 	sources
-	v2       *openapi.V2
+	v2       *build.V2
 	statuses []source.Status
 	notes    []source.Note
 }
@@ -45,7 +46,7 @@ type part struct {
 	open bool
 }
 
-func (c *Core) assemble(input sources, crdDocuments map[string]*crdDocument) (*assembled, error) {
+func (c *Core) assemble(ctx context.Context, input sources, crdDocuments map[string]*crdDocument) (*assembled, error) {
 	c.retain(input, crdDocuments)
 	parts, shadowed := input.parts()
 	fragments := make([]*openapi.Fragment, len(parts))
@@ -58,7 +59,7 @@ func (c *Core) assemble(input sources, crdDocuments map[string]*crdDocument) (*a
 	}
 	a := &assembled{sources: input, v2: v2}
 	a.statuses, a.notes = describe(parts, shadowed, v2)
-	return a, c.prepareForms(v2)
+	return a, c.prepareForms(ctx, v2)
 }
 
 // retain lets the shared store drop what this cluster no longer uses.
@@ -140,7 +141,7 @@ func (p *part) standIn(cause source.Cause, err error, kinds []string) {
 	p.problem = &source.Note{GroupVersion: p.gv, Resource: p.resource, State: source.Repaired, Cause: cause, Detail: detail + err.Error()}
 }
 
-func describe(parts []part, notes []source.Note, v2 *openapi.V2) ([]source.Status, []source.Note) {
+func describe(parts []part, notes []source.Note, v2 *build.V2) ([]source.Status, []source.Note) {
 	var statuses []source.Status
 	position := map[schema.GroupVersion]int{}
 	for _, p := range parts {

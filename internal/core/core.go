@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/util/workqueue"
 
 	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/cluster"
@@ -23,7 +22,7 @@ import (
 type API interface {
 	Fetch(context.Context, cluster.Request) (cluster.Response, error)
 	FetchCRD(ctx context.Context, name string) (*cluster.CRD, error)
-	Watch(context.Context, cluster.Watcher)
+	Watch(context.Context, cluster.Watcher) error
 	RelistCRDs(context.Context) error
 	CheckStarted(context.Context) error
 	HasBackend(context.Context, schema.GroupVersion) bool
@@ -37,9 +36,13 @@ type Options struct {
 	WithholdUnlistable bool
 	// LeanSchemaFor holds the starts of the names of the programs that get the lean v2 document.
 	LeanSchemaFor []string
-	// Remote is for one of many clusters. It is polled less often, and during its first build
-	// requests are soon forwarded, except those for the lean schema.
-	Remote bool
+	// PollAPIs says how often /apis is checked when no request prompts it, and PollRest how often
+	// the v3 index and /version are. The default is 5 s.
+	PollAPIs, PollRest time.Duration
+	// PrepareFullV2 compresses the full v2 document before a client asks for it.
+	PrepareFullV2 bool
+	// LazySchema fetches no schema, and watches nothing, until a client asks for OpenAPI or [Core.WantSchema] is called.
+	LazySchema bool
 }
 
 // Config is what a [Core] needs.
@@ -77,10 +80,11 @@ type Core struct {
 	// forwardsFirstDiscovery is set by [Core.ForwardDiscoveryUntilReady].
 	forwardsFirstDiscovery atomic.Bool
 
+	// restoredSchema is kept for the next snapshot under [Options.LazySchema], in case no schema is built.
+	restoredSchema storedSchema
+
 	// The rest belongs to the loop.
 	observed *observed
-	queue    workqueue.TypedDelayingInterface[struct{}]
-	wakeAt   time.Time
 	jobs     sync.WaitGroup
 }
 
@@ -89,7 +93,7 @@ func New(config Config) *Core {
 	c := &Core{
 		config: config, prober: &lists.Prober{Server: config.Server, Transport: config.Callers},
 		limiter: rate.NewLimiter(fetchesPerSecond, fetchBurst), wholeCRDs: make(chan struct{}, maxWholeCRDs),
-		observed: newObserved(config.Options),
+		observed: newObserved(config.Options), inbox: inbox{wake: make(chan struct{}, 1)},
 	}
 	c.publish(0, nil)
 	return c
@@ -100,6 +104,9 @@ func (c *Core) Suspend(cause error) { c.publish(0, cause) }
 
 // ForwardDiscoveryUntilReady keeps discovery from waiting for the start. It is for a cluster that is known to have no dead API.
 func (c *Core) ForwardDiscoveryUntilReady() { c.forwardsFirstDiscovery.Store(true) }
+
+// WantSchema ends the wait of [Options.LazySchema].
+func (c *Core) WantSchema() { c.report(func(o *observed, _ moment) { o.schemaWanted = true }) }
 
 // Stores returns the documents that the front serves.
 func (c *Core) Stores() []reply.Store {

@@ -8,6 +8,7 @@ import (
 
 // plan is what one pass should do.
 type plan struct {
+	watch                               bool
 	checkView, checkIndex, checkVersion bool
 	fetchDocuments, forgetDocuments     []discovery.Key
 
@@ -34,16 +35,19 @@ type plan struct {
 // decide changes nothing, and depends on nothing but its arguments.
 func decide(o *observed, now moment) *plan {
 	p := &plan{now: now}
-	viewInterval, restInterval := o.options.pollIntervals()
-	p.checkView = p.isDue(&o.view.check, viewInterval)
-	p.checkIndex = p.isDue(&o.index.check, restInterval)
-	p.checkVersion = p.isDue(&o.version.check, restInterval)
+	p.checkView = p.isDue(&o.view.check, o.options.PollAPIs)
 	p.decideDocuments(o)
+	p.decideLists(o)
+	if !o.schemaWanted {
+		return p
+	}
+	p.watch = !o.watching
+	p.checkIndex = p.isDue(&o.index.check, o.options.PollRest)
+	p.checkVersion = p.isDue(&o.version.check, o.options.PollRest)
 	p.decideCRDs(o)
 	p.decideGroups(o)
 	p.decideCRDDocuments(o)
 	p.decideRound(o)
-	p.decideLists(o)
 	return p
 }
 

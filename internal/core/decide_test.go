@@ -45,6 +45,7 @@ func TestDecide(t *testing.T) {
 	idle := func() *observed {
 		o, last := newObserved(Options{}), ago(10, time.Second)
 		o.view, o.index = checked[*discovery.View]{confirmed(last), &discovery.View{}}, checked[*index]{confirmed(last), &index{}}
+		o.watching = true
 		o.version.check, o.origins = confirmed(last), &cluster.Origins{}
 		o.schema = publishedSchema{assembled: &assembled{}, asOf: last}
 		return o

@@ -192,10 +192,11 @@ func (f *fakeAPI) FetchCRD(_ context.Context, name string) (crd *cluster.CRD, er
 }
 
 // Watch delivers the first list and no event, so a later CRD is found only by a new list.
-func (f *fakeAPI) Watch(ctx context.Context, watcher cluster.Watcher) {
+func (f *fakeAPI) Watch(ctx context.Context, watcher cluster.Watcher) error {
 	f.with(func() { f.watcher = &watcher })
 	_ = f.RelistCRDs(ctx)
 	<-ctx.Done()
+	return nil
 }
 
 func (f *fakeAPI) RelistCRDs(context.Context) error {
@@ -241,6 +242,9 @@ type bed struct {
 	*testing.T
 	api  *fakeAPI
 	core *Core
+	// options are those of the next core, and ended gets what its Run returns.
+	options Options
+	ended   chan error
 }
 
 func newFakeAPI() *fakeAPI {
@@ -251,14 +255,16 @@ func newFakeAPI() *fakeAPI {
 }
 
 func inBubble(t *testing.T, test func(*bed)) {
-	synctest.Test(t, func(t *testing.T) { test(&bed{T: t, api: newFakeAPI()}) })
+	synctest.Test(t, func(t *testing.T) {
+		test(&bed{T: t, api: newFakeAPI(), options: Options{RememberUnavailable: true, WithholdUnlistable: true}})
+	})
 }
 
 // start runs a core until the test ends or stop is called. prepare sees it first.
 func (b *bed) start(pool *build.Pool, prepare ...func(*Core)) (stop func()) {
 	builder := pool.NewBuilder(prometheus.NewRegistry())
 	core := New(Config{
-		Options: Options{RememberUnavailable: true, WithholdUnlistable: true},
+		Options: b.options,
 		API:     b.api, Builder: builder, Server: &url.URL{Scheme: "https", Host: "upstream"}, Callers: b.api,
 	})
 	for _, change := range prepare {
@@ -266,8 +272,9 @@ func (b *bed) start(pool *build.Pool, prepare ...func(*Core)) (stop func()) {
 	}
 	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), klog.Logger{}))
 	var running sync.WaitGroup
-	running.Go(func() { core.Run(ctx) })
-	b.core = core
+	ended := make(chan error, 1)
+	running.Go(func() { ended <- core.Run(ctx) })
+	b.core, b.ended = core, ended
 	return func() {
 		cancel()
 		running.Wait()

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"maps"
 	"time"
 
@@ -40,6 +41,11 @@ type observed struct {
 	// restoredView holds what a snapshot remembers, until there is a view.
 	restoredView *discovery.View
 
+	// schemaWanted is false only while [Options.LazySchema] holds.
+	schemaWanted, watching bool
+	// watchErr is the panic that ended the watches.
+	watchErr error
+
 	crds table[string, crdSource]
 	// unbuilt names the CRDs whose latest spec has yet to be built.
 	unbuilt       map[string]bool
@@ -62,7 +68,9 @@ type observed struct {
 }
 
 func newObserved(options Options) *observed {
-	return &observed{facts: facts{options: options}, restoredView: &discovery.View{}, unbuilt: map[string]bool{}, lent: map[listKey]caller.Caller{}}
+	const defaultPoll = 5 * time.Second
+	options.PollAPIs, options.PollRest = cmp.Or(options.PollAPIs, defaultPoll), cmp.Or(options.PollRest, defaultPoll)
+	return &observed{facts: facts{options: options}, schemaWanted: !options.LazySchema, restoredView: &discovery.View{}, unbuilt: map[string]bool{}, lent: map[listKey]caller.Caller{}}
 }
 
 // settle brings what is derived into line with a batch of events.
@@ -87,14 +95,6 @@ func (f *facts) originOf(gv schema.GroupVersion) source.Origin {
 		return (&cluster.Origins{Limited: true}).Of(gv)
 	}
 	return f.origins.Of(gv)
-}
-
-// pollIntervals says how often the list of APIs is checked when no request prompts it, and how often the v3 index and the version.
-func (o Options) pollIntervals() (view, rest time.Duration) {
-	if o.Remote {
-		return 10 * time.Second, time.Minute
-	}
-	return 5 * time.Second, 5 * time.Second
 }
 
 // table is a map that can be handed to readers in constant time. Its rows are replaced and never changed,

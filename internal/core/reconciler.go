@@ -2,13 +2,8 @@ package core
 
 import (
 	"context"
-	"fmt"
-	"runtime/debug"
 	"sync"
 	"time"
-
-	"k8s.io/client-go/util/workqueue"
-	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/cluster"
@@ -26,8 +21,8 @@ type inbox struct {
 	events []event
 	// posted counts all events ever, so that a request can tell when its own has been applied.
 	posted uint64
-	// wake is nil unless the loop runs.
-	wake func()
+	// wake holds a value while the loop has a reason to run.
+	wake chan struct{}
 }
 
 // post returns the event's number, or false if more than limit events are waiting. 0 means no limit.
@@ -38,8 +33,10 @@ func (i *inbox) post(e event, limit int) (uint64, bool) {
 		return 0, false
 	}
 	i.events = append(i.events, e)
-	if i.posted++; i.wake != nil {
-		i.wake()
+	i.posted++
+	select {
+	case i.wake <- struct{}{}:
+	default:
 	}
 	return i.posted, true
 }
@@ -51,50 +48,37 @@ func (i *inbox) take() (events []event, posted uint64) {
 	return events, i.posted
 }
 
-func (i *inbox) wakeWith(wake func()) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	i.wake = wake
-}
-
 // report is for watches and jobs, whose events must not be lost.
 func (c *Core) report(e event) { c.inbox.post(e, 0) }
 
 func (c *Core) now() moment { return moment{order: c.moments.Add(1), at: time.Now()} }
 
-// Run follows the API server until ctx ends. If the loop itself fails, the cluster's requests are forwarded from then on.
-func (c *Core) Run(ctx context.Context) {
+// Run follows the API server until ctx ends. It returns an error only after a panic, in the loop or in a watch.
+// Requests are forwarded from then on. A Core runs once, so the caller must make a new one to go on.
+func (c *Core) Run(ctx context.Context) (err error) {
 	defer c.jobs.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	defer func() {
-		if cause := recover(); cause != nil {
-			klog.FromContext(ctx).Error(fmt.Errorf("%v", cause), "Forwarding all requests for documents, since the reconciler has failed", "stack", string(debug.Stack()))
-		}
-		c.publish(0, errStopped)
-	}()
+	defer c.publish(0, errStopped)
+	defer cluster.RecoverAs(&err)
 
-	c.queue = workqueue.NewTypedDelayingQueue[struct{}]()
-	context.AfterFunc(ctx, c.queue.ShutDown)
-	c.inbox.wakeWith(func() { c.queue.Add(struct{}{}) })
-	known := c.observed.crdSummaries()
-	c.jobs.Go(func() {
-		c.config.API.Watch(ctx, cluster.Watcher{
-			Known:   known,
-			CRD:     func(e cluster.CRDEvent) { c.reportCRD(ctx, e) },
-			Origins: func(origins *cluster.Origins) { c.report(func(o *observed, _ moment) { o.setOrigins(origins) }) },
-		})
-	})
-	for c.queue.Add(struct{}{}); ctx.Err() == nil; {
-		if key, stopped := c.queue.Get(); !stopped {
-			c.pass(ctx)
-			c.queue.Done(key)
+	for timer := time.NewTimer(0); c.observed.watchErr == nil; {
+		select {
+		case <-c.inbox.wake:
+		case <-timer.C:
+		case <-ctx.Done():
+			return nil
+		}
+		// Each pass works out the next time from scratch, so the latest answer replaces all earlier ones.
+		if wakeAt := c.pass(ctx); !wakeAt.IsZero() {
+			timer.Reset(time.Until(wakeAt))
 		}
 	}
+	return c.observed.watchErr
 }
 
-// pass applies what has happened, starts what is due, and publishes the result.
-func (c *Core) pass(ctx context.Context) {
+// pass applies what has happened, starts what is due, and publishes the result. It returns when the next thing is due, or zero.
+func (c *Core) pass(ctx context.Context) time.Time {
 	events, applied := c.inbox.take()
 	now := c.now()
 	for _, apply := range events {
@@ -102,16 +86,28 @@ func (c *Core) pass(ctx context.Context) {
 	}
 	c.observed.settle(now)
 	p := decide(c.observed, now)
+	if p.watch {
+		c.startWatch(ctx)
+	}
 	c.startChecks(ctx, p, now)
 	c.startSources(ctx, p, now)
 	c.advanceRound(ctx, p, now)
 	c.startListProbes(ctx, p, now)
 	c.publish(applied, nil)
+	return p.wakeAt
+}
 
-	if !p.wakeAt.IsZero() && (p.wakeAt.Before(c.wakeAt) || !c.wakeAt.After(now.at)) {
-		c.wakeAt = p.wakeAt
-		c.queue.AddAfter(struct{}{}, time.Until(p.wakeAt))
+func (c *Core) startWatch(ctx context.Context) {
+	c.observed.watching = true
+	watcher := cluster.Watcher{
+		Known:   c.observed.crdSummaries(),
+		CRD:     func(e cluster.CRDEvent) { c.reportCRD(ctx, e) },
+		Origins: func(origins *cluster.Origins) { c.report(func(o *observed, _ moment) { o.setOrigins(origins) }) },
 	}
+	c.jobs.Go(func() {
+		err := c.config.API.Watch(ctx, watcher)
+		c.report(func(o *observed, _ moment) { o.watchErr = err })
+	})
 }
 
 // spawn runs work beside the loop, and then has the loop call done. A panic in work becomes its error.

@@ -291,9 +291,10 @@ func TestAPairOnOneGroupVersion(t *testing.T) {
 	}
 }
 
-func TestAnIdleRemoteClusterCostsLessThanARequestIn5Seconds(t *testing.T) {
+func TestAnIdleClusterCostsOnlyItsPolls(t *testing.T) {
 	inBubble(t, func(b *bed) {
-		b.ready(func(c *Core) { c.observed.options.Remote = true })
+		b.options.PollAPIs, b.options.PollRest = 10*time.Second, time.Minute
+		b.ready()
 		b.api.count("")
 		time.Sleep(10 * time.Minute)
 		if requests := b.api.count(""); requests > 85 || requests < 60 {
@@ -324,6 +325,9 @@ func TestAPanicInTheLoopCostsOnlyThatClustersDocuments(t *testing.T) {
 		b.core.report(func(*observed, moment) { panic("a bug") })
 		if _, _, err := b.lookUp(sender{}, "/openapi/v2"); !errors.Is(err, errStopped) {
 			b.Errorf("got %v, and not the error that has the request forwarded", err)
+		}
+		if err := <-b.ended; err == nil || !strings.Contains(err.Error(), "a bug") {
+			b.Errorf("Run returned: %v", err)
 		}
 	})
 }

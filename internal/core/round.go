@@ -196,7 +196,7 @@ func (c *Core) advanceRound(ctx context.Context, p *plan, now moment) {
 	o.coveredView = r.view
 	if o.schema.assembled != nil && o.schema.revision == o.revision {
 		if o.roundEnded(r, o.schema.assembled, nil); !r.asOf.covers(o.view.confirmed) {
-			c.queue.Add(struct{}{}) // The next round can begin.
+			c.report(func(*observed, moment) {}) // The next round can begin.
 		}
 		return
 	}
@@ -206,7 +206,7 @@ func (c *Core) advanceRound(ctx context.Context, p *plan, now moment) {
 		crds: o.crds.share(), groups: o.groups.share(),
 	}
 	crdDocuments := o.crdDocuments.share()
-	spawn(c, func() (*assembled, error) { return c.assemble(input, crdDocuments) }, func(o *observed, _ moment, a *assembled, err error) {
+	spawn(c, func() (*assembled, error) { return c.assemble(ctx, input, crdDocuments) }, func(o *observed, _ moment, a *assembled, err error) {
 		if err == nil && o.schema.assembled == nil {
 			klog.FromContext(ctx).Info("Built the OpenAPI v2 document", "sources", len(a.statuses), "took", time.Since(r.began.at).Round(time.Millisecond))
 		}

@@ -86,7 +86,7 @@ func (c *Core) tell(e event) {
 
 // limitFirstWait keeps a remote cluster that is still starting from holding up a request that the API server could answer.
 func (c *Core) limitFirstWait(ctx context.Context, started bool) (context.Context, context.CancelFunc) {
-	if started || !c.config.Remote {
+	if started || c.config.PollAPIs == 0 {
 		return ctx, func() {}
 	}
 	return context.WithTimeout(ctx, remoteFirstWait)

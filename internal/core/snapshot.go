@@ -85,9 +85,10 @@ type Revision struct {
 	view   *discovery.View
 }
 
-// Revision changes whenever a snapshot would be worth storing again. It is zero until the core is ready.
+// Revision changes whenever a snapshot would be worth storing again. It is zero until the core is ready,
+// or under [Options.LazySchema] until it has read discovery.
 func (c *Core) Revision() Revision {
-	if s := c.served.Load(); s.schema.assembled != nil {
+	if s := c.served.Load(); s.schema.assembled != nil || c.config.LazySchema {
 		return Revision{schema: s.schema.assembled, view: s.view.value}
 	}
 	return Revision{}
@@ -95,10 +96,13 @@ func (c *Core) Revision() Revision {
 
 // Snapshot returns the snapshot of a revision. server is the API server's address.
 func (c *Core) Snapshot(revision Revision, server string) (*Snapshot, error) {
-	saved := &Snapshot{Server: server, Schema: storedSchema{Groups: exportGroups(revision.schema.groups)}}
+	saved := &Snapshot{Server: server, Schema: c.restoredSchema}
 	var errs [3]error
-	saved.Schema.Builder, errs[0] = openapi.BuilderID()
-	saved.Schema.CRDs, errs[1] = exportCRDs(revision.schema.crds)
+	if revision.schema != nil {
+		saved.Schema = storedSchema{Groups: exportGroups(revision.schema.groups)}
+		saved.Schema.Builder, errs[0] = openapi.BuilderID()
+		saved.Schema.CRDs, errs[1] = exportCRDs(revision.schema.crds)
+	}
 	saved.Resources, errs[2] = revision.view.Export()
 	return saved, errors.Join(errs[:]...)
 }
@@ -198,7 +202,9 @@ func (c *Core) Restore(saved *Snapshot) error {
 			o.crds.update(restored.summary.Name, func(s *crdSource) { *s = restored })
 		}
 	}
-	c.observed = o
+	if c.observed = o; c.config.LazySchema {
+		c.restoredSchema = saved.Schema
+	}
 	return nil
 }
 

@@ -12,9 +12,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/cache"
+	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/reply"
-	"breakwater.dev/breakwater/openapi"
 )
 
 type v2Store struct{ *Core }
@@ -66,28 +66,27 @@ func (c *Core) protobufFormFor(program string) v2Form {
 	return fullForm
 }
 
-func (f v2Form) of(ctx context.Context, v2 *openapi.V2) (*cache.Document, error) {
+func (f v2Form) of(ctx context.Context, v2 *build.V2) (*cache.Document, error) {
 	switch f {
 	case jsonForm:
-		return v2.JSON()
+		return v2.JSON.Get(ctx)
 	case leanForm:
-		lean, err := v2.Lean()
-		if err == nil {
-			return lean, nil
+		lean, err := v2.Lean.Get(ctx)
+		if err == nil || ctx.Err() != nil {
+			return lean, err
 		}
 		klog.FromContext(ctx).Error(err, "Cannot make the lean schema, so the full one is served")
 	}
-	return v2.Protobuf()
+	return v2.Protobuf.Get(ctx)
 }
 
 // prepareForms makes the protobuf form that was asked for last, before anyone waits for it.
-// One of many clusters may only ever be read by Argo CD, so nothing is made for it in advance.
-func (c *Core) prepareForms(v2 *openapi.V2) (err error) {
+func (c *Core) prepareForms(ctx context.Context, v2 *build.V2) (err error) {
 	switch form := v2Form(c.lastForm.Load()); {
 	case form == leanForm:
-		_, _ = v2.Lean() // A request that meets the error reports it, and gets the full form.
-	case form == fullForm || !c.config.Remote:
-		_, err = v2.Protobuf()
+		_, _ = v2.Lean.Get(ctx) // A request that meets the error reports it, and gets the full form.
+	case form == fullForm || c.config.PrepareFullV2:
+		_, err = v2.Protobuf.Get(ctx)
 	}
 	return err
 }
@@ -104,6 +103,7 @@ func (c *Core) currentSchema(ctx context.Context, asked moment) (*served, reply.
 func (c *Core) awaitSchema(ctx context.Context, asked moment) (*served, reply.Reply, error) {
 	var unconfirmed error
 	s, err := c.ask(ctx, func(o *observed, _ moment) {
+		o.schemaWanted = true
 		if o.view.want(asked); o.followsIndex {
 			o.index.want(asked)
 		}

@@ -69,7 +69,7 @@ func TestWhoWaitsForTheFirstSchemaOfARemoteCluster(t *testing.T) {
 				}
 				return ctx.Err()
 			}
-			b.Cleanup(b.start(build.NewPool(), func(c *Core) { c.config.Remote, c.config.LeanSchemaFor = true, []string{"argocd"} }))
+			b.Cleanup(b.start(build.NewPool(), func(c *Core) { c.config.PollAPIs, c.config.LeanSchemaFor = time.Second, []string{"argocd"} }))
 			ctx, cancel := context.WithTimeout(b.Context(), clientsLimit)
 			defer cancel()
 			r := sender{agent: test.agent}.request(ctx, "/openapi/v2")

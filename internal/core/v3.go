@@ -44,7 +44,7 @@ func (c v3Store) Route(r *http.Request) reply.Lookup {
 		}
 		answer.Document, answer.Immutable = document.JSON, hash != ""
 		if protobuf {
-			answer.Document, err = document.Protobuf(ctx)
+			answer.Document, err = document.Protobuf.Get(ctx)
 		}
 		return answer, err
 	}
