@@ -72,10 +72,24 @@ func TestADocumentComesThroughAProxyThatCompressesAndWeakensETags(t *testing.T) 
 }
 
 func TestCheckStarted(t *testing.T) {
-	for report, starting := range map[string]bool{"[-]poststarthook/rbac failed": true, "[-]etcd failed": false} {
-		c, _ := newCluster(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, report, http.StatusInternalServerError) })
-		if err := c.CheckStarted(t.Context()); errors.Is(err, ErrStarting) != starting || (err != nil) != starting {
-			t.Errorf("%s: got %v", report, err)
+	for _, test := range []struct {
+		failing                    string
+		sinceOutage, sinceStarting time.Duration
+		starting                   bool
+	}{
+		{"etcd", 0, 0, false},
+		{"poststarthook/rbac", time.Hour, 0, true},
+		{"poststarthook/crd-informer-synced", time.Hour, 2 * longestStart, false},
+		{"informer-sync", -time.Hour, 0, true}, // The outage is still recent, however slowly the test runs.
+		{"informer-sync", 2 * informerWindow, 0, false},
+	} {
+		c, _ := newCluster(t, func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, "[-]"+test.failing+" failed", http.StatusInternalServerError)
+		})
+		c.outages.last.Store(new(time.Now().Add(-test.sinceOutage)))
+		c.outages.starting.Store(new(time.Now().Add(-test.sinceStarting)))
+		if err := c.CheckStarted(t.Context()); errors.Is(err, ErrStarting) != test.starting || (err != nil) != test.starting {
+			t.Errorf("%+v: got %v", test, err)
 		}
 	}
 }
