@@ -379,7 +379,7 @@ func TestSnapshotVersion1OpensWhole(t *testing.T) {
 			}
 			return func(c *Core) { must(c.Restore(saved)) }
 		}
-		file, err := cache.LoadSnapshot("testdata/snapshot-v1")
+		file, err := cache.LoadSnapshot("testdata/0bd2471/snapshot")
 		must(err)
 		b.api.groups["reports.example.com"] = fakeGroup{origin: source.Aggregated, stale: true}
 		// The second start is from what the first has saved.

@@ -22,7 +22,7 @@ func TestTheLeanSchemaIsMadeFromAReleasedSnapshot(t *testing.T) {
 				b.Fatal(err)
 			}
 		}
-		file, err := cache.LoadSnapshot("testdata/snapshot-v1")
+		file, err := cache.LoadSnapshot("testdata/0bd2471/snapshot")
 		must(err)
 		saved, err := DecodeSnapshot(file.Data)
 		must(err)
