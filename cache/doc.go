@@ -1,7 +1,6 @@
 // Package cache holds immutable, encoded HTTP documents. It knows nothing of Kubernetes.
 //
 // A [Document] is a list of compressed [Chunk] values, so two documents that
-// differ in one place share the rest, and a reply compresses nothing. A
-// [Revalidator] keeps a value current without a time-to-live. A [Snapshot]
+// differ in one place share the rest, and a reply compresses nothing. A [Snapshot]
 // carries bytes over a restart.
 package cache

@@ -9,9 +9,6 @@ import (
 	"io"
 	"math"
 	"os"
-	"path/filepath"
-	"strings"
-	"time"
 )
 
 // A snapshot file holds, in order: the magic text, the version (uint32, big
@@ -23,10 +20,6 @@ const (
 	framingSize     = len(snapshotMagic) + 4 + 2 + sha256.Size
 	// The file is read whole. That of 1,000 large CRDs has about 25 MB.
 	maxSnapshotSize = 256 << 20
-
-	partialInfix = ".partial-"
-	// A partial file this old belongs to a process that died while writing.
-	abandonedAfter = time.Minute
 )
 
 // Snapshot is data that is only valid for the origin that Identity names.
@@ -44,50 +37,17 @@ func (s Snapshot) Save(path string) error {
 	if size := framingSize + len(s.Identity) + len(s.Data); size > maxSnapshotSize {
 		return fmt.Errorf("the snapshot has %d bytes; the limit is %d", size, maxSnapshotSize)
 	}
-	dir, prefix := filepath.Dir(path), filepath.Base(path)+partialInfix
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	removeAbandoned(dir, prefix)
-
-	// renameio would do this, but not on Windows, and it may leave its files outside dir.
-	file, err := os.CreateTemp(dir, prefix)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	if err := errors.Join(s.encode(file), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
+	return WriteFile(path, 0o600, s.encode()...)
 }
 
-func (s Snapshot) encode(w io.Writer) error {
+func (s Snapshot) encode() [][]byte {
 	header := binary.BigEndian.AppendUint32([]byte(snapshotMagic), snapshotVersion)
 	header = binary.BigEndian.AppendUint16(header, uint16(len(s.Identity)))
 	header = append(header, s.Identity...)
 	sum := sha256.New()
 	sum.Write(header)
 	sum.Write(s.Data)
-	for _, part := range [][]byte{header, s.Data, sum.Sum(nil)} {
-		if _, err := w.Write(part); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// removeAbandoned only frees space, so its failures do not matter.
-func removeAbandoned(dir, prefix string) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), prefix) {
-			continue
-		}
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > abandonedAfter {
-			_ = os.Remove(filepath.Join(dir, entry.Name()))
-		}
-	}
+	return [][]byte{header, s.Data, sum.Sum(nil)}
 }
 
 // LoadSnapshot reads the file at path. It refuses one that is cut, altered or

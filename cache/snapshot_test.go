@@ -14,16 +14,10 @@ import (
 	"time"
 )
 
-func encoded(t testing.TB, s Snapshot) []byte {
-	var out bytes.Buffer
-	if err := s.encode(&out); err != nil {
-		t.Fatal(err)
-	}
-	return out.Bytes()
-}
+func encoded(s Snapshot) []byte { return bytes.Join(s.encode(), nil) }
 
 func TestDamagedSnapshotsAreRefused(t *testing.T) {
-	whole := encoded(t, Snapshot{Identity: "cluster", Data: []byte("data")})
+	whole := encoded(Snapshot{Identity: "cluster", Data: []byte("data")})
 	if got, err := decodeSnapshot(whole); err != nil || got.Identity != "cluster" || string(got.Data) != "data" {
 		t.Fatalf("got %+v, %v", got, err)
 	}
@@ -90,7 +84,7 @@ func TestKillsLeaveAWholeSnapshot(t *testing.T) {
 		}
 	}
 
-	partial, _ := filepath.Glob(path + partialInfix + "*")
+	partial, _ := filepath.Glob(filepath.Join(dir, ".snapshot*"))
 	if len(partial) == 0 {
 		t.Fatal("no kill landed inside a save")
 	}
@@ -108,9 +102,9 @@ func TestKillsLeaveAWholeSnapshot(t *testing.T) {
 }
 
 func FuzzDecodeSnapshot(f *testing.F) {
-	f.Add(encoded(f, Snapshot{Identity: "cluster", Data: []byte("data")}))
+	f.Add(encoded(Snapshot{Identity: "cluster", Data: []byte("data")}))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		if s, err := decodeSnapshot(content); err == nil && !bytes.Equal(encoded(t, s), content) {
+		if s, err := decodeSnapshot(content); err == nil && !bytes.Equal(encoded(s), content) {
 			t.Errorf("%q was read as %+v", content, s)
 		}
 	})

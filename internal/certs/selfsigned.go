@@ -8,7 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/gofrs/flock"
 	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/cache"
 )
 
 const (
@@ -41,23 +44,24 @@ func SelfSigned(ctx context.Context, dir string, leaf Leaf) (*Provider, error) {
 func keepAuthority(log klog.Logger, dir string, fresh *authority) *authority {
 	// The key's file holds the certificate too, so that one write stores both.
 	keyPath, certPath := filepath.Join(dir, caKeyName), filepath.Join(dir, CAName)
-	both := slices.Concat(fresh.keyPEM, fresh.bundlePEM)
 
-	// A link fails if the file exists, so processes that start together agree on one CA.
-	_ = placeFile(keyPath, both, 0o600, os.Link)
+	// Processes that start together must agree on one CA. The writes below report a folder that cannot be used.
+	if lock := flock.New(dir, flock.SetFlag(os.O_RDONLY)); os.MkdirAll(dir, 0o755) == nil && lock.Lock() == nil {
+		defer lock.Close()
+	}
 	ca, err := readAuthority(keyPath)
 	if err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {
 			log.Error(err, "Replacing an unusable CA; clients must be given the new one", "path", keyPath)
 		}
 		ca = fresh
-		if err := placeFile(keyPath, both, 0o600, os.Rename); err != nil {
+		if err := cache.WriteFile(keyPath, 0o600, fresh.keyPEM, fresh.bundlePEM); err != nil {
 			log.Error(err, "Cannot keep the CA, so it will change at each start; give a writable --cache-dir, or --tls-cert-file")
 			return ca
 		}
 	}
 	if published, _ := os.ReadFile(certPath); !slices.Equal(published, ca.bundlePEM) {
-		if err := placeFile(certPath, ca.bundlePEM, 0o644, os.Rename); err != nil {
+		if err := cache.WriteFile(certPath, 0o644, ca.bundlePEM); err != nil {
 			log.Error(err, "Cannot write the CA's certificate; give a writable --cache-dir")
 			return ca
 		}
@@ -72,22 +76,4 @@ func readAuthority(path string) (*authority, error) {
 		return nil, err
 	}
 	return parseAuthority(both, both)
-}
-
-// placeFile writes data beside path and has move put the whole file in place.
-func placeFile(path string, data []byte, mode fs.FileMode, move func(from, to string) error) error {
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	file, err := os.CreateTemp(dir, ".new-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return move(file.Name(), path)
 }

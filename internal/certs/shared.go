@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -18,6 +17,8 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/cache"
 )
 
 const (
@@ -175,7 +176,7 @@ func (s *shared) remember(ctx context.Context, m *material) {
 	if s.Dir == "" {
 		return
 	}
-	if err := placeFile(s.servingPath(), slices.Concat(m.keyPEM, m.certPEM), 0o600, os.Rename); err != nil {
+	if err := cache.WriteFile(s.servingPath(), 0o600, m.keyPEM, m.certPEM); err != nil {
 		klog.FromContext(ctx).Error(err, "Cannot keep the serving certificate, so a restart will need the API server")
 	}
 }

@@ -18,7 +18,7 @@ const Patience = 2 * time.Second
 var ErrNoDocument = errors.New("upstream has no such document")
 
 // ErrSlow, as the cause of a lookup's context, asks for the last good document.
-var ErrSlow = cache.ErrSlow
+var ErrSlow = errors.New("the check is taking too long")
 
 // Kind names a class of documents in metrics.
 type Kind string

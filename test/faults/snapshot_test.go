@@ -143,7 +143,7 @@ func (b *bed) killWhileSaving(t *testing.T, change func()) bool {
 	for timeout := time.After(harness.Patience); ; {
 		select {
 		case event := <-watcher.Events:
-			if event.Has(fsnotify.Create) && strings.HasPrefix(filepath.Base(event.Name), "snapshot.partial-") {
+			if event.Has(fsnotify.Create) && strings.HasPrefix(filepath.Base(event.Name), ".snapshot") && !strings.Contains(event.Name, ".findings") {
 				b.front.Kill()
 				_, err := os.Stat(event.Name)
 				return err == nil

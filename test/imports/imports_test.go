@@ -29,7 +29,7 @@ func parts() []part {
 	clients := []string{"k8s.io/client-go"}
 	credentials := []string{"k8s.io/client-go/kubernetes", "k8s.io/client-go/dynamic", "k8s.io/client-go/tools/clientcmd"}
 	return []part{
-		// These three are promised to users, and so know nothing of internal.
+		// These three know nothing of internal.
 		{name: "cache", shuns: []string{"k8s.io", "sigs.k8s.io"}},
 		{name: "openapi", uses: []string{"cache"}, shuns: clients},
 		{name: "apiserver"},
@@ -45,7 +45,7 @@ func parts() []part {
 		{name: "internal/store", shuns: clients},
 		{name: "internal/build", uses: []string{"cache", "openapi", "internal/source", "internal/store"}, shuns: clients},
 		{name: "internal/fleetstatus", shuns: clients},
-		{name: "internal/certs", uses: []string{"internal/endpoints"}},
+		{name: "internal/certs", uses: []string{"cache", "internal/endpoints"}},
 		{name: "internal/argocd", uses: []string{"internal/certs"}},
 		{name: "internal/kubeconfig"},
 		{name: "internal/private", uses: []string{"internal/kubeconfig", "internal/status"}},
@@ -67,7 +67,7 @@ func parts() []part {
 		{name: "internal/diagnose", uses: []string{"internal/argocd"}, shuns: clients},
 		{name: "internal/hotloop", uses: []string{"internal/diagnose"}},
 		{name: "internal/diagnose/survey", uses: []string{"internal/caller", "internal/diagnose", "internal/lists"}},
-		{name: "internal/diagnose/monitor", uses: []string{"apiserver/v1alpha1", "internal/caller", "internal/diagnose", "internal/source"}},
+		{name: "internal/diagnose/monitor", uses: []string{"cache", "apiserver/v1alpha1", "internal/caller", "internal/diagnose", "internal/source"}},
 		{name: "internal/guard", uses: []string{"internal/budget", "internal/replay", "internal/printable", "internal/caller", "internal/status", "internal/diagnose", "internal/hotloop", "internal/reply"}, shuns: clients},
 
 		// The fleet holds clusters' credentials, and knows nothing of what is served with them.

@@ -6,12 +6,11 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2/maybe"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/diagnose"
 )
 
@@ -89,7 +88,7 @@ func (f *firstSeen) update(log klog.Logger, report diagnose.Report) map[string]t
 func (f *firstSeen) save(log klog.Logger, times map[string]time.Time) {
 	encoded, err := json.Marshal(times)
 	if err == nil {
-		err = errors.Join(os.MkdirAll(filepath.Dir(f.path), 0o700), maybe.WriteFile(f.path, encoded, 0o600))
+		err = cache.WriteFile(f.path, 0o600, encoded)
 	}
 	if err != nil && !f.failing {
 		log.Error(err, "Cannot save when findings were first seen, so a restart will reset their ages", "path", f.path)
