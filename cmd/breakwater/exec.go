@@ -3,15 +3,14 @@ package main
 import (
 	"errors"
 	"os"
-	"os/exec"
+	osexec "os/exec"
 	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"breakwater.dev/breakwater/internal/app"
-	"breakwater.dev/breakwater/internal/private"
+	"breakwater.dev/breakwater/internal/exec"
 )
 
 // commandStatus ends the process with a status. Without an error it prints nothing.
@@ -30,33 +29,30 @@ func (s commandStatus) Error() string {
 }
 
 func newExecCommand() *cobra.Command {
-	options := app.NewOptions()
-	sections := options.Flags()
-	var patience time.Duration
+	var options exec.Config
 	command := &cobra.Command{
 		Use:   "exec [flags] -- COMMAND [ARGUMENT...]",
-		Short: "Run one command through a private front",
-		Long: `Starts a front on loopback that uses your own credentials, and runs the command with KUBECONFIG
+		Short: "Run one command through Breakwater, with nothing installed",
+		Long: `Starts Breakwater on loopback with your own credentials, and runs the command with KUBECONFIG
 pointing there. Nothing is installed in the cluster. The exit status is the command's, or 125 if
-the front could not start, 126 if the command could not, and 127 if it was not found.`,
+Breakwater could not start, 126 if the command could not, and 127 if it was not found.`,
 		Example: "  breakwater exec --context prod -- helm upgrade --install app ./chart",
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) == 0 {
-				return commandStatus{private.StatusNoFront, errors.New("say what to run: " + command.UseLine())}
+				return commandStatus{exec.StatusNoFront, errors.New("say what to run: " + command.UseLine())}
 			}
-			child := exec.Command(args[0], args[1:]...)
+			child := osexec.Command(args[0], args[1:]...)
 			if child.Err != nil {
-				return commandStatus{private.StatusOfFailedStart(child.Err), child.Err}
+				return commandStatus{exec.StatusOfFailedStart(child.Err), child.Err}
 			}
 			child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
-			// The terminal is the command's. What the front repairs reaches it as warnings.
+			// The terminal is the command's. What Breakwater repairs reaches it as warnings.
 			if !klog.V(1).Enabled() {
 				klog.StopFlushDaemon() // It reads the logger, which SetLogger writes with no lock.
 				klog.SetLogger(logr.Discard())
 			}
-			status, err := app.Exec(command.Context(), app.ExecConfig{
-				Options: options, Command: child, Patience: patience, Progress: command.ErrOrStderr(),
-			})
+			options.Command, options.Progress = child, command.ErrOrStderr()
+			status, err := exec.Run(command.Context(), options)
 			if status == 0 {
 				return err
 			}
@@ -68,8 +64,8 @@ the front could not start, 126 if the command could not, and 127 if it was not f
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "Your kubeconfig. The default is the one that kubectl would use.")
 	flags.StringVar(&options.Context, "context", "", "The kubeconfig context to use. The default is its current context.")
 	flags.StringVar(&options.CacheDir, "cache-dir", "", "The folder that keeps each cluster's snapshot between runs. The default is breakwater in the user's cache folder.")
-	flags.DurationVar(&patience, "schema-timeout", 3*time.Minute, "How long to wait for the schema before running the command without it.")
-	flags.AddFlagSet(sections.FlagSet("documents"))
-	flags.AddFlagSet(sections.FlagSet("guards"))
+	flags.DurationVar(&options.Patience, "schema-timeout", 3*time.Minute, "How long to wait for the schema before running the command without it.")
+	options.AddDocumentFlags(flags)
+	options.AddGuardFlags(flags)
 	return command
 }

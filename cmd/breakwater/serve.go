@@ -12,10 +12,10 @@ import (
 )
 
 func newServeCommand() *cobra.Command {
-	options, logging := app.NewOptions(), logsapi.NewLoggingConfiguration()
+	options, logging := &app.Options{}, logsapi.NewLoggingConfiguration()
 	command := &cobra.Command{
 		Use:   "serve",
-		Short: "Run the front",
+		Short: "Serve discovery and OpenAPI, and forward all else",
 		Long: `Serve discovery and OpenAPI to the callers whom the API server allows, and
 forward every other request to it with the caller's own credentials.`,
 		Args: cobra.NoArgs,

@@ -1,6 +1,7 @@
 package app
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/pflag"
@@ -8,7 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/apiserver"
-	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/certs"
 	"breakwater.dev/breakwater/internal/kubeconfig"
 )
 
@@ -23,48 +24,38 @@ func (o *apiOptions) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.authorization, "authorization-kubeconfig", "", "The kubeconfig with which the extension API authorizes its callers. The default is Breakwater's own account.")
 }
 
-// serveAPI follows the findings and serves the extension API. It is called before the upstream runs.
-func (s *server) serveAPI() error {
-	findings, err := s.upstream.newMonitor(diagnose.Cluster{})
-	if err != nil {
-		return err
-	}
-	if err := s.registry.Register(&s.findings); err != nil {
-		return err
-	}
-	s.tasks.Go(func() error { s.findings.Follow(s.ctx, findings); return nil })
-
-	options := s.options.api
+// serveAPI serves the extension API, if there is a port for it.
+func (p *process) serveAPI(account *rest.Config, certificate *certs.Provider, findings apiserver.Source) (err error) {
+	options := p.api
 	if options.port == 0 {
 		return nil
 	}
-	config := apiserver.Config{Certificate: s.certificate, Source: &s.findings}
-	if config.Authentication, err = s.delegateTo("--authentication-kubeconfig", options.authentication); err != nil {
+	config := apiserver.Config{Certificate: certificate, Source: findings}
+	if config.Authentication, err = delegateTo(account, "--authentication-kubeconfig", options.authentication); err != nil {
 		return err
 	}
-	if config.Authorization, err = s.delegateTo("--authorization-kubeconfig", options.authorization); err != nil {
+	if config.Authorization, err = delegateTo(account, "--authorization-kubeconfig", options.authorization); err != nil {
 		return err
 	}
-	if config.Listener, err = s.listen("--api-port", options.port); err != nil {
+	if config.Listener, err = p.listen("--api-port", options.port); err != nil {
 		return err
 	}
 	api, err := apiserver.New(config)
 	if err != nil {
 		return fmt.Errorf("cannot set up the extension API: %w", err)
 	}
-	s.tasks.Go(func() error {
-		// Agents depend on the front, so this server's failure must not stop it.
-		if err := api.Run(s.ctx); err != nil && s.ctx.Err() == nil {
-			klog.FromContext(s.ctx).Error(err, "The extension API has stopped")
+	p.background(func(ctx context.Context) {
+		// Agents depend on the other ports, so this server's failure must not stop them.
+		if err := api.Run(ctx); err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "The extension API has stopped")
 		}
-		return nil
 	})
 	return nil
 }
 
-func (s *server) delegateTo(flag, path string) (*rest.Config, error) {
+func delegateTo(account *rest.Config, flag, path string) (*rest.Config, error) {
 	if path == "" {
-		return s.upstream.account, nil
+		return account, nil
 	}
 	config, err := kubeconfig.ForServer(path, "")
 	if err != nil {

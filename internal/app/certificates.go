@@ -36,38 +36,25 @@ func (o *certificateOptions) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.apiServiceOwner, "api-service-owner", "", "A ClusterRole to make that APIService's owner, so that the two are deleted together.")
 }
 
-// provideCertificate returns the serving certificate, and keeps it current.
-func (s *server) provideCertificate() (*certs.Provider, error) {
-	provider, err := s.newCertificate()
-	if err != nil {
-		return nil, err
-	}
-	s.registry.MustRegister(provider)
-	s.tasks.Go(func() error { provider.Run(s.ctx); return nil })
-	return provider, s.keepAPIService(provider)
-}
-
-func (s *server) newCertificate() (*certs.Provider, error) {
-	options := s.options.certificates
+// newCertificate returns the serving certificate. targets are the addresses of the local cluster.
+func (p *process) newCertificate(account *rest.Config, targets []string) (_ *certs.Provider, err error) {
+	options := p.certificates
 	if options.files != (certs.Files{}) {
 		return certs.FromFiles(options.files)
 	}
 	// A client that tunnels expects the API server's name in the certificate.
-	names, err := s.proxyTargets()
-	if err != nil {
-		return nil, err
-	}
-	for i, target := range names {
+	names := make([]string, len(targets))
+	for i, target := range targets {
 		names[i], _, _ = net.SplitHostPort(target)
 	}
 	hostname, _ := os.Hostname() // Without one, the other names still serve.
-	leaf := certs.Leaf{Names: certs.LocalNames(s.options.BindAddress.String(), hostname, append(names, options.names...)...), Lifetime: options.lifetime}
-	dir := filepath.Join(s.options.CacheDir, "tls")
+	leaf := certs.Leaf{Names: certs.LocalNames(p.BindAddress.String(), hostname, append(names, options.names...)...), Lifetime: options.lifetime}
+	dir := filepath.Join(p.CacheDir, "tls")
 	if options.secret == "" {
-		return certs.SelfSigned(s.ctx, dir, leaf)
+		return certs.SelfSigned(p.ctx, dir, leaf)
 	}
 
-	shared, account := certs.SharedCA{Dir: dir}, s.upstream.account
+	shared := certs.SharedCA{Dir: dir}
 	shared.Secret, _ = namespacedName(options.secret)
 	if options.secretInCluster {
 		if account, err = rest.InClusterConfig(); err != nil {
@@ -80,5 +67,5 @@ func (s *server) newCertificate() (*certs.Provider, error) {
 	}
 	shared.Client = client.CoreV1()
 	shared.Alone = func(ctx context.Context) bool { return certs.NoReplicaServes(ctx, client, shared.Secret) }
-	return certs.Shared(s.ctx, shared, leaf)
+	return certs.Shared(p.ctx, shared, leaf)
 }

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"strconv"
 
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	apiregistrationclient "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset/typed/apiregistration/v1"
 
@@ -17,38 +19,38 @@ import (
 )
 
 // keepAPIService registers the extension API behind --api-service, and keeps its caBundle current.
-func (s *server) keepAPIService(certificate *certs.Provider) error {
-	address := s.options.certificates.apiService
+func (p *process) keepAPIService(account *rest.Config, cluster kubernetes.Interface, certificate *certs.Provider) error {
+	address := p.certificates.apiService
 	if address == "" {
 		return nil
 	}
 	name, port, _ := servicePort(address)
-	client, err := apiregistrationclient.NewForConfig(s.upstream.account)
+	client, err := apiregistrationclient.NewForConfig(account)
 	if err != nil {
 		return err
 	}
 	registration := certs.Registration{
 		APIServices: client.APIServices(),
-		Cluster:     s.upstream.cluster.Client,
+		Cluster:     cluster,
 		API:         v1alpha1.GroupVersion(),
-		Owner:       s.options.certificates.apiServiceOwner,
+		Owner:       p.certificates.apiServiceOwner,
 		Service:     apiregistrationv1.ServiceReference{Namespace: name.Namespace, Name: name.Name, Port: new(int32(port))},
 		CABundle:    certificate.CABundle,
 		Probe: func(ctx context.Context, ca []byte) error {
-			return s.probeAPI(ctx, name.Name+"."+name.Namespace+".svc", ca)
+			return p.probeAPI(ctx, name.Name+"."+name.Namespace+".svc", ca)
 		},
 	}
-	s.upstream.whenConnected(func(ctx context.Context) error { registration.Run(ctx); return nil })
+	p.background(registration.Run)
 	return nil
 }
 
 // probeAPI calls this replica's extension API, and checks its certificate as the API server will.
-func (s *server) probeAPI(ctx context.Context, serverName string, ca []byte) error {
-	host := s.options.BindAddress
+func (p *process) probeAPI(ctx context.Context, serverName string, ca []byte) error {
+	host := p.BindAddress
 	if host.IsUnspecified() {
 		host = net.IPv4(127, 0, 0, 1)
 	}
-	address := net.JoinHostPort(host.String(), strconv.Itoa(int(s.options.api.port)))
+	address := net.JoinHostPort(host.String(), strconv.Itoa(int(p.api.port)))
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+address+"/readyz", nil)
 	if err != nil {
 		return err

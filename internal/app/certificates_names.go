@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/front"
 )
 
@@ -21,28 +23,42 @@ const (
 	namesTimeout   = 3 * time.Second
 )
 
-// addOwnClusterNames lets pods ask for a tunnel by any name that they have for their API server.
+// localTargets returns the addresses by which clients may ask for a tunnel to the cluster of --kubeconfig.
+func (p *process) localTargets(account *rest.Config, server *url.URL) ([]string, error) {
+	if p.ProxyPort == 0 {
+		return nil, nil
+	}
+	if _, err := front.TunnelTarget(server.Host); err != nil {
+		return nil, fmt.Errorf("the API server's address: %w", err)
+	}
+	addresses := append([]string{server.Host}, p.ProxyTargets...)
+	if slices.Contains(p.ProxyTargets, ownClusterName) {
+		addresses = append(addresses, p.ownClusterNames(account)...)
+	}
+	var targets []string
+	for _, address := range addresses {
+		// A certificate's wildcard is no target.
+		if target, err := front.TunnelTarget(address); err == nil && !slices.Contains(targets, target) {
+			targets = append(targets, target)
+		}
+	}
+	return targets, nil
+}
+
+// ownClusterNames returns every name that pods may have for their API server.
 // Those differ from pod to pod: AKS gives some a public name, and others the Service's address.
 // The API server's certificate has them all, whatever the cluster's domain.
-func (s *server) addOwnClusterNames(account *rest.Config) {
-	if !slices.Contains(s.options.proxy.targets, ownClusterName) {
-		return
-	}
-	log, path := klog.FromContext(s.ctx), filepath.Join(s.options.CacheDir, "api-server-names")
-	names, err := certifiedNames(s.ctx, account)
+func (p *process) ownClusterNames(account *rest.Config) []string {
+	log, path := klog.FromContext(p.ctx), filepath.Join(p.CacheDir, "api-server-names")
+	names, err := certifiedNames(p.ctx, account)
 	if err != nil {
 		log.Info("Cannot read the API server's names from its certificate, so the last run's stay in use", "cause", err)
 		last, _ := os.ReadFile(path) // A first run has none.
 		names = strings.Fields(string(last))
-	} else if os.MkdirAll(s.options.CacheDir, 0o700) == nil {
-		_ = os.WriteFile(path, []byte(strings.Join(names, "\n")), 0o600) // The snapshot reports a folder that cannot be written.
+	} else {
+		_ = cache.WriteFile(path, 0o600, []byte(strings.Join(names, "\n"))) // The snapshot reports a folder that cannot be written.
 	}
-	for _, name := range append([]string{"kubernetes", "kubernetes.default", ownClusterName + ".cluster.local"}, names...) {
-		// A wildcard is no target.
-		if _, err := front.TunnelTarget(name); err == nil && !slices.Contains(s.options.proxy.targets, name) {
-			s.options.proxy.targets = append(s.options.proxy.targets, name)
-		}
-	}
+	return append(names, "kubernetes", "kubernetes.default", ownClusterName+".cluster.local")
 }
 
 func certifiedNames(ctx context.Context, account *rest.Config) ([]string, error) {

@@ -1,8 +1,8 @@
 package app
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -23,50 +23,116 @@ import (
 	"breakwater.dev/breakwater/internal/fleet"
 	"breakwater.dev/breakwater/internal/front"
 	"breakwater.dev/breakwater/internal/kubeconfig"
+	"breakwater.dev/breakwater/internal/upstream"
 )
 
-// server is one run of "breakwater serve".
-type server struct {
-	options     *Options
-	registry    *prometheus.Registry
-	upstream    *upstream
-	fleet       *fleet.Fleet
-	certificate *certs.Provider
-	front       *front.Server
-	findings    monitor.Fleet
-	stopping    atomic.Bool
-
+// process runs the ports and the background work of one "breakwater serve".
+type process struct {
+	*Options
+	registry *prometheus.Registry
+	stopping atomic.Bool
 	// ctx lasts through the drain, since requests that are draining still need documents. A task's error ends it.
 	ctx   context.Context
 	tasks *errgroup.Group
 }
 
-// Serve runs the front until ctx ends, and then drains it.
-func Serve(ctx context.Context, options *Options) error {
-	if err := options.complete(); err != nil {
+// Serve runs Breakwater until ctx ends, and then drains it.
+func Serve(ctx context.Context, options *Options) (err error) {
+	if err := options.validate(); err != nil {
 		return err
 	}
 	followContainerMemoryLimit(ctx)
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	s := &server{options: options, registry: newRegistry()}
-	s.tasks, s.ctx = errgroup.WithContext(background)
-
+	p := &process{Options: options, registry: newRegistry()}
+	p.tasks, p.ctx = errgroup.WithContext(background)
+	defer func() {
+		stop()
+		err = cmp.Or(err, p.tasks.Wait())
+	}()
 	// There is nothing to drain before the start is complete.
 	abortStart := context.AfterFunc(ctx, stop)
-	err := s.start()
-	if abortStart(); err == nil {
-		select {
-		case <-ctx.Done():
-			s.drain(options.ShutdownDelay)
-		case <-s.ctx.Done():
-			s.drain(0)
-		}
+
+	// The cluster of --kubeconfig.
+	account, err := kubeconfig.ForServer(p.Kubeconfig, p.Context)
+	if err != nil {
+		return err
 	}
-	stop()
-	if taskErr := s.tasks.Wait(); err == nil {
-		return taskErr
+	callers, err := front.NewTransport(account)
+	if err != nil {
+		return fmt.Errorf("cannot use the kubeconfig's certificate-authority: %w", err)
 	}
-	return err
+	context.AfterFunc(p.ctx, callers.CloseIdleConnections)
+	p.background(func(ctx context.Context) { followAuthority(ctx, account, callers) })
+	findings := &monitor.Fleet{}
+	p.registry.MustRegister(findings)
+	shared := upstream.Config{Options: options.Options, Builds: build.NewPool(), Findings: findings}
+	own := shared
+	own.Pace, own.Account, own.Callers, own.SnapshotPath, own.FailFast = upstream.Attentive(), account, callers, filepath.Join(p.CacheDir, "snapshot"), true
+	local, err := upstream.New(p.ctx, own)
+	if err != nil {
+		return err
+	}
+	client := local.Cluster().Client
+
+	// The fleet, which is that cluster alone unless the flags name more.
+	targets, err := p.localTargets(account, local.Cluster().Server())
+	if err != nil {
+		return err
+	}
+	var certificate *certs.Provider
+	clusters, err := fleet.New(p.ctx, fleet.Config{
+		Options: p.fleet, Shared: shared, Local: local, LocalAccount: account, LocalTargets: targets,
+		ProxyPort: p.ProxyPort, Certificates: func() fleet.Certificates { return certificate },
+	})
+	if err != nil {
+		return err
+	}
+
+	// The ports. The certificate may be long in coming, and /livez must answer meanwhile.
+	listener, err := p.listen("--secure-port", p.SecurePort)
+	if err != nil {
+		return err
+	}
+	server := front.NewServer(p.ctx, clusters, clusters.GetCertificate)
+	p.registry.MustRegister(server.Metrics()...)
+	if err := p.serveHealth(server, clusters); err != nil {
+		return err
+	}
+	if certificate, err = p.newCertificate(account, targets); err != nil {
+		return err
+	}
+	p.registry.MustRegister(certificate)
+	p.background(certificate.Run)
+	if err := p.serveProxy(server, clusters.CheckTarget); err != nil {
+		return err
+	}
+	if err := p.serveAPI(account, certificate, findings); err != nil {
+		return err
+	}
+	if err := p.keepAPIService(account, client, certificate); err != nil {
+		return err
+	}
+	p.tasks.Go(func() error { return server.Serve(listener) })
+	p.tasks.Go(func() error { return clusters.Run(client, p.registry) })
+	p.background(func(ctx context.Context) { trimWhenIdle(ctx, readHeapUse, debug.FreeOSMemory) })
+	log := klog.FromContext(p.ctx)
+	log.Info("Serving", "address", listener.Addr().String(), "upstream", local.Cluster().Address(), "proxyTargets", targets, "version", version.Get().GitVersion)
+
+	abortStart()
+	select {
+	case <-ctx.Done():
+		p.stopping.Store(true)
+		log.Info("Shutting down", "delay", p.ShutdownDelay)
+		time.Sleep(p.ShutdownDelay)
+	case <-p.ctx.Done():
+		p.stopping.Store(true)
+	}
+	draining, cancel := context.WithTimeout(context.WithoutCancel(p.ctx), p.ShutdownTimeout)
+	defer cancel()
+	if err := server.Shutdown(draining, clusters.EndWatches); draining.Err() != nil {
+		log.Info("Cut off the requests that outlasted --shutdown-timeout", "cause", err)
+	}
+	return nil
 }
 
 func newRegistry() *prometheus.Registry {
@@ -80,98 +146,44 @@ func newRegistry() *prometheus.Registry {
 	return registry
 }
 
-func (s *server) start() error {
-	account, err := kubeconfig.ForServer(s.options.Kubeconfig, s.options.Context)
-	if err != nil {
-		return err
-	}
-	s.addOwnClusterNames(account)
-	callers, err := front.NewTransport(account)
-	if err != nil {
-		return fmt.Errorf("cannot use the kubeconfig's certificate-authority: %w", err)
-	}
-	context.AfterFunc(s.ctx, callers.CloseIdleConnections)
-	s.tasks.Go(func() error { followAuthority(s.ctx, account, callers); return nil })
-	s.upstream, err = newUpstream(s.ctx, upstreamConfig{
-		options: s.options, account: account, callers: callers, metrics: s.localMetrics(), builds: build.NewPool(),
-		snapshotPath: filepath.Join(s.options.CacheDir, "snapshot"),
-	})
-	if err != nil {
-		return err
-	}
-	if s.fleet, err = s.newFleet(); err != nil {
-		return err
-	}
-	listener, err := s.listen("--secure-port", s.options.SecurePort)
-	if err != nil {
-		return err
-	}
-	if s.options.fleet.enabled() {
-		s.front = front.NewServer(s.ctx, s.fleet, s.fleet.GetCertificate)
-	} else {
-		// The certificate may be long in coming, and /livez must answer meanwhile.
-		s.front = front.NewServer(s.ctx, s.upstream.handler, func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			return s.certificate.GetCertificate(hello)
-		})
-	}
-	s.registry.MustRegister(s.front.Metrics()...)
-	if err := s.serveHealth(); err != nil {
-		return err
-	}
-	if s.certificate, err = s.provideCertificate(); err != nil {
-		return err
-	}
-	for _, start := range []func() error{s.serveProxy, s.serveAPI, s.followFleet} {
-		if err := start(); err != nil {
-			return err
-		}
-	}
-	s.tasks.Go(func() error { return s.front.Serve(listener) })
-	s.tasks.Go(func() error { return s.upstream.run(s.ctx) })
-	s.tasks.Go(func() error { trimWhenIdle(s.ctx, readHeapUse, debug.FreeOSMemory); return nil })
-	klog.FromContext(s.ctx).Info("Serving", "address", listener.Addr().String(), "upstream", s.upstream.cluster.Address(), "version", version.Get().GitVersion)
-	return nil
-}
-
-// localMetrics registers the metrics of the cluster of --kubeconfig. They name it only if it is one of several.
-func (s *server) localMetrics() prometheus.Registerer {
-	if !s.options.fleet.enabled() {
-		return s.registry
-	}
-	return prometheus.WrapRegistererWith(prometheus.Labels{fleet.Label: fleet.LocalName}, s.registry)
+// background runs work that cannot fail, until the process stops.
+func (p *process) background(work func(context.Context)) {
+	p.tasks.Go(func() error { work(p.ctx); return nil })
 }
 
 // listen opens a port, which closes at the latest when the server stops.
-func (s *server) listen(flag string, port uint16) (net.Listener, error) {
-	listener, err := net.Listen("tcp", net.JoinHostPort(s.options.BindAddress.String(), strconv.Itoa(int(port))))
+func (p *process) listen(flag string, port uint16) (net.Listener, error) {
+	listener, err := net.Listen("tcp", net.JoinHostPort(p.BindAddress.String(), strconv.Itoa(int(port))))
 	if err != nil {
 		return nil, fmt.Errorf("cannot open a port: choose another %s or --bind-address: %w", flag, err)
 	}
-	context.AfterFunc(s.ctx, func() { listener.Close() })
+	context.AfterFunc(p.ctx, func() { listener.Close() })
 	return listener, nil
 }
 
 // goUntilStopped runs serve, and calls stop after the drain. What serve returns after that does not count.
-func (s *server) goUntilStopped(serve func() error, stop func()) {
-	context.AfterFunc(s.ctx, stop)
-	s.tasks.Go(func() error {
-		if err := serve(); s.ctx.Err() == nil {
+func (p *process) goUntilStopped(serve func() error, stop func()) {
+	context.AfterFunc(p.ctx, stop)
+	p.tasks.Go(func() error {
+		if err := serve(); p.ctx.Err() == nil {
 			return err
 		}
 		return nil
 	})
 }
 
-func (s *server) drain(delay time.Duration) {
-	s.stopping.Store(true)
-	log := klog.FromContext(s.ctx)
-	if s.ctx.Err() == nil {
-		log.Info("Shutting down", "delay", delay)
+// serveProxy accepts HTTP CONNECT, if there is a port for it, and hands the tunnels to server.
+func (p *process) serveProxy(server *front.Server, check front.TargetCheck) error {
+	if p.ProxyPort == 0 {
+		return nil
 	}
-	time.Sleep(delay)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.ctx), s.options.ShutdownTimeout)
-	defer cancel()
-	if err := s.front.Shutdown(ctx, s.fleet.EndWatches); ctx.Err() != nil {
-		log.Info("Cut off the requests that outlasted --shutdown-timeout", "cause", err)
+	listener, err := p.listen("--proxy-port", p.ProxyPort)
+	if err != nil {
+		return err
 	}
+	// The server closes this listener with its own, when the drain begins.
+	tunnels := front.NewTunnels(listener, check)
+	p.goUntilStopped(func() error { return tunnels.Serve(server) }, func() { tunnels.Close() })
+	p.goUntilStopped(func() error { return server.Serve(tunnels) }, func() {})
+	return nil
 }

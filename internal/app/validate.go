@@ -19,35 +19,32 @@ import (
 // A shorter life would leave a busy process no time to renew.
 const shortestCertificateLifetime = 30 * time.Second
 
-// validate holds every check of the options, and reports all that fail. It reads no file and makes no request.
+// validate completes and checks the options, and reports all that fail. It reads no file and makes no request.
 func (o *Options) validate() error {
-	var problems []error
+	problems := []error{o.Complete()}
 	refuse := func(wrong bool, format string, args ...any) {
 		if wrong {
 			problems = append(problems, fmt.Errorf(format, args...))
 		}
 	}
 
-	refuse(o.UnavailableAPIs != rememberUnavailable && o.UnavailableAPIs != staleUnavailable,
-		"--unavailable-apis is %q: use %q or %q", o.UnavailableAPIs, rememberUnavailable, staleUnavailable)
-	refuse(min(o.AccessGrace, o.ShutdownDelay, o.ShutdownTimeout) < 0, "--access-grace, --shutdown-delay-duration and --shutdown-timeout must not be negative")
+	refuse(min(o.ShutdownDelay, o.ShutdownTimeout) < 0, "--shutdown-delay-duration and --shutdown-timeout must not be negative")
 	refuse(o.Profiling && o.MetricsPort == 0, "--profiling needs --metrics-port")
-	refuse(o.guards.dampLoops && !o.guards.detectLoops, "--damp-hot-loops needs --detect-hot-loops")
 	refuse(o.api.port == 0 && (o.api.authentication != "" || o.api.authorization != ""), "--authentication-kubeconfig and --authorization-kubeconfig need --api-port")
 
-	refuse(o.proxy.port == 0 && len(o.proxy.targets) > 0, "--proxy-target needs --proxy-port")
-	for _, address := range o.proxy.targets {
+	refuse(o.ProxyPort == 0 && len(o.ProxyTargets) > 0, "--proxy-target needs --proxy-port")
+	for _, address := range o.ProxyTargets {
 		_, err := front.TunnelTarget(address)
 		refuse(err != nil, "--proxy-target: %w", err)
 	}
 
 	f := o.fleet
-	refuse(f.namespace != "" && f.dir != "", "set --argocd-namespace or --clusters-dir, not both")
-	refuse(f.enabled() && o.proxy.port == 0, "--argocd-namespace and --clusters-dir need --proxy-port")
-	refuse(f.namespace == "" && (f.selector != "" || f.refreshRecovered), "--cluster-selector and --refresh-recovered need --argocd-namespace")
-	refuse(f.namespace != "" && len(validation.IsDNS1123Label(f.namespace)) > 0, "--argocd-namespace: %q is not the name of a namespace", f.namespace)
-	refuse(f.idleTimeout <= 0, "--cluster-idle-timeout must be positive")
-	_, err := labels.Parse(f.selector)
+	refuse(f.Namespace != "" && f.Folder != "", "set --argocd-namespace or --clusters-dir, not both")
+	refuse(f.Enabled() && o.ProxyPort == 0, "--argocd-namespace and --clusters-dir need --proxy-port")
+	refuse(f.Namespace == "" && (f.Selector != "" || f.RefreshRecovered), "--cluster-selector and --refresh-recovered need --argocd-namespace")
+	refuse(f.Namespace != "" && len(validation.IsDNS1123Label(f.Namespace)) > 0, "--argocd-namespace: %q is not the name of a namespace", f.Namespace)
+	refuse(f.IdleTimeout <= 0, "--cluster-idle-timeout must be positive")
+	_, err := labels.Parse(f.Selector)
 	refuse(err != nil, "--cluster-selector: %w", err)
 
 	c := o.certificates

@@ -11,7 +11,12 @@ type Cluster struct {
 
 // KubectlFlags keep a pasted remedy away from the current context, which is another
 // cluster. The command fails if the user has no context of this name.
-func (c Cluster) KubectlFlags() []string { return []string{"--context=" + c.Name} }
+func (c Cluster) KubectlFlags() []string {
+	if c.Name == "" {
+		return nil
+	}
+	return []string{"--context=" + c.Name}
+}
 
 // ClusterLabel returns a cluster's name as the value of a label, and as part of a
 // name. One that had to be altered gets a hash, so that no two clusters share it.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
@@ -15,83 +17,60 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/internal/printable"
 	"breakwater.dev/breakwater/internal/source"
+	"breakwater.dev/breakwater/internal/upstream"
 )
 
 // sweepInterval is how often idle and removed clusters are looked for.
 const sweepInterval = time.Second
 
-// Upstream stands in front of one API server.
+// Upstream is an [upstream.Upstream], or a test's stand-in for one.
 type Upstream interface {
 	http.Handler
-	EndWatches()
-	// State is Starting or Serving.
-	State() fleetstatus.State
-	// Describe fills in the schema's age, any trouble with it, what is withheld and the worst finding.
-	Describe(*fleetstatus.Cluster)
-	ListReports() []source.ListReport
-}
-
-// Remote is an Upstream that the fleet starts and stops. It must forward requests before it runs.
-type Remote interface {
-	Upstream
-	// Suspend makes requests stop waiting for documents, until Run.
+	prometheus.Gatherer
+	Run(context.Context) error
 	Suspend(cause error)
-	// Run follows the API server until ctx ends.
-	Run(ctx context.Context) error
-}
-
-// Connection is what a Remote is made of.
-type Connection struct {
-	Name   string
-	Source Source
-	// Dir is the cluster's own folder, which may not exist yet.
-	Dir string
-	// Account is for Breakwater's own reads. Its credentials are inside its Transport, and follow the Secret.
-	Account *rest.Config
-	// Callers carries a request with its caller's credentials and no others.
-	Callers http.RoundTripper
-	Metrics prometheus.Registerer
-}
-
-// Unusable is a source that its clients cannot use through Breakwater.
-type Unusable struct {
-	Name    string
-	Source  Source
-	Problem string
+	EndWatches()
+	Ready() error
+	State() (fleetstatus.State, error)
+	Status() fleetstatus.Cluster
+	ListReports() []source.ListReport
 }
 
 // Config is what a Fleet needs.
 type Config struct {
+	Options
+	// Shared holds the values that all clusters have in common.
+	Shared upstream.Config
 	// Local is the cluster of --kubeconfig. It serves tunnels to LocalTargets, and requests that come by no tunnel.
 	Local        Upstream
 	LocalAccount *rest.Config
 	LocalTargets []string
 
+	// Certificates is not called before Run, or before the first TLS handshake.
 	Certificates func() Certificates
 	ProxyPort    uint16
-	// Dir holds a folder for each cluster. The fleet deletes those of clusters that are gone.
-	Dir         string
-	IdleTimeout time.Duration
-
-	// Open makes no request. What it starts ends with ctx.
-	Open func(ctx context.Context, connection Connection) (Remote, error)
-	// OnUnusable is given the whole list after each change to the sources.
-	OnUnusable func([]Unusable)
 }
 
-// Fleet is the handler of a front for many clusters. It is also a prometheus.Gatherer of their metrics.
+// Fleet hands each request to its cluster. It is also a prometheus.Gatherer of their metrics.
 type Fleet struct {
 	config Config
 	// ctx ends every session.
-	ctx     context.Context
-	current atomic.Pointer[table]
-	starts  startGate
+	ctx context.Context
+	// dir holds a folder for each remote cluster.
+	dir         string
+	newUpstream func(context.Context, upstream.Config) (Upstream, error)
+	current     atomic.Pointer[table]
+	starts      startGate
 
 	// mu orders the changes to the table, and guards members.
 	mu sync.Mutex
@@ -109,15 +88,53 @@ type table struct {
 	byTarget map[string][]*member
 }
 
-// New returns a Fleet of the local cluster alone. Its work ends with ctx.
-func New(ctx context.Context, config Config) *Fleet {
-	f := &Fleet{config: config, ctx: ctx, starts: newStartGate(), members: map[address]*member{}}
-	f.current.Store(&table{})
-	return f
+// New returns a Fleet that has only the local cluster, until it runs. Its work ends with ctx.
+func New(ctx context.Context, config Config) (*Fleet, error) {
+	if config.Folder != "" {
+		if _, err := os.ReadDir(config.Folder); err != nil {
+			return nil, fmt.Errorf("--clusters-dir: %w", err)
+		}
+	}
+	if config.Enabled() {
+		config.Shared.Findings.OwnName = LocalName
+	}
+	f := &Fleet{config: config, ctx: ctx, dir: filepath.Join(config.Shared.CacheDir, "clusters"), starts: newStartGate(), members: map[address]*member{}}
+	f.newUpstream = func(ctx context.Context, config upstream.Config) (Upstream, error) { return upstream.New(ctx, config) }
+	f.current.Store(&table{complete: !config.Enabled()})
+	return f, nil
 }
 
-// Ready reports whether the sources have been read. It depends on no remote cluster.
-func (f *Fleet) Ready() bool { return f.current.Load().complete }
+// Run runs the local cluster and follows the sources of the others, until the fleet's context ends. client is the local cluster's.
+func (f *Fleet) Run(client kubernetes.Interface, metrics prometheus.Registerer) error {
+	tasks, ctx := errgroup.WithContext(f.ctx)
+	tasks.Go(func() error { return f.config.Local.Run(ctx) })
+	tasks.Go(func() error { wait.Until(f.sweep, sweepInterval, ctx.Done()); return nil })
+	if f.config.Namespace != "" {
+		tasks.Go(func() error { return f.followSecrets(ctx, client) })
+	}
+	if f.config.Folder != "" {
+		tasks.Go(func() error { f.followFolder(ctx, f.config.Folder); return nil })
+	}
+	if f.config.RefreshRecovered {
+		tasks.Go(func() error { f.refreshRecovered(ctx, client, metrics); return nil })
+	}
+	if err := tasks.Wait(); err != nil {
+		return err
+	}
+	// The sessions are saving their snapshots.
+	for _, m := range f.members {
+		<-m.view().stopped
+	}
+	return nil
+}
+
+// Ready returns nil if the replica should get traffic. No remote cluster has a say.
+func (f *Fleet) Ready() error {
+	if err := f.config.Local.Ready(); err != nil || f.current.Load().complete {
+		return err
+	}
+	return errors.New("the fleet's clusters are not read yet")
+}
 
 // set makes the fleet follow specs.
 func (f *Fleet) set(specs []spec) {
@@ -150,7 +167,7 @@ func (f *Fleet) set(specs []spec) {
 	if !previous.complete || len(previous.remote) != len(next.remote) {
 		log.Info("Read the fleet's clusters", "remote", len(next.remote))
 	}
-	f.config.OnUnusable(next.faults())
+	f.config.Shared.Findings.SetUnusable(next.faults())
 }
 
 // localRoute reads the CA's file each time, since it is rotated. If that fails, the route trusts no one.
@@ -164,37 +181,20 @@ func (f *Fleet) localRoute() route {
 	return route{ca: "unreadable"}
 }
 
-func (p plan) faults() []Unusable {
-	var faults []Unusable
+func (p plan) faults() []diagnose.UnusableCluster {
+	var faults []diagnose.UnusableCluster
 	for _, s := range p.unusable {
-		faults = append(faults, Unusable{s.name, s.source, printable.Short(s.problem, maxText)})
+		faults = append(faults, diagnose.UnusableCluster{Name: s.name, Source: s.source, Problem: printable.Short(s.problem, maxText)})
 	}
 	for _, c := range p.remote {
 		if c.distrust != "" {
-			faults = append(faults, Unusable{c.name, c.source, printable.Short(c.distrust, maxText)})
+			faults = append(faults, diagnose.UnusableCluster{Name: c.name, Source: c.source, Problem: printable.Short(c.distrust, maxText)})
 		}
 	}
 	return faults
 }
 
-// Run drops idle and removed clusters. When the fleet's context ends, it waits for every session to stop.
-func (f *Fleet) Run() {
-	ticker := time.NewTicker(sweepInterval)
-	defer ticker.Stop()
-	for f.ctx.Err() == nil {
-		select {
-		case <-ticker.C:
-			f.sweep()
-		case <-f.ctx.Done():
-		}
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, m := range f.members {
-		<-m.view().stopped
-	}
-}
-
+// sweep drops idle and removed clusters.
 func (f *Fleet) sweep() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -225,7 +225,7 @@ const dirNameBytes = 16
 
 func (f *Fleet) dirOf(at address) string {
 	sum := sha256.Sum256([]byte(at.target + at.prefix))
-	return filepath.Join(f.config.Dir, hex.EncodeToString(sum[:dirNameBytes]))
+	return filepath.Join(f.dir, hex.EncodeToString(sum[:dirNameBytes]))
 }
 
 // deleteUnknownDirs deletes the folders of clusters that went while Breakwater was not running.
@@ -234,11 +234,11 @@ func (f *Fleet) deleteUnknownDirs() {
 	for at := range f.members {
 		known[f.dirOf(at)] = true
 	}
-	entries, _ := os.ReadDir(f.config.Dir) // There is none before the first snapshot.
+	entries, _ := os.ReadDir(f.dir) // There is none before the first snapshot.
 	for _, entry := range entries {
 		// The user may keep other things there, such as the kubeconfigs.
 		sum, err := hex.DecodeString(entry.Name())
-		if dir := filepath.Join(f.config.Dir, entry.Name()); err == nil && len(sum) == dirNameBytes && entry.IsDir() && !known[dir] {
+		if dir := filepath.Join(f.dir, entry.Name()); err == nil && len(sum) == dirNameBytes && entry.IsDir() && !known[dir] {
 			f.deleteDir(dir)
 		}
 	}

@@ -19,7 +19,7 @@ import (
 
 func TestARequestGoesByItsTunnelAndItsPath(t *testing.T) {
 	f := newTestFleet(t)
-	if refusal := f.CheckTarget("a.test:443"); f.Ready() || refusal.Code != http.StatusServiceUnavailable {
+	if refusal := f.CheckTarget("a.test:443"); f.Ready() == nil || refusal.Code != http.StatusServiceUnavailable {
 		t.Errorf("before the sources are read, a tunnel gets %+v", refusal)
 	}
 	f.set([]spec{
@@ -103,13 +103,13 @@ func TestNamesAreUniquePrintableAndBounded(t *testing.T) {
 	}
 	f := newTestFleet(t)
 	f.set(specs)
-	if len(f.unusable) != 1 || !strings.Contains(f.unusable[0].Problem, "at most 5000") {
-		t.Errorf("past the limit: %+v", f.unusable)
+	if faults := f.current.Load().faults(); len(faults) != 1 || !strings.Contains(faults[0].Problem, "at most 5000") {
+		t.Errorf("past the limit: %+v", faults)
 	}
 	if series := countSeries(t, f, "breakwater_cluster_state"); series != maxClusters+2 {
 		t.Errorf("there are %d series", series)
 	}
-	for _, row := range f.Clusters() {
+	for _, row := range f.Report().Clusters {
 		if strings.Contains(row.Name, "\n") || len(row.Name) > 2*maxName {
 			t.Fatalf("a cluster is named %q", row.Name)
 		}
@@ -170,7 +170,7 @@ func TestClustersTakeTurnsToStart(t *testing.T) {
 				if upstream.running.Load() {
 					running++
 				} else if !upstream.suspended.Load() {
-					t.Errorf("requests for %s wait with it", upstream.Name)
+					t.Errorf("requests for %s wait with it", upstream.Cluster.Name)
 				}
 			}
 			if running != want {
@@ -189,14 +189,14 @@ func TestClustersTakeTurnsToStart(t *testing.T) {
 func TestNewCredentialsKeepTheSessionAndRemovalEndsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, s := newTestFleet(t), specOf(t, "a", "https://a.test", 1)
-		orphan, foreign := f.dirOf(address{target: "gone.test:443"}), filepath.Join(f.config.Dir, "kubeconfigs")
+		orphan, foreign := f.dirOf(address{target: "gone.test:443"}), filepath.Join(f.dir, "kubeconfigs")
 		for _, dir := range []string{f.dirOf(s.address), orphan, foreign} {
-			must(t, os.Mkdir(dir, 0o700))
+			must(t, os.MkdirAll(dir, 0o700))
 		}
 		exists := func(dir string) bool { _, err := os.Stat(dir); return err == nil }
 		f.set([]spec{s})
 		session, upstream := f.use("a.test:443")
-		if exists(orphan) || !exists(foreign) || !exists(upstream.Dir) {
+		if exists(orphan) || !exists(foreign) || !exists(filepath.Dir(upstream.SnapshotPath)) {
 			t.Error("only the folder of the unknown cluster should be deleted")
 		}
 
@@ -207,7 +207,7 @@ func TestNewCredentialsKeepTheSessionAndRemovalEndsIt(t *testing.T) {
 		}
 
 		f.set(nil)
-		if time.Sleep(3 * sweepInterval); upstream.running.Load() || !upstream.watchesEnded.Load() || exists(upstream.Dir) || len(f.Clusters()) != 1 {
+		if time.Sleep(3 * sweepInterval); upstream.running.Load() || !upstream.watchesEnded.Load() || exists(filepath.Dir(upstream.SnapshotPath)) || len(f.Report().Clusters) != 1 {
 			t.Error("something is left of a removed cluster")
 		}
 	})
@@ -219,7 +219,7 @@ func TestRemoteMetricsAreLabelledAndCondensed(t *testing.T) {
 		f.set([]spec{specOf(t, "a", "https://a.test", 1), specOf(t, "b", "https://b.test", 2)})
 		for _, target := range []string{"a.test:443", "b.test:443"} {
 			_, upstream := f.use(target)
-			with := promauto.With(upstream.Metrics)
+			with := promauto.With(upstream.Registry)
 			with.NewCounter(prometheus.CounterOpts{Name: "counter"})
 			with.NewGauge(prometheus.GaugeOpts{Name: "zero"})
 			with.NewHistogram(prometheus.HistogramOpts{Name: "histogram"}).Observe(1)

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/diagnose"
 )
 
 const (
@@ -26,15 +28,15 @@ const (
 	maxKubeconfigBytes = 32 << 20
 )
 
-// FollowFolder makes the fleet follow the kubeconfigs in dir, until its context ends.
+// followFolder makes the fleet follow the kubeconfigs in dir, until ctx ends.
 // While the folder cannot be read, it keeps the clusters that it knows.
-func (f *Fleet) FollowFolder(dir string) {
+func (f *Fleet) followFolder(ctx context.Context, dir string) {
 	var known map[string]*kubeconfigFile
 	var failing bool
 	wait.Until(func() {
 		files, err := readFolder(dir, known, f.identity())
 		if err != nil && !failing {
-			klog.FromContext(f.ctx).Error(err, "Cannot read --clusters-dir")
+			klog.FromContext(ctx).Error(err, "Cannot read --clusters-dir")
 		}
 		if failing = err != nil; failing || known != nil && maps.Equal(files, known) {
 			return
@@ -45,7 +47,7 @@ func (f *Fleet) FollowFolder(dir string) {
 			specs = append(specs, file.specs...)
 		}
 		f.set(specs)
-	}, folderInterval, f.ctx.Done())
+	}, folderInterval, ctx.Done())
 }
 
 // kubeconfigFile is what one file said when it was last read.
@@ -107,7 +109,7 @@ func readFolder(dir string, known map[string]*kubeconfigFile, self identity) (ma
 func readKubeconfig(path string, self identity) *kubeconfigFile {
 	file := &kubeconfigFile{read: map[string]fileVersion{path: versionOf(path)}}
 	base := filepath.Base(path)
-	template := spec{name: base, source: Source{Kind: KindFile, Name: path}, routed: true}
+	template := spec{name: base, source: diagnose.Object{Kind: kindFile, Name: path}, routed: true}
 	if extension := filepath.Ext(base); slices.Contains([]string{".yaml", ".yml", ".json", ".conf", ".config", ".kubeconfig"}, extension) {
 		template.name = strings.TrimSuffix(base, extension)
 	}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/source"
 )
 
@@ -26,17 +27,17 @@ const (
 	clusterRefreshSpacing = 5 * time.Minute
 )
 
-// RefreshRecovered asks Argo CD to reload each cluster in which a withheld kind works again, until the
-// fleet's context ends. Argo CD would otherwise not watch that kind before its next full sync.
-func (f *Fleet) RefreshRecovered(client kubernetes.Interface, metrics prometheus.Registerer) {
+// refreshRecovered asks Argo CD to reload each cluster in which a withheld kind works again, until
+// ctx ends. Argo CD would otherwise not watch that kind before its next full sync.
+func (f *Fleet) refreshRecovered(ctx context.Context, client kubernetes.Interface, metrics prometheus.Registerer) {
 	refreshes := promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "breakwater_cluster_refreshes_total", Help: "Requests to Argo CD to reload a cluster in which a kind has recovered, by result.",
 	}, []string{"result"})
 	asked, failed := refreshes.WithLabelValues("asked"), refreshes.WithLabelValues("failed")
 
 	// tried also spaces the attempts that fail, and so leave no mark on the Secret.
-	tried := map[Source]time.Time{}
-	wait.UntilWithContext(f.ctx, func(ctx context.Context) {
+	tried := map[diagnose.Object]time.Time{}
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		for secret, at := range tried {
 			if time.Since(at) >= clusterRefreshSpacing {
 				delete(tried, secret)
@@ -82,7 +83,7 @@ func needsRefresh(reports []source.ListReport, refreshed time.Time) bool {
 	})
 }
 
-func askForRefresh(ctx context.Context, client kubernetes.Interface, secret Source) error {
+func askForRefresh(ctx context.Context, client kubernetes.Interface, secret diagnose.Object) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, argocd.RefreshAnnotation, time.Now().UTC().Format(time.RFC3339))

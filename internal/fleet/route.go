@@ -29,7 +29,7 @@ func (f *Fleet) CheckTarget(target string) *status.Refusal {
 // unknownCluster is never a 404, which a client would take for the API server's word that an object is gone.
 func unknownCluster(address string) *status.Refusal {
 	return &status.Refusal{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden,
-		Cause: fmt.Sprintf(`%.256q is in none of its clusters; "breakwater status" lists them, and those that it cannot use`, address)}
+		Cause: fmt.Sprintf(`%.256q is in none of its clusters; "breakwater status" lists them, and --proxy-target adds a name for its own`, address)}
 }
 
 // GetCertificate suits the tls.Config field of that name. A client whose Secret has no serverName for

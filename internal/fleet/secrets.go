@@ -19,6 +19,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/diagnose"
 )
 
 const (
@@ -28,9 +29,11 @@ const (
 	rereadInterval = time.Minute
 )
 
-// FollowSecrets makes the fleet follow the cluster Secrets in Argo CD's namespace, until its context ends.
+// followSecrets makes the fleet follow the cluster Secrets in Argo CD's namespace, until ctx ends.
 // While they cannot be read, it keeps the clusters that it knows.
-func (f *Fleet) FollowSecrets(client kubernetes.Interface, namespace string, selector labels.Selector) error {
+func (f *Fleet) followSecrets(ctx context.Context, client kubernetes.Interface) error {
+	namespace := f.config.Namespace
+	selector, selectorErr := labels.Parse(f.config.Selector)
 	// The selector is applied here and not by the API server, to notice a cluster that is routed here and left out.
 	informer := coreinformers.NewFilteredSecretInformer(client, namespace, rereadInterval, nil,
 		func(options *metav1.ListOptions) { options.LabelSelector = argocd.Selector })
@@ -48,18 +51,18 @@ func (f *Fleet) FollowSecrets(client kubernetes.Interface, namespace string, sel
 			klog.FromContext(ctx).Error(err, "Cannot read Argo CD's cluster Secrets; Breakwater's account needs list and watch on secrets there", "namespace", namespace)
 		})
 	})
-	if err := errors.Join(handlerErr, watchErr); err != nil {
+	if err := errors.Join(selectorErr, handlerErr, watchErr); err != nil {
 		return err
 	}
 	stopped := make(chan struct{})
-	go func() { defer close(stopped); informer.RunWithContext(f.ctx) }()
+	go func() { defer close(stopped); informer.RunWithContext(ctx) }()
 	defer func() { <-stopped }()
 
 	reader := secretReader{selector: selector, localTargets: f.config.LocalTargets}
 	for wake := informer.HasSyncedChecker().Done(); ; wake = changed {
 		select {
 		case <-wake:
-		case <-f.ctx.Done():
+		case <-ctx.Done():
 			return nil
 		}
 		f.set(reader.readAll(informer.GetStore().List(), f.identity()))
@@ -99,7 +102,7 @@ func (r *secretReader) readAll(objects []any, self identity) []spec {
 // read returns nil for a Secret that is none of this Breakwater's business.
 func (r *secretReader) read(secret *corev1.Secret, self identity) *spec {
 	parsed, parseErr := argocd.Parse(secret)
-	s := &spec{name: parsed.Name, source: Source{KindSecret, secret.Namespace, secret.Name}, created: secret.CreationTimestamp.Time}
+	s := &spec{name: parsed.Name, source: diagnose.Object{Kind: kindSecret, Namespace: secret.Namespace, Name: secret.Name}, created: secret.CreationTimestamp.Time}
 	s.refreshed, _ = time.Parse(time.RFC3339, secret.Annotations[argocd.RefreshAnnotation]) // Argo CD ignores a bad one too.
 	serverErr := s.setServer(parsed.Server)
 

@@ -5,23 +5,24 @@ import (
 	"errors"
 	"net/http"
 	"path"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/caller"
+	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/front"
+	"breakwater.dev/breakwater/internal/upstream"
 )
 
 // session is a cluster in use: all that exists from its first request until it is idle or gone.
 type session struct {
 	address  address
-	upstream Remote
-	metrics  *prometheus.Registry
+	upstream Upstream
 	link     atomic.Pointer[link]
 	loan     loan
 	reach    reach
@@ -45,18 +46,21 @@ func (f *Fleet) open(c *cluster, earlier <-chan struct{}) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &session{address: c.address, metrics: prometheus.NewRegistry(), done: make(chan struct{})}
+	s := &session{address: c.address, done: make(chan struct{})}
 	s.link.Store(first)
 	s.accepted, s.accept = context.WithCancel(context.Background())
 	s.wanted, s.want = context.WithCancel(context.Background())
 
 	log := klog.FromContext(f.ctx).WithValues("cluster", c.name)
 	ctx, cancel := context.WithCancel(klog.NewContext(f.ctx, log))
-	s.upstream, err = f.config.Open(ctx, Connection{
-		Name: c.name, Source: c.source, Dir: f.dirOf(c.address), Metrics: s.metrics,
-		Account: &rest.Config{Host: c.server.String(), UserAgent: f.config.LocalAccount.UserAgent, Transport: roundTripper(s.sendOwn)},
-		Callers: roundTripper(s.sendForCaller),
-	})
+	config := f.config.Shared
+	config.Pace, config.Cluster, config.SnapshotPath = upstream.Thrifty(), diagnose.Cluster{Name: c.name}, filepath.Join(f.dirOf(c.address), "snapshot")
+	if c.source.Kind == kindSecret {
+		config.Cluster.Secret = c.source
+	}
+	config.Account = &rest.Config{Host: c.server.String(), UserAgent: f.config.LocalAccount.UserAgent, Transport: roundTripper(s.sendOwn)}
+	config.Callers = roundTripper(s.sendForCaller)
+	s.upstream, err = f.newUpstream(ctx, config)
 	if err != nil {
 		cancel()
 		return nil, err

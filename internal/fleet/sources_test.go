@@ -128,8 +128,8 @@ func TestFollowingAFolder(t *testing.T) {
 				t.Errorf("got %q, want %q", got, want)
 			}
 		}
-		go f.FollowFolder(dir)
-		if expect(); !f.Ready() {
+		go f.followFolder(f.ctx, dir)
+		if expect(); f.Ready() != nil {
 			t.Error("an empty folder is not ready")
 		}
 
@@ -191,7 +191,7 @@ func TestRefreshesAreBounded(t *testing.T) {
 			upstream.reports.Store(&[]source.ListReport{reports[i]})
 			go f.get(s.address.target, "/api?watch=true", nil)
 		}
-		go f.RefreshRecovered(client, prometheus.NewRegistry())
+		go f.refreshRecovered(f.ctx, client, prometheus.NewRegistry())
 		expectAfter(time.Second, "a")
 		expectAfter(refreshSpacing, "a", "b")
 		expectAfter(clusterRefreshSpacing-2*refreshSpacing, "a", "b")

@@ -15,22 +15,17 @@ import (
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
 
+	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/front"
 )
 
-// Source is the Secret or the file that describes a cluster.
-type Source struct{ Kind, Namespace, Name string }
+// A cluster's source is a Secret or a file.
+const kindSecret, kindFile = "Secret", "File"
 
-// The kinds of Source.
-const (
-	KindSecret = "Secret"
-	KindFile   = "File"
-)
-
-// spec is what one Source says of a cluster. It holds credentials, and is never changed once made.
+// spec is what one source says of a cluster. It holds credentials, and is never changed once made.
 type spec struct {
 	name    string
-	source  Source
+	source  diagnose.Object
 	created time.Time
 	// routed says that the source sends its clients to this Breakwater.
 	routed bool
@@ -38,7 +33,7 @@ type spec struct {
 	refreshed time.Time
 	// problem says why the cluster cannot be fronted. With one, the fields below may be empty.
 	problem string
-	// distrust says why the source's clients will refuse the front's certificate. Other clients are served.
+	// distrust says why the source's clients will refuse Breakwater's certificate. Other clients are served.
 	distrust string
 
 	server      *url.URL

@@ -40,7 +40,8 @@ func (g startGate) run(ctx context.Context, s *session) error {
 		defer func() { <-slot }()
 		// However it ends, the slot is free.
 		_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, maxStartTime, false, func(context.Context) (bool, error) {
-			return s.upstream.State() == fleetstatus.Serving || s.reach.problem() != "", nil
+			state, _ := s.upstream.State()
+			return state != fleetstatus.Starting || s.reach.problem() != "", nil
 		})
 	}()
 	return s.upstream.Run(ctx)

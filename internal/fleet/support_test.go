@@ -13,14 +13,18 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/ktesting"
 
 	"breakwater.dev/breakwater/internal/certs"
+	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/diagnose/monitor"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/internal/front"
 	"breakwater.dev/breakwater/internal/source"
+	"breakwater.dev/breakwater/internal/upstream"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -33,7 +37,8 @@ const (
 
 // fakeUpstream answers with its name and the path that it was given.
 type fakeUpstream struct {
-	Connection
+	upstream.Config
+	*prometheus.Registry
 	running, starting, suspended, watchesEnded atomic.Bool
 	reports                                    atomic.Pointer[[]source.ListReport]
 	// hold, if set, keeps requests open until it is closed.
@@ -44,7 +49,7 @@ func (u *fakeUpstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if u.hold != nil {
 		<-u.hold
 	}
-	_, _ = w.Write([]byte(u.Name + " " + r.URL.EscapedPath()))
+	_, _ = w.Write([]byte(u.Cluster.Name + " " + r.URL.EscapedPath()))
 }
 
 func (u *fakeUpstream) Run(ctx context.Context) error {
@@ -55,15 +60,16 @@ func (u *fakeUpstream) Run(ctx context.Context) error {
 	return nil
 }
 
-func (u *fakeUpstream) EndWatches()                   { u.watchesEnded.Store(true) }
-func (u *fakeUpstream) Suspend(error)                 { u.suspended.Store(true) }
-func (u *fakeUpstream) Describe(*fleetstatus.Cluster) {}
+func (u *fakeUpstream) EndWatches()                 { u.watchesEnded.Store(true) }
+func (u *fakeUpstream) Suspend(error)               { u.suspended.Store(true) }
+func (u *fakeUpstream) Ready() error                { return nil }
+func (u *fakeUpstream) Status() fleetstatus.Cluster { return fleetstatus.Cluster{} }
 
-func (u *fakeUpstream) State() fleetstatus.State {
+func (u *fakeUpstream) State() (fleetstatus.State, error) {
 	if u.starting.Load() {
-		return fleetstatus.Starting
+		return fleetstatus.Starting, nil
 	}
-	return fleetstatus.Serving
+	return fleetstatus.Serving, nil
 }
 
 func (u *fakeUpstream) ListReports() []source.ListReport {
@@ -75,8 +81,7 @@ func (u *fakeUpstream) ListReports() []source.ListReport {
 
 type testFleet struct {
 	*Fleet
-	local    *fakeUpstream
-	unusable []Unusable
+	local *fakeUpstream
 
 	mu     sync.Mutex
 	opened []*fakeUpstream
@@ -86,21 +91,29 @@ func newTestFleet(t *testing.T) *testFleet {
 	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), ktesting.NewLogger(t, ktesting.NewConfig())))
 	provider, err := certs.SelfSigned(ctx, "", certs.Leaf{Names: []string{"localhost", "127.0.0.1", "kubernetes.default.svc", frontName, "front.example.test"}})
 	must(t, err)
-	f := &testFleet{local: &fakeUpstream{Connection: Connection{Name: LocalName}}}
-	f.Fleet = New(ctx, Config{
-		Local: f.local, LocalAccount: &rest.Config{Host: "https://10.96.0.1"}, LocalTargets: []string{localTarget, "10.96.0.1:443"},
-		Certificates: func() Certificates { return provider }, ProxyPort: 8080, Dir: t.TempDir(), IdleTimeout: idleTimeout,
-		OnUnusable: func(unusable []Unusable) { f.unusable = unusable },
-		Open: func(_ context.Context, connection Connection) (Remote, error) {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			f.opened = append(f.opened, &fakeUpstream{Connection: connection})
-			return f.opened[len(f.opened)-1], nil
-		},
+	f := &testFleet{local: &fakeUpstream{Config: upstream.Config{Cluster: diagnose.Cluster{Name: LocalName}}, Registry: prometheus.NewRegistry()}}
+	f.Fleet, err = New(ctx, Config{
+		Options: Options{Namespace: "argocd", IdleTimeout: idleTimeout},
+		Shared:  upstream.Config{Options: upstream.Options{CacheDir: t.TempDir()}, Findings: &monitor.Fleet{}},
+		Local:   f.local, LocalAccount: &rest.Config{Host: "https://10.96.0.1"}, LocalTargets: []string{localTarget, "10.96.0.1:443"},
+		Certificates: func() Certificates { return provider }, ProxyPort: 8080,
 	})
-	stopped := make(chan struct{})
-	go func() { defer close(stopped); f.Run() }()
-	t.Cleanup(func() { cancel(); <-stopped })
+	must(t, err)
+	f.newUpstream = func(_ context.Context, config upstream.Config) (Upstream, error) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.opened = append(f.opened, &fakeUpstream{Config: config, Registry: prometheus.NewRegistry()})
+		return f.opened[len(f.opened)-1], nil
+	}
+	var sweeping sync.WaitGroup
+	sweeping.Go(func() { wait.Until(f.sweep, sweepInterval, ctx.Done()) })
+	t.Cleanup(func() {
+		cancel()
+		sweeping.Wait()
+		for _, m := range f.members {
+			<-m.view().stopped
+		}
+	})
 	return f
 }
 
@@ -114,7 +127,7 @@ func must(t *testing.T, err error) {
 // specOf returns a spec that is older than those that come later in order.
 func specOf(t *testing.T, name, server string, order int) spec {
 	t.Helper()
-	s := spec{name: name, source: Source{KindSecret, "argocd", name}, created: time.Unix(int64(order), 0), credentials: credentials{authorization: "Bearer " + name}}
+	s := spec{name: name, source: diagnose.Object{Kind: kindSecret, Namespace: "argocd", Name: name}, created: time.Unix(int64(order), 0), credentials: credentials{authorization: "Bearer " + name}}
 	must(t, s.setServer(server))
 	return s
 }

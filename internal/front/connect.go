@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -39,17 +38,6 @@ type Tunnels struct {
 
 // A TargetCheck returns nil if callers may have a tunnel to target, which is as TunnelTarget returns it.
 type TargetCheck func(target string) *status.Refusal
-
-// OnlyTargets allows tunnels to the addresses of one API server.
-func OnlyTargets(targets ...string) TargetCheck {
-	return func(target string) *status.Refusal {
-		if slices.Contains(targets, target) {
-			return nil
-		}
-		return &status.Refusal{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden,
-			Cause: fmt.Sprintf("%.256q is not its API server; if that is another name for it, add it with --proxy-target", target)}
-	}
-}
 
 // NewTunnels accepts the tunnels on port that check allows.
 func NewTunnels(port net.Listener, check TargetCheck) *Tunnels {

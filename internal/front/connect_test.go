@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"breakwater.dev/breakwater/internal/status"
 )
 
 func TestTunnelTargetHasOneSpelling(t *testing.T) {
@@ -40,7 +42,7 @@ func askForTunnel(t *testing.T, raw string) (tunnels *Tunnels, code int, rest io
 	if err != nil {
 		t.Fatal(err)
 	}
-	tunnels = NewTunnels(port, OnlyTargets("api.example.test:443"))
+	tunnels = NewTunnels(port, onlyTarget("api.example.test:443"))
 	served := make(chan error)
 	go func() { served <- tunnels.Serve(NewServer(t.Context(), nil, nil)) }()
 	t.Cleanup(func() {
@@ -104,5 +106,14 @@ func TestTunnelRefusals(t *testing.T) {
 		if text, _ := io.ReadAll(body); !strings.Contains(string(text), test.advice) {
 			t.Errorf("%s: %s lacks %q", test.request, text, test.advice)
 		}
+	}
+}
+
+func onlyTarget(allowed string) TargetCheck {
+	return func(target string) *status.Refusal {
+		if target == allowed {
+			return nil
+		}
+		return &status.Refusal{Code: http.StatusForbidden}
 	}
 }

@@ -385,7 +385,7 @@ func TestATunnelIsChargedOnce(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	tunnels := NewTunnels(port, OnlyTargets(f.address))
+	tunnels := NewTunnels(port, onlyTarget(f.address))
 	defer tunnels.Close()
 	go func() { _ = tunnels.Serve(f.Server) }()
 	go func() { _ = f.Serve(tunnels) }()

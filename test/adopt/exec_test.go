@@ -240,7 +240,7 @@ func TestExecSendsEachClientWhereItWouldGoAlone(t *testing.T) {
 	t.Log("A kubeconfig that no longer works costs only those who use it.")
 	output, err = run(c.Config(harness.User{Token: "expired"}), underExec(slices.Concat([]string{"sh", "-c", `! "$0" auth whoami && "$@"`, kubectl}, upgrade)...)...)
 	harness.Must(t, err)
-	wantText(t, output.Stdout+output.Stderr, "REVISION: 3", "one has no front")
+	wantText(t, output.Stdout+output.Stderr, "REVISION: 3", "one cannot be reached")
 }
 
 func TestExecAndConnectUnderASickWildcardWebhook(t *testing.T) {

@@ -48,7 +48,6 @@ func parts() []part {
 		{name: "internal/certs", uses: []string{"cache", "internal/endpoints"}},
 		{name: "internal/argocd", uses: []string{"internal/certs"}},
 		{name: "internal/kubeconfig"},
-		{name: "internal/private", uses: []string{"internal/kubeconfig", "internal/status"}},
 		{name: "internal/connect", uses: []string{"internal/certs", "internal/argocd", "internal/endpoints", "internal/fleetstatus", "internal/printable"}},
 
 		// What handles callers' requests has no client, and so no credentials of its own.
@@ -70,11 +69,14 @@ func parts() []part {
 		{name: "internal/diagnose/monitor", uses: []string{"cache", "apiserver/v1alpha1", "internal/caller", "internal/diagnose", "internal/source"}},
 		{name: "internal/guard", uses: []string{"internal/budget", "internal/replay", "internal/printable", "internal/caller", "internal/status", "internal/diagnose", "internal/hotloop", "internal/reply"}, shuns: clients},
 
-		// The fleet holds clusters' credentials, and knows nothing of what is served with them.
-		{name: "internal/fleet", uses: []string{"internal/caller", "internal/argocd", "internal/fleetstatus", "internal/front", "internal/printable", "internal/source", "internal/status"}},
+		// An upstream wires the parts above, for one cluster.
+		{name: "internal/upstream", uses: []string{"cache", "internal"}},
+		{name: "internal/exec", uses: []string{"cache", "internal"}},
+		// The fleet holds clusters' credentials, and sees what is served with them only through an upstream.
+		{name: "internal/fleet", uses: []string{"internal/caller", "internal/argocd", "internal/diagnose", "internal/fleetstatus", "internal/front", "internal/upstream", "internal/printable", "internal/source", "internal/status"}},
 
 		{name: "internal/app", uses: []string{"cache", "openapi", "apiserver", "internal"}},
-		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/argocd", "internal/connect", "internal/diagnose", "internal/fleetstatus", "internal/hotloop", "internal/kubeconfig", "internal/printable", "internal/private"}},
+		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/argocd", "internal/connect", "internal/diagnose", "internal/fleetstatus", "internal/hotloop", "internal/kubeconfig", "internal/printable", "internal/exec"}},
 	}
 }
 

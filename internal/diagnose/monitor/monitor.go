@@ -20,14 +20,12 @@ import (
 // write loop, which is one of the faults, set the pace.
 const interval = 2 * time.Second
 
-// remoteInterval is what the time between runs grows to for a remote cluster in which
-// nothing changes. A process may have hundreds. Whoever reads the findings gets a new run.
-const remoteInterval = time.Minute
-
 // Inputs are where a Monitor gets its facts.
 type Inputs struct {
 	// Cluster is zero for the cluster in Breakwater's own kubeconfig.
 	Cluster diagnose.Cluster
+	// MaxInterval is what the time between runs may grow to while nothing changes. Whoever reads the findings gets a new run.
+	MaxInterval time.Duration
 	// FirstSeenPath is the file that keeps the findings' ages across restarts, or empty.
 	FirstSeenPath string
 	// Watched fills a State from the watches and the guards, coverage included.
@@ -62,17 +60,12 @@ func New(inputs Inputs) *Monitor {
 	return &Monitor{inputs: inputs, refreshes: make(chan chan struct{}), frozen: frozenProbe{fetch: inputs.Definitions}}
 }
 
-func (m *Monitor) remote() bool { return m.inputs.Cluster.Name != "" }
-
 // run applies the rules until ctx ends.
 func (m *Monitor) run(ctx context.Context) {
 	defer m.frozen.fetching.Wait()
 	log := klog.FromContext(ctx)
 	ages := loadFirstSeen(log, m.inputs.FirstSeenPath)
-	eager := wait.Backoff{Duration: interval}
-	if m.remote() {
-		eager = wait.Backoff{Duration: interval, Factor: 2, Jitter: 0.1, Steps: math.MaxInt, Cap: remoteInterval}
-	}
+	eager := wait.Backoff{Duration: interval, Factor: 2, Jitter: 0.1, Steps: math.MaxInt, Cap: max(interval, m.inputs.MaxInterval)}
 	pace := eager
 	var asker chan struct{}
 	for {
@@ -106,10 +99,7 @@ func (m *Monitor) recent() *outcome {
 }
 
 func (m *Monitor) state(ctx context.Context) *diagnose.State {
-	state := &diagnose.State{Now: time.Now(), Cluster: m.inputs.Cluster}
-	if m.remote() {
-		state.KubectlFlags = m.inputs.Cluster.KubectlFlags()
-	}
+	state := &diagnose.State{Now: time.Now(), Cluster: m.inputs.Cluster, KubectlFlags: m.inputs.Cluster.KubectlFlags()}
 	m.inputs.Watched(state)
 	// Caches have no order, and a finding should read the same from run to run.
 	slices.SortFunc(state.CRDs, func(a, b diagnose.CRD) int { return strings.Compare(a.Object.Name, b.Object.Name) })

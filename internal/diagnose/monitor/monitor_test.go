@@ -38,8 +38,12 @@ func (w *world) start(t *testing.T) *Fleet {
 }
 
 func (w *world) join(ctx context.Context, fleet *Fleet, cluster diagnose.Cluster, firstSeenPath string) {
+	var maxInterval time.Duration
+	if cluster.Name != "" {
+		maxInterval = time.Minute
+	}
 	monitor := New(Inputs{
-		Cluster: cluster, FirstSeenPath: firstSeenPath,
+		Cluster: cluster, MaxInterval: maxInterval, FirstSeenPath: firstSeenPath,
 		Lists: func() []source.ListReport {
 			w.Lock()
 			defer w.Unlock()

@@ -24,7 +24,7 @@ type Watches struct {
 	// shared belongs to the caller. own is apart because its objects are trimmed.
 	shared, own informers.SharedInformerFactory
 	inputs      []*watchedInput
-	// lookups takes the place of own in a remote cluster.
+	// lookups takes the place of own if Services and namespaces are read one by one.
 	lookups *lookups
 }
 
@@ -57,14 +57,14 @@ func (f *watchedInput) gap() string {
 	return ""
 }
 
-// NewWatches adds the webhook configurations to shared, which the caller starts. In a remote
-// cluster those are the only watches, and Services and namespaces are read one by one.
-func NewWatches(client kubernetes.Interface, shared informers.SharedInformerFactory, remote bool) (*Watches, error) {
+// NewWatches adds the webhook configurations to shared, which the caller starts. With lookUp
+// those are the only watches, and Services and namespaces are read one by one.
+func NewWatches(client kubernetes.Interface, shared informers.SharedInformerFactory, lookUp bool) (*Watches, error) {
 	w := &Watches{shared: shared, inputs: []*watchedInput{
 		{input: diagnose.InputWebhooks, informer: shared.Admissionregistration().V1().ValidatingWebhookConfigurations().Informer()},
 		{input: diagnose.InputWebhooks, informer: shared.Admissionregistration().V1().MutatingWebhookConfigurations().Informer()},
 	}}
-	if remote {
+	if lookUp {
 		w.lookups = newLookups(client)
 	} else {
 		w.own = informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(trim))

@@ -1,4 +1,4 @@
-package app
+package upstream
 
 import (
 	"context"
@@ -8,20 +8,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/internal/core"
 	"breakwater.dev/breakwater/internal/reply"
 	"breakwater.dev/breakwater/internal/source"
 )
 
-// lookInterval is how often the core is looked at for changes to log or save. It is long where there may be hundreds of cores.
-func (u *upstream) lookInterval() time.Duration {
-	if u.remote {
-		return 10 * time.Second
-	}
-	return time.Second
-}
-
 // logChanges logs each thing that Breakwater starts or stops doing to a source, and each outage.
-func (u *upstream) logChanges(ctx context.Context) {
+func (u *instance) logChanges(ctx context.Context) {
 	log := klog.FromContext(ctx)
 	var logged map[source.Note]bool
 	var failing bool
@@ -35,7 +28,7 @@ func (u *upstream) logChanges(ctx context.Context) {
 		failing = trouble != nil
 
 		current := map[source.Note]bool{}
-		for _, status := range u.sources() {
+		for _, status := range u.core.Sources() {
 			for _, note := range status.Notes {
 				if current[note] = true; !logged[note] {
 					log.Info("Serving an API differently from the API server", "groupVersion", note.GroupVersion.String(), "resource", note.Resource, "state", note.State, "cause", note.Cause, "detail", note.Detail)
@@ -48,20 +41,20 @@ func (u *upstream) logChanges(ctx context.Context) {
 			}
 		}
 		logged = current
-	}, u.lookInterval())
+	}, u.Pace.look)
 }
 
 // sourceCollector reports the sources' states and the documents' ages at each scrape.
 type sourceCollector struct {
-	upstream     *upstream
+	core         *core.Core
 	sources, age *prometheus.Desc
 }
 
-func newSourceCollector(u *upstream) *sourceCollector {
+func newSourceCollector(documents *core.Core) *sourceCollector {
 	return &sourceCollector{
-		upstream: u,
-		sources:  prometheus.NewDesc("breakwater_sources", "Group/versions, by who serves them and how Breakwater does.", []string{"origin", "state"}, nil),
-		age:      prometheus.NewDesc("breakwater_document_age_seconds", "Time since the API server last confirmed a document.", []string{"document"}, nil),
+		core:    documents,
+		sources: prometheus.NewDesc("breakwater_sources", "Group/versions, by who serves them and how Breakwater does.", []string{"origin", "state"}, nil),
+		age:     prometheus.NewDesc("breakwater_document_age_seconds", "Time since the API server last confirmed a document.", []string{"document"}, nil),
 	}
 }
 
@@ -76,7 +69,7 @@ func (c *sourceCollector) Collect(metrics chan<- prometheus.Metric) {
 		state  source.State
 	}
 	counts := map[class]float64{}
-	for _, status := range c.upstream.sources() {
+	for _, status := range c.core.Sources() {
 		counts[class{status.Origin, status.State()}]++
 	}
 	for _, origin := range []source.Origin{source.BuiltIn, source.CRD, source.Aggregated} {
@@ -84,7 +77,7 @@ func (c *sourceCollector) Collect(metrics chan<- prometheus.Metric) {
 			metrics <- prometheus.MustNewConstMetric(c.sources, prometheus.GaugeValue, counts[class{origin, state}], string(origin), string(state))
 		}
 	}
-	for kind, confirmed := range map[reply.Kind]time.Time{reply.Discovery: c.upstream.core.Confirmed(), reply.OpenAPIV2: c.upstream.core.SchemaConfirmed()} {
+	for kind, confirmed := range map[reply.Kind]time.Time{reply.Discovery: c.core.Confirmed(), reply.OpenAPIV2: c.core.SchemaConfirmed()} {
 		if !confirmed.IsZero() {
 			metrics <- prometheus.MustNewConstMetric(c.age, prometheus.GaugeValue, time.Since(confirmed).Seconds(), string(kind))
 		}

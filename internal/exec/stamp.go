@@ -1,4 +1,4 @@
-package app
+package exec
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/cluster"
 	"breakwater.dev/breakwater/internal/discovery"
 )
@@ -24,14 +25,14 @@ type snapshotStamp struct {
 	sources string
 }
 
-func (u *upstream) takeStamp(ctx context.Context) snapshotStamp {
+func takeStamp(ctx context.Context, api *cluster.Cluster, snapshotPath string) snapshotStamp {
 	ctx, cancel := context.WithTimeout(ctx, stampPatience)
 	defer cancel()
-	stamp := snapshotStamp{snapshotPath: u.snapshotPath}
+	stamp := snapshotStamp{snapshotPath: snapshotPath}
 	// /apis marks an API that is down, and the index has a hash of each API's schema. Every user may read both.
 	key, _ := discovery.ViewKeys()
-	apis, apisErr := u.cluster.Fetch(ctx, cluster.Request{Path: key.Path, Accept: key.Accept})
-	index, indexErr := u.cluster.Fetch(ctx, cluster.Request{Path: "/openapi/v3", Accept: "application/json"})
+	apis, apisErr := api.Fetch(ctx, cluster.Request{Path: key.Path, Accept: key.Accept})
+	index, indexErr := api.Fetch(ctx, cluster.Request{Path: "/openapi/v3", Accept: "application/json"})
 	list, listErr := discovery.NewDocument(key, apis.ContentType, apis.Tag, apis.Body)
 	program, programErr := os.Executable()
 	if errors.Join(apisErr, indexErr, listErr, programErr) == nil && index.Status == http.StatusOK && len(list.Stale()) == 0 {
@@ -65,4 +66,4 @@ func (s snapshotStamp) text() string {
 }
 
 // save may fail, which costs the next command a short wait.
-func (s snapshotStamp) save() { _ = os.WriteFile(s.path(), []byte(s.text()), 0o600) }
+func (s snapshotStamp) save() { _ = cache.WriteFile(s.path(), 0o600, []byte(s.text())) }

@@ -1,4 +1,4 @@
-package app
+package upstream
 
 import (
 	"context"
@@ -27,11 +27,8 @@ var errCredentials = errors.New("the API server does not accept the credentials 
 
 // connect waits until the API server answers Breakwater's account, and returns the cluster's identity. Meanwhile every
 // request is forwarded. It asks for no access review, which an admission webhook could hold up.
-func (u *upstream) connect(ctx context.Context, saved *snapshot) (identity string, err error) {
-	backoff := cluster.Backoff(200*time.Millisecond, 3*time.Second)
-	if u.remote {
-		backoff.Cap = 10 * time.Second
-	}
+func (u *instance) connect(ctx context.Context, saved *snapshot) (identity string, err error) {
+	backoff := cluster.Backoff(200*time.Millisecond, u.Pace.reconnect)
 	knowsServer := saved != nil && saved.Server == u.cluster.Address()
 	var announced string
 	for started := time.Now(); ; {
@@ -42,7 +39,7 @@ func (u *upstream) connect(ctx context.Context, saved *snapshot) (identity strin
 			}
 			return identity, nil
 		}
-		if _, unfit := errors.AsType[unfitError](err); unfit && !u.remote {
+		if _, unfit := errors.AsType[unfitError](err); unfit && u.FailFast {
 			return "", err
 		}
 		u.core.Suspend(err)
@@ -67,18 +64,19 @@ func (u *upstream) connect(ctx context.Context, saved *snapshot) (identity strin
 	}
 }
 
-func (u *upstream) identify(ctx context.Context) (string, error) {
+func (u *instance) identify(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, preflightTimeout)
 	defer cancel()
 	// A server that keeps /readyz to itself is taken to have started.
 	if err := u.cluster.CheckStarted(ctx); err != nil && cluster.StatusOf(err) == 0 {
-		return "", explain(err)
+		return "", Explain(err)
 	}
 	identity, err := u.cluster.Identity(ctx)
-	return identity, explain(err)
+	return identity, Explain(err)
 }
 
-func explain(err error) error {
+// Explain says what to change in the kubeconfig, if an error in reaching the API server shows that.
+func Explain(err error) error {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return unfitError{fmt.Errorf("cannot trust the API server: check certificate-authority and server in the kubeconfig: %w", err)}
 	}

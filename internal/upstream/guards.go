@@ -1,4 +1,4 @@
-package app
+package upstream
 
 import (
 	"context"
@@ -72,12 +72,12 @@ type guards struct {
 	loops *guard.Loops
 }
 
-// guard wraps next in the guards that are on. It is called before the upstream runs.
+// guard wraps next in the guards that are on.
 //
 // The retry is innermost, so that the other two see a repeated request once, and
 // a delete that has been pinned to its object stays pinned when it is repeated.
-func (u *upstream) guard(ctx context.Context, next http.RoundTripper) (http.RoundTripper, error) {
-	options := u.options.guards
+func (u *instance) guard(ctx context.Context, next http.RoundTripper) (http.RoundTripper, error) {
+	options := u.guardOptions
 	config := guard.Config{PathPrefix: u.cluster.Server().Path, Metrics: u.metrics, Log: klog.FromContext(ctx)}
 
 	if options.retryWebhooks.value != guardOff {
@@ -119,9 +119,8 @@ var builtInTypes = sync.OnceValues(func() (*runtime.Scheme, error) {
 })
 
 // watchForLoops shows the detector each change to a webhook configuration, a CRD or an APIService.
-func (u *upstream) watchForLoops(detector *hotloop.Detector) error {
-	// A private front reports no findings, and its user may not be allowed to watch.
-	if u.mayBeLimited {
+func (u *instance) watchForLoops(detector *hotloop.Detector) error {
+	if u.Findings == nil {
 		return nil
 	}
 	u.cluster.CRDs.OnEvent(func(event cluster.CRDEvent) {
@@ -149,7 +148,7 @@ func (u *upstream) watchForLoops(detector *hotloop.Detector) error {
 }
 
 // observed returns what the guards have seen.
-func (u *upstream) observed() diagnose.Observed {
+func (u *instance) observed() diagnose.Observed {
 	var observed diagnose.Observed
 	if u.guards.retry != nil {
 		observed.WebhookFailures = u.guards.retry.Failures()

@@ -1,6 +1,6 @@
-// Package private runs one command against a front of its own.
+// Package exec runs one command through an upstream of its own, on a loopback port: a "private front".
 //
-// This is the one place where the front acts with someone's credentials: those
+// This is the one place where Breakwater acts with someone's credentials: those
 // of the user who started it. Any process on the machine can reach a loopback
 // port, so every request must first show a random token, which exists only in
 // memory and in a file that only that user can read.
@@ -13,4 +13,4 @@
 //
 // In a terminal's foreground, SIGINT and SIGQUIT are not passed on, because the terminal sends them to the command
 // too. From elsewhere, use SIGTERM. If a signal ends the command, the exit status is 128 plus that signal.
-package private
+package exec

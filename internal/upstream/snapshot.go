@@ -1,4 +1,4 @@
-package app
+package upstream
 
 import (
 	"context"
@@ -48,27 +48,27 @@ func readSnapshot(path string) (*snapshot, error) {
 	return &snapshot{Snapshot: decoded, identity: file.Identity}, nil
 }
 
-func (u *upstream) restore(ctx context.Context, saved *snapshot, identity string) bool {
+func (u *instance) restore(ctx context.Context, saved *snapshot, identity string) bool {
 	err := errors.New("it is of another cluster")
 	if saved.identity == identity {
 		err = u.core.Restore(saved.Snapshot)
 	}
 	if err != nil {
-		klog.FromContext(ctx).Error(err, "Ignoring the snapshot and rebuilding", "path", u.snapshotPath)
+		klog.FromContext(ctx).Error(err, "Ignoring the snapshot and rebuilding", "path", u.SnapshotPath)
 		return false
 	}
 	u.savedDigest = saved.Digest()
-	klog.FromContext(ctx).Info("Restored the snapshot", "path", u.snapshotPath, "crds", len(saved.Schema.CRDs), "groups", len(saved.Schema.Groups))
+	klog.FromContext(ctx).Info("Restored the snapshot", "path", u.SnapshotPath, "crds", len(saved.Schema.CRDs), "groups", len(saved.Schema.Groups))
 	return true
 }
 
 // keepSnapshot saves after changes, and once more when ctx ends.
-func (u *upstream) keepSnapshot(ctx context.Context, identity string) {
+func (u *instance) keepSnapshot(ctx context.Context, identity string) {
 	var saved core.Revision
 	var failing bool
 	for pause := time.Duration(0); ctx.Err() == nil; {
 		select {
-		case <-time.After(max(pause, u.lookInterval()/4)):
+		case <-time.After(max(pause, u.Pace.look/4)):
 		case <-ctx.Done():
 		}
 		pause = 0
@@ -81,7 +81,7 @@ func (u *upstream) keepSnapshot(ctx context.Context, identity string) {
 		if err == nil {
 			saved = current
 		} else if !failing {
-			klog.FromContext(ctx).Error(err, "Cannot save the snapshot, so the next start will rebuild: make --cache-dir writable, or free space in it", "path", u.snapshotPath)
+			klog.FromContext(ctx).Error(err, "Cannot save the snapshot, so the next start will rebuild: make --cache-dir writable, or free space in it", "path", u.SnapshotPath)
 		}
 		// A large cluster's snapshot gets about a hundredth of the time.
 		failing, pause = err != nil, min(max(snapshotSpacing, 100*time.Since(started)), longestSnapshotSpacing)
@@ -89,7 +89,7 @@ func (u *upstream) keepSnapshot(ctx context.Context, identity string) {
 }
 
 // saveSnapshot writes nothing if the file has the same sources, as it does after most restarts.
-func (u *upstream) saveSnapshot(revision core.Revision, identity string) error {
+func (u *instance) saveSnapshot(revision core.Revision, identity string) error {
 	current, err := u.core.Snapshot(revision, u.cluster.Address())
 	if err != nil {
 		return err
@@ -104,7 +104,7 @@ func (u *upstream) saveSnapshot(revision core.Revision, identity string) error {
 	if err != nil {
 		return err
 	}
-	if err := (cache.Snapshot{Identity: identity, Data: data}).Save(u.snapshotPath); err != nil {
+	if err := (cache.Snapshot{Identity: identity, Data: data}).Save(u.SnapshotPath); err != nil {
 		return err
 	}
 	u.savedDigest = digest

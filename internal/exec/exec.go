@@ -1,4 +1,4 @@
-package app
+package exec
 
 import (
 	"context"
@@ -14,17 +14,18 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 	"k8s.io/component-base/version"
 
+	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/certs"
+	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/internal/front"
 	"breakwater.dev/breakwater/internal/kubeconfig"
 	"breakwater.dev/breakwater/internal/printable"
-	"breakwater.dev/breakwater/internal/private"
+	"breakwater.dev/breakwater/internal/upstream"
 )
 
 // A start that takes longer than this is announced.
@@ -33,39 +34,43 @@ const quietStart = 2 * time.Second
 // A command that ends this soon, and asks for no OpenAPI, does not pay for loading a snapshot that is current.
 const shortCommand = time.Second
 
-// ExecConfig describes one run of "breakwater exec".
-type ExecConfig struct {
-	Options *Options
-	Command *exec.Cmd
+// Config describes one run of "breakwater exec".
+type Config struct {
+	upstream.Options
+	Kubeconfig, Context string
+	Command             *exec.Cmd
 	// Patience bounds the wait for the first schema.
 	Patience time.Duration
 	Progress io.Writer
 }
 
-// privateFront is the front of one command, for one cluster.
+// privateFront serves one command, for one cluster.
 type privateFront struct {
-	ExecConfig
+	Config
 	load     func(path, context string) (kubeconfig.User, error)
 	user     kubeconfig.User
-	gate     private.Gate
-	target   private.Target
-	upstream *upstream
+	gate     gate
+	target   target
+	upstream *upstream.Upstream
 	tasks    *errgroup.Group
 	// schemaWanted gets a value when the command asks for OpenAPI.
 	schemaWanted chan struct{}
 }
 
-// Exec runs a command through a private front, and returns the status to exit with.
-func Exec(ctx context.Context, config ExecConfig) (status int, err error) {
+// Run runs a command through Breakwater, and returns the status to exit with.
+func Run(ctx context.Context, config Config) (status int, err error) {
+	if err := config.Complete(); err != nil {
+		return StatusNoFront, err
+	}
 	signals := make(chan os.Signal, 8)
-	private.Notify(signals)
+	notify(signals)
 
-	// The front outlives every signal: a command that is told to stop may need it to roll back.
+	// Breakwater outlives every signal: a command that is told to stop may need it to roll back.
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	gate, tasks := private.NewGate(), &errgroup.Group{}
+	gate, tasks := newGate(), &errgroup.Group{}
 	newFront := func(load func(path, context string) (kubeconfig.User, error)) *privateFront {
-		return &privateFront{ExecConfig: config, load: load, gate: gate, tasks: tasks, schemaWanted: make(chan struct{}, 1)}
+		return &privateFront{Config: config, load: load, gate: gate, tasks: tasks, schemaWanted: make(chan struct{}, 1)}
 	}
 	// Each client must reach the cluster that it would have reached alone, and a script may run both.
 	fronts := []*privateFront{newFront(kubeconfig.ForUser)}
@@ -81,10 +86,10 @@ func Exec(ctx context.Context, config ExecConfig) (status int, err error) {
 	select {
 	case received := <-signals:
 		// A credential plugin may be waiting for a person, and cannot be cancelled.
-		return private.StatusOfSignal(received), nil
+		return statusOfSignal(received), nil
 	case err := <-started:
 		if err != nil {
-			return private.StatusNoFront, err
+			return StatusNoFront, err
 		}
 	}
 	defer func() {
@@ -94,17 +99,17 @@ func Exec(ctx context.Context, config ExecConfig) (status int, err error) {
 
 	dir, err := os.MkdirTemp("", "breakwater-exec-")
 	if err != nil {
-		return private.StatusNoFront, fmt.Errorf("cannot write the command's kubeconfig: %w", err)
+		return StatusNoFront, fmt.Errorf("cannot write the command's kubeconfig: %w", err)
 	}
 	defer os.RemoveAll(dir)
-	var helm *private.Target
+	var helm *target
 	if len(fronts) > 1 {
 		helm = &fronts[1].target
 	}
-	if config.Command.Env, err = gate.Environment(dir, fronts[0].target, helm); err != nil {
-		return private.StatusNoFront, fmt.Errorf("cannot write the command's kubeconfig: %w", err)
+	if config.Command.Env, err = gate.environment(dir, fronts[0].target, helm); err != nil {
+		return StatusNoFront, fmt.Errorf("cannot write the command's kubeconfig: %w", err)
 	}
-	return private.Run(config.Command, signals)
+	return runCommand(config.Command, signals)
 }
 
 // startAny fails only if no front starts, since the command may have no use for the other.
@@ -119,16 +124,13 @@ func startAny(ctx context.Context, fronts []*privateFront) error {
 		return errors.Join(failures...)
 	}
 	for _, err := range failures {
-		fmt.Fprintln(fronts[0].Progress, "breakwater: the kubeconfig and the HELM_KUBE variables each choose a cluster, and one has no front:", printable.Line(err.Error()))
+		fmt.Fprintln(fronts[0].Progress, "breakwater: the kubeconfig and the HELM_KUBE variables each choose a cluster, and one cannot be reached:", printable.Line(err.Error()))
 	}
 	return nil
 }
 
 func (p *privateFront) start(ctx context.Context) (err error) {
-	if err := p.Options.complete(); err != nil {
-		return err
-	}
-	if p.user, err = p.load(p.Options.Kubeconfig, p.Options.Context); err != nil {
+	if p.user, err = p.load(p.Kubeconfig, p.Context); err != nil {
 		return err
 	}
 	account := rest.CopyConfig(p.user.Config)
@@ -139,27 +141,27 @@ func (p *privateFront) start(ctx context.Context) (err error) {
 	}
 	// Two contexts of one cluster may be allowed to see different things.
 	key := sha256.Sum256([]byte(account.Host + "\n" + p.user.Context))
-	p.upstream, err = newUpstream(ctx, upstreamConfig{
-		options: p.Options, account: account, callers: callers, mayBeLimited: true, metrics: prometheus.NewRegistry(),
-		snapshotPath: filepath.Join(p.Options.CacheDir, "exec", fmt.Sprintf("%.12x", key)),
+	snapshotPath := filepath.Join(p.CacheDir, "exec", fmt.Sprintf("%.12x", key))
+	p.upstream, err = upstream.New(ctx, upstream.Config{
+		Options: p.Options, Pace: upstream.Attentive(), Account: account, Callers: callers, Builds: build.NewPool(), SnapshotPath: snapshotPath, FailFast: true,
 	})
 	if err != nil {
 		return err
 	}
 	// "serve" waits for an API server that is down, and a command should not. This
 	// request has no deadline, so that a credential plugin can ask a person to log in.
-	err = p.upstream.cluster.Client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error()
+	err = p.upstream.Cluster().Client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error()
 	// Any answer but "who are you?" may be about /version alone.
 	var answer apierrors.APIStatus
 	if err != nil && (!errors.As(err, &answer) || apierrors.IsUnauthorized(err)) {
-		return fmt.Errorf("cannot reach %s: %w", p.upstream.cluster.Address(), explain(err))
+		return fmt.Errorf("cannot reach %s: %w", p.upstream.Cluster().Address(), upstream.Explain(err))
 	}
 	if err := p.serve(ctx); err != nil {
 		return err
 	}
-	stamp := p.upstream.takeStamp(ctx)
+	stamp := takeStamp(ctx, p.upstream.Cluster(), snapshotPath)
 	if stamp.matchesSaved() {
-		p.upstream.core.ForwardDiscoveryUntilReady()
+		p.upstream.ForwardDiscoveryUntilReady()
 		p.tasks.Go(func() error { return p.runWhenNeeded(ctx, stamp) })
 		return nil
 	}
@@ -178,8 +180,8 @@ func (p *privateFront) runWhenNeeded(ctx context.Context, stamp snapshotStamp) e
 }
 
 func (p *privateFront) run(ctx context.Context, stamp snapshotStamp) error {
-	err := p.upstream.run(ctx)
-	if p.upstream.core.Ready() {
+	err := p.upstream.Run(ctx)
+	if state, _ := p.upstream.State(); state == fleetstatus.Serving {
 		stamp.save()
 	}
 	return err
@@ -204,15 +206,15 @@ func (p *privateFront) serve(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot open a port on loopback: %w", err)
 	}
-	p.target = private.Target{
+	p.target = target{
 		URL: "https://" + listener.Addr().String(), CA: certificate.CABundle(), Context: p.user.Context, Namespace: p.user.Namespace,
 	}
-	server := front.NewServer(ctx, p.gate.Guard(p), certificate.GetCertificate)
+	server := front.NewServer(ctx, p.gate.guard(p), certificate.GetCertificate)
 	p.tasks.Go(func() error { return server.Serve(listener) })
 	p.tasks.Go(func() error {
 		certificate.Run(ctx)
 		// The command has ended, so there is nothing to drain.
-		_ = server.Shutdown(ctx, p.upstream.handler.EndWatches)
+		_ = server.Shutdown(ctx, p.upstream.EndWatches)
 		return nil
 	})
 	return nil
@@ -225,7 +227,7 @@ func (p *privateFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		default:
 		}
 	}
-	p.upstream.handler.ServeHTTP(w, r)
+	p.upstream.ServeHTTP(w, r)
 }
 
 // awaitSchema spares the command a first build that would outlast its own
@@ -234,12 +236,16 @@ func (p *privateFront) awaitSchema(ctx context.Context) error {
 	poll := time.NewTicker(10 * time.Millisecond)
 	defer poll.Stop()
 	slow, timeout := time.After(quietStart), time.After(p.Patience)
-	for announced := false; !p.upstream.core.Ready(); {
+	for announced := false; ; {
+		state, problem := p.upstream.State()
+		if state == fleetstatus.Serving {
+			return nil
+		}
 		select {
 		case <-poll.C:
-			// The front forwards what it cannot serve, so the command is no worse off than without it.
-			if err := p.upstream.core.Trouble(); err != nil && announced {
-				fmt.Fprintln(p.Progress, "breakwater: the command runs without the schema:", printable.Line(err.Error()))
+			// Breakwater forwards what it cannot serve, so the command is no worse off than without it.
+			if problem != nil && announced {
+				fmt.Fprintln(p.Progress, "breakwater: the command runs without the schema:", printable.Line(problem.Error()))
 				return nil
 			}
 		case <-slow:
@@ -252,5 +258,4 @@ func (p *privateFront) awaitSchema(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 	}
-	return nil
 }

@@ -1,4 +1,4 @@
-package private
+package exec
 
 import (
 	"crypto/rand"
@@ -10,19 +10,18 @@ import (
 	"breakwater.dev/breakwater/internal/status"
 )
 
-// Gate admits the holder of its token.
-type Gate struct{ token string }
+// gate admits the holder of its token.
+type gate struct{ token string }
 
-// NewGate returns a gate with a new token.
-func NewGate() Gate { return Gate{token: rand.Text()} }
+func newGate() gate { return gate{token: rand.Text()} }
 
-// Guard passes on the requests that hold the token, without the token.
-func (g Gate) Guard(next http.Handler) http.Handler {
+// guard passes on the requests that hold the token, without the token.
+func (g gate) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+g.token)) != 1 {
 			status.Refusal{
 				Code: http.StatusUnauthorized, Reason: metav1.StatusReasonUnauthorized,
-				Cause: "this front serves only the command that it was started for",
+				Cause: "this port serves only the command that it was started for",
 			}.Write(w, r)
 			return
 		}

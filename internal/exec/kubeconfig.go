@@ -1,4 +1,4 @@
-package private
+package exec
 
 import (
 	"cmp"
@@ -13,21 +13,21 @@ import (
 	"breakwater.dev/breakwater/internal/kubeconfig"
 )
 
-// Target is a private front as its command sees it. One with no URL could not start.
-type Target struct {
+// target is a private front as its command sees it. One with no URL could not start.
+type target struct {
 	URL string
 	CA  []byte
 	// Context and Namespace are the user's own, so that a command behaves as it would without the front.
 	Context, Namespace string
 }
 
-// Environment writes into dir a kubeconfig that leads to target and holds none of the user's
+// environment writes into dir a kubeconfig that leads to Breakwater and holds none of the user's
 // credentials. It returns this process's environment, pointed there. If helm is not nil, Helm is
 // sent there instead.
-func (g Gate) Environment(dir string, target Target, helm *Target) ([]string, error) {
+func (g gate) environment(dir string, to target, helm *target) ([]string, error) {
 	config, path := clientcmdapi.NewConfig(), filepath.Join(dir, "kubeconfig")
-	config.CurrentContext = cmp.Or(target.Context, "breakwater")
-	g.addContext(config, config.CurrentContext, target)
+	config.CurrentContext = cmp.Or(to.Context, "breakwater")
+	g.addContext(config, config.CurrentContext, to)
 
 	// These would take Helm round the front, or give the front a token that is not its own.
 	environment := slices.DeleteFunc(os.Environ(), func(variable string) bool {
@@ -49,11 +49,11 @@ func (g Gate) Environment(dir string, target Target, helm *Target) ([]string, er
 
 // addContext leaves out a front that could not start. A client that needs it then
 // fails for want of its context, and does not fall back to another cluster.
-func (g Gate) addContext(config *clientcmdapi.Config, name string, target Target) {
-	if target.URL == "" {
+func (g gate) addContext(config *clientcmdapi.Config, name string, to target) {
+	if to.URL == "" {
 		return
 	}
-	config.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name, Namespace: target.Namespace}
-	config.Clusters[name] = &clientcmdapi.Cluster{Server: target.URL, CertificateAuthorityData: target.CA}
+	config.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name, Namespace: to.Namespace}
+	config.Clusters[name] = &clientcmdapi.Cluster{Server: to.URL, CertificateAuthorityData: to.CA}
 	config.AuthInfos[name] = &clientcmdapi.AuthInfo{Token: g.token}
 }

@@ -1,4 +1,4 @@
-package app
+package upstream
 
 import (
 	"context"
@@ -20,24 +20,22 @@ import (
 // from it no longer counts as checked. It is polled every few seconds.
 const maxSilence = 30 * time.Second
 
-// newMonitor feeds the rules from the upstream. remote is zero for the cluster in Breakwater's own
-// kubeconfig. Call it before the upstream runs, and follow the monitor even while the API server is away, to report just that.
-func (u *upstream) newMonitor(remote diagnose.Cluster) (*monitor.Monitor, error) {
-	watches, err := monitor.NewWatches(u.cluster.Client, u.informers, remote.Name != "")
+// newMonitor feeds the rules from the watches, the documents and the guards.
+func (u *instance) newMonitor() (*monitor.Monitor, error) {
+	watches, err := monitor.NewWatches(u.cluster.Client, u.informers, u.Pace.lookUpServices)
 	if err != nil {
 		return nil, err
 	}
-	client, err := rest.HTTPClientFor(u.account)
+	client, err := rest.HTTPClientFor(u.Account)
 	if err != nil {
 		return nil, err
 	}
-	documents, err := survey.NewDocuments(u.account, client)
+	documents, err := survey.NewDocuments(u.Account, client)
 	if err != nil {
 		return nil, err
 	}
 	var synced atomic.Bool
-	u.whenConnected(func(ctx context.Context) error { watches.Run(ctx); return nil })
-	u.whenConnected(func(ctx context.Context) error { synced.Store(u.cluster.WaitForSync(ctx) == nil); return nil })
+	u.tasks = append(u.tasks, watches.Run, func(ctx context.Context) { synced.Store(u.cluster.WaitForSync(ctx) == nil) })
 
 	churn := &hotloop.Churn{}
 	u.cluster.CRDs.OnEvent(func(event cluster.CRDEvent) {
@@ -46,8 +44,8 @@ func (u *upstream) newMonitor(remote diagnose.Cluster) (*monitor.Monitor, error)
 		}
 	})
 
-	inputs := monitor.Inputs{
-		Cluster: remote,
+	return monitor.New(monitor.Inputs{
+		Cluster: u.Cluster, MaxInterval: u.Pace.rules, FirstSeenPath: u.SnapshotPath + ".findings",
 		Watched: func(state *diagnose.State) {
 			if synced.Load() {
 				u.addAPIs(state)
@@ -64,19 +62,15 @@ func (u *upstream) newMonitor(remote diagnose.Cluster) (*monitor.Monitor, error)
 			}
 		},
 		Sources: func() ([]source.Status, bool) {
-			return u.sources(), u.core.Ready() && (synced.Load() || u.cluster.Limited())
+			return u.core.Sources(), u.core.Ready() && (synced.Load() || u.cluster.Limited())
 		},
-		Lists:       u.listReports,
+		Lists:       u.core.Lists,
 		Definitions: documents.Definitions,
-	}
-	if u.snapshotPath != "" {
-		inputs.FirstSeenPath = u.snapshotPath + ".findings"
-	}
-	return monitor.New(inputs), nil
+	}), nil
 }
 
 // addObserved skips the rule of a guard that is off, which would otherwise pass.
-func (u *upstream) addObserved(state *diagnose.State) {
+func (u *instance) addObserved(state *diagnose.State) {
 	state.Observed, state.SeesWebhookCalls = u.observed(), u.guards.retry != nil
 	// Hooks are users' objects, which Breakwater may not read: it sees only their deletes.
 	state.Coverage.Read(diagnose.InputHooks, diagnose.InputWrites)
@@ -88,7 +82,7 @@ func (u *upstream) addObserved(state *diagnose.State) {
 	}
 }
 
-func (u *upstream) addAPIs(state *diagnose.State) {
+func (u *instance) addAPIs(state *diagnose.State) {
 	state.Coverage.Read(diagnose.InputCRDs, diagnose.InputAPIServices)
 	for _, summary := range u.cluster.CRDs.List() {
 		crd := diagnose.SummarizeCRD(summary)

@@ -1,6 +1,6 @@
 //go:build unix
 
-package private
+package exec
 
 import (
 	"os"
@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Notify relays to signals those that Run passes on.
-func Notify(signals chan<- os.Signal) {
+// notify relays to signals those that runCommand passes on.
+func notify(signals chan<- os.Signal) {
 	for _, each := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2} {
 		// Under nohup the command must inherit the ignoring.
 		if each != syscall.SIGHUP || !signal.Ignored(each) {

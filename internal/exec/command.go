@@ -1,4 +1,4 @@
-package private
+package exec
 
 import (
 	"errors"
@@ -10,16 +10,16 @@ import (
 
 // These exit statuses are those of the shell and of env.
 const (
-	// StatusNoFront says that the command was not run, for want of a front.
+	// StatusNoFront says that the command was not run, since Breakwater could not start.
 	StatusNoFront   = 125
 	statusCannotRun = 126
 	statusNotFound  = 127
 	statusSignalled = 128
 )
 
-// Run runs command to its end, passes signals on to it, and returns its exit
+// runCommand runs command to its end, passes signals on to it, and returns its exit
 // status. The error is for a command that could not be started.
-func Run(command *exec.Cmd, signals <-chan os.Signal) (status int, err error) {
+func runCommand(command *exec.Cmd, signals <-chan os.Signal) (status int, err error) {
 	if err := command.Start(); err != nil {
 		return StatusOfFailedStart(err), err
 	}
@@ -37,7 +37,7 @@ func Run(command *exec.Cmd, signals <-chan os.Signal) (status int, err error) {
 			}
 		case <-ended:
 			if wait, ok := command.ProcessState.Sys().(syscall.WaitStatus); ok && wait.Signaled() {
-				return StatusOfSignal(wait.Signal()), nil
+				return statusOfSignal(wait.Signal()), nil
 			}
 			return command.ProcessState.ExitCode(), nil
 		}
@@ -52,8 +52,8 @@ func StatusOfFailedStart(err error) int {
 	return statusCannotRun
 }
 
-// StatusOfSignal returns the exit status of a process that a signal ended.
-func StatusOfSignal(received os.Signal) int {
+// statusOfSignal returns the exit status of a process that a signal ended.
+func statusOfSignal(received os.Signal) int {
 	number, _ := received.(syscall.Signal)
 	return statusSignalled + int(number)
 }

@@ -1,0 +1,26 @@
+package fleet
+
+import (
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// Options say where the clusters beside the local one come from.
+type Options struct {
+	Namespace, Selector, Folder string
+	IdleTimeout                 time.Duration
+	RefreshRecovered            bool
+}
+
+// AddFlags adds the fleet's flags, and sets their defaults.
+func (o *Options) AddFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&o.Namespace, "argocd-namespace", "", "Also front the clusters in Argo CD's Secrets in this namespace, through --proxy-port. Breakwater's account needs list and watch on the Secrets there.")
+	flags.StringVar(&o.Selector, "cluster-selector", "", "Front only the clusters whose Secrets match this label selector.")
+	flags.StringVar(&o.Folder, "clusters-dir", "", "Also front the clusters of the kubeconfigs in this folder, through --proxy-port. Changes to it need no restart.")
+	flags.DurationVar(&o.IdleTimeout, "cluster-idle-timeout", 10*time.Minute, "How long one of those clusters may have no request and no open watch before Breakwater stops following it.")
+	flags.BoolVar(&o.RefreshRecovered, "refresh-recovered", false, "Ask Argo CD to refresh a cluster when a withheld kind works again. Breakwater's account needs patch on the cluster Secrets.")
+}
+
+// Enabled reports whether there may be more clusters than the local one.
+func (o *Options) Enabled() bool { return o.Namespace != "" || o.Folder != "" }

@@ -1,0 +1,6 @@
+// Package upstream stands in front of one API server. "serve" runs one [Upstream] for each cluster of its fleet,
+// and "exec" runs one around a command. What differs between them is in [Config].
+//
+// An Upstream forwards from the moment it is made. Once it runs, it waits for the API server to accept
+// Breakwater's own account, restores the snapshot, and follows the cluster. instance.go wires the parts.
+package upstream

@@ -1,0 +1,118 @@
+package upstream
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/informers"
+
+	"breakwater.dev/breakwater/internal/access"
+	"breakwater.dev/breakwater/internal/build"
+	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/core"
+	"breakwater.dev/breakwater/internal/diagnose/monitor"
+	"breakwater.dev/breakwater/internal/front"
+)
+
+// These say how long a replica stays unready while its first build fails, and while it is under way.
+const failingBuildPatience, slowBuildPatience = 2 * time.Minute, 10 * time.Minute
+
+// instance is all that an Upstream has learned of its cluster, and the parts that learn it. It runs once.
+type instance struct {
+	Config
+	metrics   *prometheus.Registry
+	cluster   *cluster.Cluster
+	informers informers.SharedInformerFactory
+	builder   *build.Builder
+	core      *core.Core
+	guards    guards
+	handler   *front.Handler
+	// monitor is nil if no rule runs.
+	monitor *monitor.Monitor
+	// tasks start once the API server has accepted the account. Each must return when its context ends.
+	tasks []func(context.Context)
+
+	// savedDigest is that of the snapshot on disk.
+	savedDigest [sha256.Size]byte
+	// readyWithoutDocuments says that waiting for the first build would serve clients worse than forwarding does.
+	readyWithoutDocuments atomic.Bool
+}
+
+// newInstance wires the parts of one cluster, and makes no request.
+func newInstance(ctx context.Context, config Config) (*instance, error) {
+	u := &instance{Config: config, metrics: prometheus.NewRegistry()}
+	var err error
+	if u.cluster, err = cluster.New(u.Account, u.Callers, u.metrics); err != nil {
+		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
+	}
+	server := u.cluster.Server()
+	u.informers = informers.NewSharedInformerFactory(u.cluster.Client, 0)
+	u.builder = u.Builds.NewBuilder(u.metrics)
+	u.core = core.New(core.Config{
+		API: u.cluster, Builder: u.builder, Server: server, Callers: u.Callers,
+		Options: core.Options{
+			RememberUnavailable: u.UnavailableAPIs == rememberUnavailable, WithholdUnlistable: u.WithholdUnlistable, LeanSchemaFor: u.LeanSchemaFor,
+			PollAPIs: u.Pace.pollAPIs, PollRest: u.Pace.pollRest, PrepareFullV2: u.Pace.prepareFullV2,
+		},
+	})
+	u.metrics.MustRegister(newSourceCollector(u.core))
+
+	observed := u.core.Observe(u.Callers)
+	guarded, err := u.guard(ctx, observed)
+	if err != nil {
+		return nil, err
+	}
+	u.handler = front.NewHandler(front.Config{
+		Server: server, Transport: observed, Guarded: guarded, Stores: u.core.Stores(), Grace: u.AccessGrace, Metrics: u.metrics,
+		Access: access.NewChecker(ctx, access.Upstream{Server: server, Transport: u.Callers, Restarting: u.cluster.Restarting}, u.AccessGrace, u.metrics),
+	})
+	if u.Findings != nil {
+		u.monitor, err = u.newMonitor()
+	}
+	return u, err
+}
+
+func (u *instance) run(ctx context.Context) error {
+	defer u.builder.Close()
+	defer u.informers.Shutdown()
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if u.monitor != nil {
+		// The rules run while the API server is away too, to report just that.
+		tasks.Go(func() { u.Findings.Follow(ctx, u.monitor) })
+	}
+
+	saved := loadSnapshot(ctx, u.SnapshotPath)
+	identity, err := u.connect(ctx, saved)
+	if err != nil || ctx.Err() != nil {
+		return err
+	}
+	if saved == nil || !u.restore(ctx, saved, identity) {
+		u.readyWithoutDocuments.Store(false)
+	}
+	u.informers.StartWithContext(ctx)
+	for _, task := range append(u.tasks, u.limitUnreadiness, u.logChanges, func(ctx context.Context) { u.keepSnapshot(ctx, identity) }) {
+		tasks.Go(func() { task(ctx) })
+	}
+	return u.core.Run(ctx)
+}
+
+// limitUnreadiness makes a replica that cannot build its documents ready to forward. One that is only
+// slow gets much longer, since a rollout would otherwise replace replicas that have theirs.
+func (u *instance) limitUnreadiness(ctx context.Context) {
+	started := time.Now()
+	_ = wait.PollUntilContextCancel(ctx, 5*time.Second, false, func(context.Context) (bool, error) {
+		if waited := time.Since(started); waited > slowBuildPatience || waited > failingBuildPatience && u.core.Trouble() != nil {
+			u.readyWithoutDocuments.Store(true)
+		}
+		return u.core.Ready() || u.readyWithoutDocuments.Load(), nil
+	})
+}

@@ -1,0 +1,66 @@
+package upstream
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// The values of --unavailable-apis.
+const (
+	rememberUnavailable = "remember"
+	staleUnavailable    = "stale"
+)
+
+// Options are the settings that "serve" and "exec" share, and that hold for all their clusters.
+type Options struct {
+	CacheDir string
+
+	UnavailableAPIs    string
+	WithholdUnlistable bool
+	LeanSchemaFor      []string
+	AccessGrace        time.Duration
+
+	guardOptions guardOptions
+}
+
+// AddDocumentFlags adds the flags about discovery and OpenAPI, and sets their defaults.
+func (o *Options) AddDocumentFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&o.UnavailableAPIs, "unavailable-apis", rememberUnavailable,
+		`What discovery says of a dead aggregated API: "remember" gives its last known kinds without list and watch, and "stale" passes on the API server's answer.`)
+	flags.BoolVar(&o.WithholdUnlistable, "withhold-unlistable", true,
+		"Steer clients away from kinds whose lists fail: prefer a CRD's stored version, or else do not advertise list and watch.")
+	flags.StringSliceVar(&o.LeanSchemaFor, "lean-schema-for", []string{"argocd"},
+		"Programs that get the lean OpenAPI v2 document, which is cheaper to load and has no descriptions. Each name matches the start of a user agent. An empty list turns this off.")
+	flags.DurationVar(&o.AccessGrace, "access-grace", 15*time.Minute,
+		"While the API server does not answer, how long callers that it allowed before still get the last good documents. 0 turns this off.")
+}
+
+// AddGuardFlags adds the guards' flags, and sets their defaults.
+func (o *Options) AddGuardFlags(flags *pflag.FlagSet) { o.guardOptions.addFlags(flags) }
+
+// Complete checks the values, and fills in the default that depends on the machine.
+func (o *Options) Complete() error {
+	var problems []error
+	if o.UnavailableAPIs != rememberUnavailable && o.UnavailableAPIs != staleUnavailable {
+		problems = append(problems, fmt.Errorf("--unavailable-apis is %q: use %q or %q", o.UnavailableAPIs, rememberUnavailable, staleUnavailable))
+	}
+	if o.AccessGrace < 0 {
+		problems = append(problems, errors.New("--access-grace must not be negative"))
+	}
+	if o.guardOptions.dampLoops && !o.guardOptions.detectLoops {
+		problems = append(problems, errors.New("--damp-hot-loops needs --detect-hot-loops"))
+	}
+	if o.CacheDir == "" {
+		base, err := os.UserCacheDir()
+		if err != nil {
+			problems = append(problems, fmt.Errorf("there is no default cache folder (%w): set --cache-dir", err))
+		}
+		o.CacheDir = filepath.Join(base, "breakwater")
+	}
+	return errors.Join(problems...)
+}

@@ -1,0 +1,57 @@
+package upstream
+
+import (
+	"errors"
+	"path"
+	"slices"
+
+	"breakwater.dev/breakwater/internal/fleetstatus"
+	"breakwater.dev/breakwater/internal/printable"
+	"breakwater.dev/breakwater/internal/source"
+)
+
+const maxProblem = 500
+
+// Ready returns nil if a replica should get traffic. Once there is something to serve, that does not depend
+// on the API server: taking every replica out of its Service would turn an outage into a worse one.
+func (u *Upstream) Ready() error {
+	if current := u.current.Load(); current.core.Ready() || current.readyWithoutDocuments.Load() {
+		return nil
+	}
+	return errors.New("the first OpenAPI document is not built yet")
+}
+
+// State is the part of Status that is cheap enough to poll.
+func (u *Upstream) State() (state fleetstatus.State, problem error) {
+	current := u.current.Load()
+	if current.core.Ready() {
+		return fleetstatus.Serving, current.core.Trouble()
+	}
+	return fleetstatus.Starting, current.core.Trouble()
+}
+
+// Status describes the cluster. It leaves out the name and the route, which only the fleet knows.
+func (u *Upstream) Status() fleetstatus.Cluster {
+	current := u.current.Load()
+	state, problem := u.State()
+	row := fleetstatus.Cluster{State: state, SchemaConfirmed: current.core.SchemaConfirmed()}
+	if problem != nil {
+		row.Problem = printable.Short(problem.Error(), maxProblem)
+	}
+	for _, status := range current.core.Sources() {
+		for _, note := range status.Notes {
+			if note.State == source.Withheld || note.State == source.Remembered {
+				row.Withheld = append(row.Withheld, path.Join(note.GroupVersion.String(), note.Resource))
+			}
+		}
+	}
+	slices.Sort(row.Withheld)
+	row.Withheld = slices.Compact(row.Withheld)
+	if current.Findings == nil {
+		return row
+	}
+	if worst, found := current.Findings.Worst(current.Cluster.Name); found {
+		row.WorstFinding = &fleetstatus.Finding{Rule: worst.Rule, Severity: string(worst.Severity), Summary: worst.Summary}
+	}
+	return row
+}

@@ -1,0 +1,103 @@
+package upstream
+
+import (
+	"context"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	dto "github.com/prometheus/client_model/go"
+	"k8s.io/client-go/rest"
+
+	"breakwater.dev/breakwater/internal/build"
+	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/diagnose/monitor"
+	"breakwater.dev/breakwater/internal/source"
+)
+
+// Config says how to stand in front of one API server.
+type Config struct {
+	Options
+	Pace Pace
+	// Account is for Breakwater's own reads.
+	Account *rest.Config
+	// Callers carries what callers send. It holds credentials only under "exec".
+	Callers http.RoundTripper
+	// Builds is shared by all clusters of a process.
+	Builds       *build.Pool
+	SnapshotPath string
+	// Findings shows the cluster's findings. If it is nil, no rule runs and nothing is watched for one.
+	Findings *monitor.Fleet
+	// Cluster names the cluster in findings. It is zero for that of --kubeconfig.
+	Cluster diagnose.Cluster
+	// FailFast makes Run fail at the start if Account leads to no API server that can be trusted.
+	FailFast bool
+}
+
+// Pace says how much work is done that no request has asked for.
+type Pace struct {
+	// These are the core's options of the same names.
+	pollAPIs, pollRest time.Duration
+	prepareFullV2      bool
+	// look is how often the documents are looked at for changes to log or save.
+	look time.Duration
+	// reconnect and rules are the longest pauses between tries to connect, and between runs of the rules.
+	reconnect, rules time.Duration
+	// lookUpServices reads the Services that the rules need one by one, and watches none.
+	lookUpServices bool
+}
+
+// Attentive is the pace for the one cluster that a process is started for.
+func Attentive() Pace {
+	return Pace{prepareFullV2: true, look: time.Second, reconnect: 3 * time.Second}
+}
+
+// Thrifty is the pace for one cluster among hundreds.
+func Thrifty() Pace {
+	return Pace{
+		pollAPIs: 10 * time.Second, pollRest: time.Minute,
+		look: 10 * time.Second, reconnect: 10 * time.Second, rules: time.Minute, lookUpServices: true,
+	}
+}
+
+// Upstream is one fronted cluster. It is an http.Handler and a prometheus.Gatherer.
+type Upstream struct {
+	current atomic.Pointer[instance]
+}
+
+// New returns an Upstream that forwards. It makes no request. What callers' requests start ends with ctx.
+func New(ctx context.Context, config Config) (*Upstream, error) {
+	first, err := newInstance(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	u := &Upstream{}
+	u.current.Store(first)
+	return u, nil
+}
+
+// Run follows the API server until ctx ends, and then saves the snapshot.
+func (u *Upstream) Run(ctx context.Context) error { return u.current.Load().run(ctx) }
+
+func (u *Upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	u.current.Load().handler.ServeHTTP(w, r)
+}
+
+// EndWatches ends the watches that are being forwarded, so that their clients resume them.
+func (u *Upstream) EndWatches() { u.current.Load().handler.EndWatches() }
+
+// Suspend makes requests stop waiting for documents, until Run.
+func (u *Upstream) Suspend(cause error) { u.current.Load().core.Suspend(cause) }
+
+// ForwardDiscoveryUntilReady keeps discovery from waiting for the start. It suits a cluster that is known to have no dead API.
+func (u *Upstream) ForwardDiscoveryUntilReady() { u.current.Load().core.ForwardDiscoveryUntilReady() }
+
+// Cluster returns the API server as Breakwater's own account sees it.
+func (u *Upstream) Cluster() *cluster.Cluster { return u.current.Load().cluster }
+
+// ListReports describes the resources whose lists fail, are forbidden or have lately recovered.
+func (u *Upstream) ListReports() []source.ListReport { return u.current.Load().core.Lists() }
+
+// Gather returns the cluster's metrics, with no label that names it.
+func (u *Upstream) Gather() ([]*dto.MetricFamily, error) { return u.current.Load().metrics.Gather() }
