@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/sync/errgroup"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/component-base/version"
 	"k8s.io/klog/v2"
 
@@ -42,6 +43,8 @@ func Serve(ctx context.Context, options *Options) (err error) {
 		return err
 	}
 	followContainerMemoryLimit(ctx)
+	// client-go would end the process after a panic in the handler of one cluster's informer. Now it only logs that.
+	utilruntime.ReallyCrash = false
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	p := &process{Options: options, registry: newRegistry()}
 	p.tasks, p.ctx = errgroup.WithContext(background)

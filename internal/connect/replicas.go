@@ -93,7 +93,7 @@ func askReplica(ctx context.Context, replica *url.URL) (report fleetstatus.Repor
 
 // merge keeps for each cluster the most telling state, the worst finding and the oldest schema.
 func merge(reports []fleetstatus.Report) (merged fleetstatus.Report) {
-	states := []fleetstatus.State{fleetstatus.Idle, fleetstatus.Starting, fleetstatus.Serving, fleetstatus.Unreachable, fleetstatus.Unusable}
+	states := []fleetstatus.State{fleetstatus.Idle, fleetstatus.Starting, fleetstatus.Serving, fleetstatus.Forwarding, fleetstatus.Unreachable, fleetstatus.Unusable}
 	severity := func(finding *fleetstatus.Finding) int {
 		if finding == nil {
 			return -2

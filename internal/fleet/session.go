@@ -60,6 +60,7 @@ func (f *Fleet) open(c *cluster, earlier <-chan struct{}) (*session, error) {
 	}
 	config.Account = &rest.Config{Host: c.server.String(), UserAgent: f.config.LocalAccount.UserAgent, Transport: roundTripper(s.sendOwn)}
 	config.Callers = roundTripper(s.sendForCaller)
+	config.AwaitTurn = func(ctx context.Context) { f.starts.take(ctx, s) }
 	s.upstream, err = f.newUpstream(ctx, config)
 	if err != nil {
 		cancel()
@@ -71,7 +72,7 @@ func (f *Fleet) open(c *cluster, earlier <-chan struct{}) (*session, error) {
 		select {
 		case <-s.accepted.Done():
 			log.Info("Following a cluster", "server", c.server.String())
-			if err := f.starts.run(ctx, s); err != nil && ctx.Err() == nil {
+			if err := s.upstream.Run(ctx); err != nil && ctx.Err() == nil {
 				log.Error(err, "Cannot follow a cluster, so all its requests are forwarded")
 			}
 		case <-ctx.Done():

@@ -30,11 +30,11 @@ func newStartGate() startGate {
 	return startGate{shared: make(chan struct{}, startSlots), reserved: make(chan struct{}, startSlots)}
 }
 
-// run runs a session's upstream when its turn comes. Until then its requests are forwarded.
-func (g startGate) run(ctx context.Context, s *session) error {
+// take returns when it is a session's turn to start. Until then its requests are forwarded.
+func (g startGate) take(ctx context.Context, s *session) {
 	slot := g.await(ctx, s)
 	if slot == nil {
-		return nil
+		return
 	}
 	go func() {
 		defer func() { <-slot }()
@@ -44,7 +44,6 @@ func (g startGate) run(ctx context.Context, s *session) error {
 			return state != fleetstatus.Starting || s.reach.problem() != "", nil
 		})
 	}()
-	return s.upstream.Run(ctx)
 }
 
 // await returns the set in which it has taken a slot, or nil if ctx ends first.

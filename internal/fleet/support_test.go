@@ -53,6 +53,7 @@ func (u *fakeUpstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (u *fakeUpstream) Run(ctx context.Context) error {
+	u.AwaitTurn(ctx)
 	u.running.Store(true)
 	<-ctx.Done()
 	time.Sleep(time.Second) // It saves its snapshot.

@@ -25,6 +25,8 @@ const (
 	Starting State = "starting"
 	// Serving: documents come from Breakwater.
 	Serving State = "serving"
+	// Forwarding: requests are forwarded, since Breakwater has failed or its own account is refused. It tries again by itself.
+	Forwarding State = "forwarding"
 	// Unreachable: the last attempt to connect to the API server failed.
 	Unreachable State = "unreachable"
 	// Unusable: the Secret or kubeconfig is at fault, or --cluster-selector leaves it out.

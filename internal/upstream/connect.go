@@ -23,13 +23,14 @@ const (
 // unfitError is a fault in the kubeconfig that stops forwarding too, and that waiting will not mend.
 type unfitError struct{ error }
 
-var errCredentials = errors.New("the API server does not accept the credentials in the kubeconfig: give it a valid token or client certificate")
+var errCredentials = errors.New("the API server does not accept the credentials in the kubeconfig or Secret: give it a valid token or client certificate")
 
 // connect waits until the API server answers Breakwater's account, and returns the cluster's identity. Meanwhile every
 // request is forwarded. It asks for no access review, which an admission webhook could hold up.
 func (u *instance) connect(ctx context.Context, saved *snapshot) (identity string, err error) {
 	backoff := cluster.Backoff(200*time.Millisecond, u.Pace.reconnect)
 	knowsServer := saved != nil && saved.Server == u.cluster.Address()
+	defer u.unconnected.Store(nil)
 	var announced string
 	for started := time.Now(); ; {
 		if identity, err = u.identify(ctx); err == nil {
@@ -43,6 +44,7 @@ func (u *instance) connect(ctx context.Context, saved *snapshot) (identity strin
 			return "", err
 		}
 		u.core.Suspend(err)
+		u.unconnected.Store(new(err))
 		advice := "Waiting for the API server; if it is up, check the kubeconfig's server and the network"
 		if refused := errors.Is(err, errCredentials); refused && time.Since(started) < refusalPatience {
 			advice = announced

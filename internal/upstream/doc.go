@@ -3,4 +3,6 @@
 //
 // An Upstream forwards from the moment it is made. Once it runs, it waits for the API server to accept
 // Breakwater's own account, restores the snapshot, and follows the cluster. instance.go wires the parts.
+//
+// No failure is final. If a part panics, run.go replaces the whole instance, and requests are forwarded meanwhile.
 package upstream

@@ -4,11 +4,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"sync"
+	"net/http"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 
@@ -18,6 +19,7 @@ import (
 	"breakwater.dev/breakwater/internal/core"
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
 	"breakwater.dev/breakwater/internal/front"
+	"breakwater.dev/breakwater/internal/reply"
 )
 
 // These say how long a replica stays unready while its first build fails, and while it is under way.
@@ -38,6 +40,12 @@ type instance struct {
 	// tasks start once the API server has accepted the account. Each must return when its context ends.
 	tasks []func(context.Context)
 
+	// failure is what ended the instance before this one, or nil.
+	failure        error
+	unreadyUntil   time.Time
+	ignoreSnapshot bool
+	// unconnected is why the API server has not accepted the account yet, or nil.
+	unconnected atomic.Pointer[error]
 	// savedDigest is that of the snapshot on disk.
 	savedDigest [sha256.Size]byte
 	// readyWithoutDocuments says that waiting for the first build would serve clients worse than forwarding does.
@@ -63,13 +71,17 @@ func newInstance(ctx context.Context, config Config) (*instance, error) {
 	})
 	u.metrics.MustRegister(newSourceCollector(u.core))
 
+	var stores []reply.Store
+	for _, store := range u.core.Stores() {
+		stores = append(stores, pausedStore{store, u.Pause})
+	}
 	observed := u.core.Observe(u.Callers)
 	guarded, err := u.guard(ctx, observed)
 	if err != nil {
 		return nil, err
 	}
 	u.handler = front.NewHandler(front.Config{
-		Server: server, Transport: observed, Guarded: guarded, Stores: u.core.Stores(), Grace: u.AccessGrace, Metrics: u.metrics,
+		Server: server, Transport: observed, Guarded: guarded, Stores: stores, Grace: u.AccessGrace, Metrics: u.metrics,
 		Access: access.NewChecker(ctx, access.Upstream{Server: server, Transport: u.Callers, Restarting: u.cluster.Restarting}, u.AccessGrace, u.metrics),
 	})
 	if u.Findings != nil {
@@ -78,31 +90,56 @@ func newInstance(ctx context.Context, config Config) (*instance, error) {
 	return u, err
 }
 
+// pausedStore leaves every request to the API server while a pause lasts.
+type pausedStore struct {
+	reply.Store
+	pause Pause
+}
+
+func (s pausedStore) Route(r *http.Request) reply.Lookup {
+	if s.pause.lasts() {
+		return nil
+	}
+	return s.Store.Route(r)
+}
+
+// run returns when ctx has ended or any part has failed, and all parts have stopped.
 func (u *instance) run(ctx context.Context) error {
 	defer u.builder.Close()
 	defer u.informers.Shutdown()
-	var tasks sync.WaitGroup
-	defer tasks.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
+	parts, ctx := errgroup.WithContext(ctx)
+	start := func(part func() error) { parts.Go(func() error { return catch(ctx, part) }) }
 	if u.monitor != nil {
 		// The rules run while the API server is away too, to report just that.
-		tasks.Go(func() { u.Findings.Follow(ctx, u.monitor) })
+		start(func() error { u.Findings.Follow(ctx, u.monitor); return nil })
 	}
-
-	saved := loadSnapshot(ctx, u.SnapshotPath)
-	identity, err := u.connect(ctx, saved)
-	if err != nil || ctx.Err() != nil {
-		return err
-	}
-	if saved == nil || !u.restore(ctx, saved, identity) {
-		u.readyWithoutDocuments.Store(false)
-	}
-	u.informers.StartWithContext(ctx)
-	for _, task := range append(u.tasks, u.limitUnreadiness, u.logChanges, func(ctx context.Context) { u.keepSnapshot(ctx, identity) }) {
-		tasks.Go(func() { task(ctx) })
-	}
-	return u.core.Run(ctx)
+	start(func() error {
+		select {
+		case <-time.After(time.Until(u.Pause.Until)):
+		case <-ctx.Done():
+			return nil
+		}
+		if u.AwaitTurn != nil {
+			u.AwaitTurn(ctx)
+		}
+		var saved *snapshot
+		if !u.ignoreSnapshot && ctx.Err() == nil {
+			saved = loadSnapshot(ctx, u.SnapshotPath)
+		}
+		identity, err := u.connect(ctx, saved)
+		if err != nil || ctx.Err() != nil {
+			return err
+		}
+		if saved == nil || !u.restore(ctx, saved, identity) {
+			u.readyWithoutDocuments.Store(false)
+		}
+		u.informers.StartWithContext(ctx)
+		for _, task := range append(u.tasks, u.limitUnreadiness, u.logChanges, func(ctx context.Context) { u.keepSnapshot(ctx, identity) }) {
+			start(func() error { task(ctx); return nil })
+		}
+		return u.core.Run(ctx)
+	})
+	return parts.Wait()
 }
 
 // limitUnreadiness makes a replica that cannot build its documents ready to forward. One that is only

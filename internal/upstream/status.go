@@ -1,9 +1,11 @@
 package upstream
 
 import (
+	"cmp"
 	"errors"
 	"path"
 	"slices"
+	"time"
 
 	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/internal/printable"
@@ -15,19 +17,34 @@ const maxProblem = 500
 // Ready returns nil if a replica should get traffic. Once there is something to serve, that does not depend
 // on the API server: taking every replica out of its Service would turn an outage into a worse one.
 func (u *Upstream) Ready() error {
-	if current := u.current.Load(); current.core.Ready() || current.readyWithoutDocuments.Load() {
+	current := u.current.Load()
+	switch {
+	case current.core.Ready(), current.readyWithoutDocuments.Load():
+		return nil
+	case time.Now().Before(current.unreadyUntil):
+		return current.failure
+	case current.Pause.Cause != nil:
+		// It has forwarded since the pause began, and goes on doing so while it builds.
 		return nil
 	}
 	return errors.New("the first OpenAPI document is not built yet")
 }
 
-// State is the part of Status that is cheap enough to poll.
+// State is the part of Status that is cheap enough to poll. The problem says why the documents are missing or unconfirmed.
 func (u *Upstream) State() (state fleetstatus.State, problem error) {
 	current := u.current.Load()
+	if current.Pause.lasts() {
+		return fleetstatus.Forwarding, current.Pause.Cause
+	}
+	if cause := current.unconnected.Load(); cause != nil && errors.Is(*cause, errCredentials) {
+		return fleetstatus.Forwarding, *cause
+	} else if cause != nil {
+		return fleetstatus.Starting, *cause
+	}
 	if current.core.Ready() {
 		return fleetstatus.Serving, current.core.Trouble()
 	}
-	return fleetstatus.Starting, current.core.Trouble()
+	return fleetstatus.Starting, cmp.Or(current.core.Trouble(), current.failure)
 }
 
 // Status describes the cluster. It leaves out the name and the route, which only the fleet knows.
@@ -35,6 +52,9 @@ func (u *Upstream) Status() fleetstatus.Cluster {
 	current := u.current.Load()
 	state, problem := u.State()
 	row := fleetstatus.Cluster{State: state, SchemaConfirmed: current.core.SchemaConfirmed()}
+	if problem == nil && current.monitor != nil {
+		problem = current.monitor.Failure()
+	}
 	if problem != nil {
 		row.Problem = printable.Short(problem.Error(), maxProblem)
 	}

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	dto "github.com/prometheus/client_model/go"
 	"k8s.io/client-go/rest"
 
@@ -13,6 +15,7 @@ import (
 	"breakwater.dev/breakwater/internal/cluster"
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
+	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/internal/source"
 )
 
@@ -33,7 +36,19 @@ type Config struct {
 	Cluster diagnose.Cluster
 	// FailFast makes Run fail at the start if Account leads to no API server that can be trusted.
 	FailFast bool
+	// Pause puts off the start. Until it ends, every request is forwarded.
+	Pause Pause
+	// AwaitTurn, if set, is called before each start, and returns when the cluster may take the memory that a start needs.
+	AwaitTurn func(context.Context)
 }
+
+// Pause is a time in which a cluster's requests are only forwarded.
+type Pause struct {
+	Until time.Time
+	Cause error
+}
+
+func (p Pause) lasts() bool { return p.Cause != nil && time.Now().Before(p.Until) }
 
 // Pace says how much work is done that no request has asked for.
 type Pace struct {
@@ -63,7 +78,12 @@ func Thrifty() Pace {
 
 // Upstream is one fronted cluster. It is an http.Handler and a prometheus.Gatherer.
 type Upstream struct {
+	// ctx ends the work that callers' requests start.
+	ctx     context.Context
 	current atomic.Pointer[instance]
+	// metrics has those that outlive an instance.
+	metrics  *prometheus.Registry
+	restarts *prometheus.CounterVec
 }
 
 // New returns an Upstream that forwards. It makes no request. What callers' requests start ends with ctx.
@@ -72,13 +92,21 @@ func New(ctx context.Context, config Config) (*Upstream, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &Upstream{}
+	u := &Upstream{ctx: ctx, metrics: prometheus.NewRegistry()}
 	u.current.Store(first)
+	u.restarts = promauto.With(u.metrics).NewCounterVec(prometheus.CounterOpts{
+		Name: "breakwater_cluster_restarts_total", Help: "Times that Breakwater dropped what it knew of a cluster and started again, by cause.",
+	}, []string{"cause"})
+	promauto.With(u.metrics).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "breakwater_forwarding_only", Help: "1 while Breakwater's own trouble keeps it from serving a cluster's documents.",
+	}, func() float64 {
+		if state, _ := u.State(); state == fleetstatus.Forwarding {
+			return 1
+		}
+		return 0
+	})
 	return u, nil
 }
-
-// Run follows the API server until ctx ends, and then saves the snapshot.
-func (u *Upstream) Run(ctx context.Context) error { return u.current.Load().run(ctx) }
 
 func (u *Upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	u.current.Load().handler.ServeHTTP(w, r)
@@ -100,4 +128,6 @@ func (u *Upstream) Cluster() *cluster.Cluster { return u.current.Load().cluster 
 func (u *Upstream) ListReports() []source.ListReport { return u.current.Load().core.Lists() }
 
 // Gather returns the cluster's metrics, with no label that names it.
-func (u *Upstream) Gather() ([]*dto.MetricFamily, error) { return u.current.Load().metrics.Gather() }
+func (u *Upstream) Gather() ([]*dto.MetricFamily, error) {
+	return prometheus.Gatherers{u.metrics, u.current.Load().metrics}.Gather()
+}

@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -74,8 +75,18 @@ func (p *frozenProbe) due(state *diagnose.State) bool {
 func (p *frozenProbe) probe(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	document, err := p.fetch(ctx)
+	document, err := p.fetchOrRecover(ctx)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.inFlight, p.last = false, &probeResult{document, err, time.Now()}
+}
+
+// fetchOrRecover keeps a document that makes the parser panic from ending the process.
+func (p *frozenProbe) fetchOrRecover(ctx context.Context) (document diagnose.OpenAPI, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("reading the API server's OpenAPI v2 failed: %v", cause)
+		}
+	}()
+	return p.fetch(ctx)
 }

@@ -43,6 +43,8 @@ type Monitor struct {
 	inputs Inputs
 	frozen frozenProbe
 	latest atomic.Pointer[outcome]
+	// failure is why the latest run did not finish, or nil.
+	failure atomic.Pointer[error]
 	// refreshes carries the channels of those who wait for a new run.
 	refreshes chan chan struct{}
 }
@@ -69,7 +71,7 @@ func (m *Monitor) run(ctx context.Context) {
 	pace := eager
 	var asker chan struct{}
 	for {
-		if m.publish(log, diagnose.Run(m.state(ctx)), ages) {
+		if m.publish(log, m.examine(ctx), ages) {
 			pace = eager
 		}
 		if asker != nil {
