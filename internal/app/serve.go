@@ -45,6 +45,10 @@ func Serve(ctx context.Context, options *Options) (err error) {
 	followContainerMemoryLimit(ctx)
 	// client-go would end the process after a panic in the handler of one cluster's informer. Now it only logs that.
 	utilruntime.ReallyCrash = false
+	pause, stopped := noteStart(ctx, options.CacheDir)
+	defer stopped()
+	// A drain that is cut short by SIGKILL is no crash.
+	context.AfterFunc(ctx, stopped)
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	p := &process{Options: options, registry: newRegistry()}
 	p.tasks, p.ctx = errgroup.WithContext(background)
@@ -68,7 +72,7 @@ func Serve(ctx context.Context, options *Options) (err error) {
 	p.background(func(ctx context.Context) { followAuthority(ctx, account, callers) })
 	findings := &monitor.Fleet{}
 	p.registry.MustRegister(findings)
-	shared := upstream.Config{Options: options.Options, Builds: build.NewPool(), Findings: findings}
+	shared := upstream.Config{Options: options.Options, Builds: build.NewPool(), Findings: findings, Pause: pause}
 	own := shared
 	own.Pace, own.Account, own.Callers, own.SnapshotPath, own.FailFast = upstream.Attentive(), account, callers, filepath.Join(p.CacheDir, "snapshot"), true
 	local, err := upstream.New(p.ctx, own)

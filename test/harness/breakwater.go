@@ -123,6 +123,12 @@ func (b *Breakwater) Metrics(ctx context.Context) (Metrics, error) {
 	return Scrape(ctx, &rest.Config{Host: b.MetricsURL})
 }
 
+// Kill ends Breakwater at once, and keeps that from counting toward a crash loop. b.Process.Kill does count.
+func (b *Breakwater) Kill() {
+	b.Process.Kill()
+	_ = os.Remove(filepath.Join(b.CacheDir, "running")) // There is none if it was not running.
+}
+
 // Close kills the front and deletes its files. It fails if any run logged a data race or a crash.
 func (b *Breakwater) Close() error {
 	b.Kill()

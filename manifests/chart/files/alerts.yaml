@@ -25,6 +25,14 @@ groups:
         annotations:
           summary: The cluster {{ $labels.cluster }} is routed to Breakwater, and no replica serves it.
           description: Its Applications may still look healthy. "breakwater status" gives the cause.
+      - alert: BreakwaterOnlyForwarding
+        expr: max without (instance, pod) (breakwater_forwarding_only) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: A replica only forwards{{ with $labels.cluster }} to {{ . }}{{ end }}, and so protects agents from no broken API.
+          description: It has crashed or failed, or its own account is refused. "breakwater status" gives the cause.
       - alert: BreakwaterErrorFinding
         expr: max without (instance, pod) (breakwater_findings{severity="error"}) > 0
         for: 10m

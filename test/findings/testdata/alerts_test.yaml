@@ -38,6 +38,16 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 3m, exp_samples: []}
       - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="BreakwaterClusterNotServed", cluster="lost", severity="critical"}', value: 1}]}
+  - name: a replica that only forwards fires, though another serves
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - {series: 'breakwater_forwarding_only{instance="a"}', values: 1x10}
+      - {series: 'breakwater_forwarding_only{instance="b"}', values: 0x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: []}
+      - {expr: *firing, eval_time: 4m, exp_samples: [{labels: '{alertname="BreakwaterOnlyForwarding", severity="warning"}', value: 1}]}
   - name: a finding fires once for all replicas, and only if it lasts
     interval: 1m
     input_series:
