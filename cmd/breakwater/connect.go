@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,25 +11,23 @@ import (
 	"github.com/spf13/cobra"
 
 	"breakwater.dev/breakwater/internal/argocd"
-	"breakwater.dev/breakwater/internal/certs"
-	"breakwater.dev/breakwater/internal/connect"
-	"breakwater.dev/breakwater/internal/diagnose"
+	argoconnect "breakwater.dev/breakwater/internal/connect/argocd"
 )
 
 type connectFlags struct {
 	changeFlags
-	caFile, tokenFile string
-	options           connect.Options
+	tokenFile string
+	options   argoconnect.Options
 }
 
 func newConnectCommand() *cobra.Command {
 	var f connectFlags
 	command := &cobra.Command{
 		Use:   "argocd",
-		Short: "Send Argo CD to its clusters through the front",
-		Long: `Checks that the front answers with each cluster's credentials, then sets proxyUrl in Argo CD's
+		Short: "Send Argo CD to its clusters through Breakwater",
+		Long: `Checks that Breakwater answers with each cluster's credentials, then sets proxyUrl in Argo CD's
 Secrets for those that pass, and refreshes their Applications. For the cluster in which Argo CD
-runs, it also mounts the front's CA in Argo CD's controller and server, which restarts them.
+runs, it also mounts Breakwater's CA in Argo CD's controller and server, which restarts them.
 Argo CD before 2.14 has no proxyUrl, so its controller gets HTTPS_PROXY and NO_PROXY instead.
 
 A Secret that belongs to Git or to a controller is left alone, and the fields to add are printed.`,
@@ -49,78 +46,51 @@ A Secret that belongs to Git or to a controller is left alone, and the fields to
 	}
 	f.addTo(command, argocd.InClusterName, "With fields, print what to add to the Secrets' sources, with no credentials, and change nothing. ", "fields", "yaml")
 	flags := command.Flags()
-	flags.StringVar(&f.caFile, "ca-file", "", "The front's CA, which --proxy-url needs. With --service, it defaults to the one in the front's Secret.")
+	flags.StringVar(&f.caFile, "ca-file", "", "Breakwater's CA, which --proxy-url needs. With --service, it defaults to the one in Breakwater's Secret.")
 	flags.StringVar(&f.tokenFile, "token-file", "", "A token for the check of one cluster, whose Secret holds none. It is not stored.")
-	flags.BoolVar(&f.options.SkipCheck, "skip-check", false, "Do not try the front first, for when this machine cannot reach it.")
+	flags.BoolVar(&f.options.SkipCheck, "skip-check", false, "Do not try Breakwater first, for when this machine cannot reach it.")
 	flags.DurationVar(&f.options.CheckTimeout, "check-timeout", time.Minute, "How long the check of one cluster may take.")
 	flags.BoolVar(&f.options.Force, "force", false, "Change a Secret even if it belongs to another tool, which may undo that.")
 	flags.StringVar(&f.options.Version, "argocd-version", "", "Argo CD's version, such as 2.11, if the controller's image does not show it.")
 	flags.StringSliceVar(&f.options.NoProxy, "no-proxy", nil, "For Argo CD before 2.14, more hosts that its controller must reach directly, as in NO_PROXY.")
-	flags.BoolVar(&f.options.MountCA, "mount-ca", true, "For Argo CD's own cluster, mount the front's CA in its pods.")
-	flags.BoolVar(&f.options.Wait, "wait", true, "Wait for Argo CD's pods to restart, before the Secret of their own cluster sends them to the front.")
-	return agentGroup("connect", "Point a GitOps agent at the front", command, newConnectFluxCommand())
+	flags.BoolVar(&f.options.MountCA, "mount-ca", true, "For Argo CD's own cluster, mount Breakwater's CA in its pods.")
+	flags.BoolVar(&f.options.Wait, "wait", true, "Wait for Argo CD's pods to restart, before the Secret of their own cluster sends them to Breakwater.")
+	return agentGroup("connect", "Point a GitOps agent at Breakwater", command, newConnectFluxCommand())
 }
 
-func (f *connectFlags) plan(ctx context.Context, argo *connect.ArgoCD) (*connect.Plan, error) {
+func (f *connectFlags) plan(ctx context.Context, argo *argoconnect.ArgoCD) (*argoconnect.Plan, error) {
 	if f.options.CheckTimeout <= 0 {
 		return nil, errors.New("--check-timeout must be positive")
 	}
-	front, err := f.front(ctx, argo)
+	named, err := f.named()
 	if err != nil {
 		return nil, err
 	}
-	if f.options.Token, err = f.token(); err != nil {
+	var given *argocd.Breakwater
+	if f.proxyURL != "" {
+		given = &named
+	}
+	front, err := f.find(ctx, argo.Agent, "--proxy-url", given)
+	if err != nil {
 		return nil, err
+	}
+	if f.tokenFile != "" {
+		token, err := os.ReadFile(f.tokenFile)
+		if err != nil {
+			return nil, fmt.Errorf("--token-file: %w", err)
+		}
+		f.options.Token = strings.TrimSpace(strings.TrimPrefix(string(token), "\ufeff"))
 	}
 	return argo.PlanConnect(ctx, f.selection, front, f.options)
 }
 
 // wayBack is the command that undoes this connection and no other.
 func (f *connectFlags) wayBack() string {
-	command := "breakwater disconnect argocd"
-	flags := [][2]string{{"kubeconfig", f.kubeconfig}, {"context", f.context}, {"namespace", f.namespace}, {"selector", f.selection.Selector}}
+	flags := [][2]string{{"namespace", f.namespace}, {"selector", f.selection.Selector}}
 	for _, name := range f.selection.Names {
 		flags = append(flags, [2]string{"cluster", name})
 	}
-	for _, flag := range flags {
-		if flag[1] != "" {
-			command += " " + diagnose.ShellWord("--"+flag[0]+"="+flag[1])
-		}
-	}
-	return command
-}
-
-func (f *connectFlags) token() (string, error) {
-	if f.tokenFile == "" {
-		return "", nil
-	}
-	token, err := os.ReadFile(f.tokenFile)
-	if err != nil {
-		return "", fmt.Errorf("--token-file: %w", err)
-	}
-	return strings.TrimSpace(strings.TrimPrefix(string(token), "\ufeff")), nil
-}
-
-func (f *connectFlags) front(ctx context.Context, argo *connect.ArgoCD) (connect.Front, error) {
-	front, err := f.named()
-	if err != nil {
-		return front, err
-	}
-	if f.caFile != "" {
-		if front.CA, err = certs.ReadCA(f.caFile); err != nil {
-			return front, fmt.Errorf("--ca-file: %w", err)
-		}
-	}
-	if f.proxyURL != "" {
-		if front.CA == nil {
-			return front, errors.New("--proxy-url needs --ca-file, with the front's CA")
-		}
-		return front, nil
-	}
-	service, _ := f.serviceName() // named has checked it.
-	front, err = argo.FindFront(ctx, service, front.CA)
-	front.ServerName = cmp.Or(f.serverName, front.ServerName)
-	return front, err
+	return withFlags(f.fromHere("breakwater disconnect argocd"), flags...)
 }
 
 func newDisconnectCommand() *cobra.Command {
@@ -132,7 +102,7 @@ func newDisconnectCommand() *cobra.Command {
 It also undoes a route to Breakwater that was made by hand. Breakwater need not be running.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return f.run(command, "Disconnected.", func(ctx context.Context, argo *connect.ArgoCD) (*connect.Plan, error) {
+			return f.run(command, "Disconnected.", func(ctx context.Context, argo *argoconnect.ArgoCD) (*argoconnect.Plan, error) {
 				named, err := f.named()
 				if err != nil {
 					return nil, err

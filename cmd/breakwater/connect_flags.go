@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,42 +14,87 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/certs"
 	"breakwater.dev/breakwater/internal/connect"
+	argoconnect "breakwater.dev/breakwater/internal/connect/argocd"
+	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/kubeconfig"
 )
 
-// argoCDFlags name an installation of Argo CD.
-type argoCDFlags struct {
+// agentFlags name an installation of Argo CD or Flux.
+type agentFlags struct {
 	kubeconfig, context, namespace string
 	timeout                        time.Duration
 }
 
-func (f *argoCDFlags) addTo(command *cobra.Command, timeout time.Duration) {
+func (f *agentFlags) addTo(command *cobra.Command, agent, namespace string, timeout time.Duration) {
 	flags := command.Flags()
-	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "Kubeconfig of the cluster in which Argo CD runs. Defaults to KUBECONFIG, then ~/.kube/config.")
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "Kubeconfig of the cluster in which "+agent+" runs. Defaults to KUBECONFIG, then ~/.kube/config.")
 	flags.StringVar(&f.context, "context", "", "Context of that kubeconfig.")
-	flags.StringVarP(&f.namespace, "namespace", "n", "argocd", "Argo CD's namespace.")
+	flags.StringVarP(&f.namespace, "namespace", "n", namespace, agent+"'s namespace.")
 	flags.DurationVar(&f.timeout, "timeout", timeout, "How long the whole command may take.")
 }
 
-func (f *argoCDFlags) open() (*connect.ArgoCD, error) {
+func (f *agentFlags) open() (connect.Agent, error) {
+	if f.timeout <= 0 {
+		return connect.Agent{}, errors.New("--timeout must be positive")
+	}
 	user, err := kubeconfig.ForUser(f.kubeconfig, f.context)
 	if err != nil {
-		return nil, err
+		return connect.Agent{}, err
 	}
-	return connect.NewArgoCD(user.Config, f.namespace)
+	return connect.NewAgent(user.Config, f.namespace)
+}
+
+// withFlags appends to a command the flags that have a value.
+func withFlags(command string, flags ...[2]string) string {
+	for _, flag := range flags {
+		if flag[1] != "" {
+			command += " " + diagnose.ShellWord("--"+flag[0]+"="+flag[1])
+		}
+	}
+	return command
+}
+
+// fromHere makes a command name the cluster as this run did.
+func (f *agentFlags) fromHere(command string) string {
+	return withFlags(command, [2]string{"kubeconfig", f.kubeconfig}, [2]string{"context", f.context})
 }
 
 // frontFlags name a Breakwater.
 type frontFlags struct {
-	service, proxyURL, serverName string
+	service, proxyURL, serverName, caFile string
 }
 
 func (f *frontFlags) addTo(command *cobra.Command) {
 	flags := command.Flags()
-	flags.StringVar(&f.service, "service", "breakwater/breakwater", "NAMESPACE/NAME of the front's Service, in Argo CD's cluster.")
-	flags.StringVar(&f.proxyURL, "proxy-url", "", "http://HOST:PORT of a front that runs elsewhere.")
+	flags.StringVar(&f.service, "service", "breakwater/breakwater", "NAMESPACE/NAME of Breakwater's Service, in Argo CD's cluster.")
+	flags.StringVar(&f.proxyURL, "proxy-url", "", "http://HOST:PORT of a Breakwater that runs elsewhere.")
 	command.MarkFlagsMutuallyExclusive("service", "proxy-url")
+}
+
+// find returns the Breakwater behind --service, or the one that the flag called elsewhere has given.
+func (f *frontFlags) find(ctx context.Context, agent connect.Agent, elsewhere string, given *argocd.Breakwater) (front connect.Front, err error) {
+	var ca []byte
+	if f.caFile != "" {
+		if ca, err = certs.ReadCA(f.caFile); err != nil {
+			return front, fmt.Errorf("--ca-file: %w", err)
+		}
+	}
+	if given != nil {
+		if given.CA = ca; ca == nil {
+			return front, fmt.Errorf("%s needs --ca-file, with Breakwater's CA", elsewhere)
+		}
+		return connect.Front{Breakwater: *given}, nil
+	}
+	service, err := f.serviceName()
+	if err != nil {
+		return front, err
+	}
+	front, err = agent.FindFront(ctx, service, ca)
+	front.ServerName = cmp.Or(f.serverName, front.ServerName)
+	return front, err
 }
 
 func (f *frontFlags) serviceName() (name types.NamespacedName, err error) {
@@ -59,17 +105,17 @@ func (f *frontFlags) serviceName() (name types.NamespacedName, err error) {
 	return name, nil
 }
 
-// named returns what the flags alone say of the front, which need not exist any more.
-func (f *frontFlags) named() (connect.Front, error) {
+// named returns what the flags alone say of Breakwater, which need not exist any more.
+func (f *frontFlags) named() (argocd.Breakwater, error) {
 	if f.proxyURL == "" {
 		name, err := f.serviceName()
-		return connect.Front{ProxyURL: &url.URL{Scheme: "http", Host: name.Name + "." + name.Namespace + ".svc"}, ServerName: f.serverName}, err
+		return argocd.Breakwater{ProxyURL: &url.URL{Scheme: "http", Host: name.Name + "." + name.Namespace + ".svc"}, ServerName: f.serverName}, err
 	}
 	proxy, valid := parseHostURL(f.proxyURL)
 	if !valid {
-		return connect.Front{}, errors.New("--proxy-url must be http://HOST:PORT, with the front's --proxy-port; what it tunnels is still TLS")
+		return argocd.Breakwater{}, errors.New("--proxy-url must be http://HOST:PORT, with Breakwater's --proxy-port; what it tunnels is still TLS")
 	}
-	return connect.Front{ProxyURL: proxy, ServerName: f.serverName}, nil
+	return argocd.Breakwater{ProxyURL: proxy, ServerName: f.serverName}, nil
 }
 
 func parseHostURL(text string) (parsed *url.URL, valid bool) {
@@ -79,20 +125,20 @@ func parseHostURL(text string) (parsed *url.URL, valid bool) {
 
 // changeFlags are those that connect and disconnect share.
 type changeFlags struct {
-	argoCDFlags
+	agentFlags
 	frontFlags
-	selection   connect.Selection
+	selection   argocd.Selection
 	all, dryRun bool
 	output      string
 	outputs     []string
 }
 
 func (f *changeFlags) addTo(command *cobra.Command, defaultClusters, outputHelp string, outputs ...string) {
-	f.argoCDFlags.addTo(command, 5*time.Minute)
+	f.agentFlags.addTo(command, "Argo CD", "argocd", 5*time.Minute)
 	f.frontFlags.addTo(command)
 	f.outputs = outputs
 	flags := command.Flags()
-	flags.StringVar(&f.serverName, "tls-server-name", "", "The name to expect in the front's certificate. Defaults to the Service's, or with --proxy-url the cluster's.")
+	flags.StringVar(&f.serverName, "tls-server-name", "", "The name to expect in Breakwater's certificate. Defaults to the Service's, or with --proxy-url the cluster's.")
 	flags.StringArrayVar(&f.selection.Names, "cluster", nil, "A cluster's name in Argo CD, its address, or its Secret's name. May be repeated. Defaults to "+defaultClusters+".")
 	flags.StringVarP(&f.selection.Selector, "selector", "l", "", "The clusters whose Secrets have these labels, such as env=prod.")
 	flags.BoolVar(&f.all, "all", false, "Every cluster.")
@@ -103,7 +149,7 @@ func (f *changeFlags) addTo(command *cobra.Command, defaultClusters, outputHelp 
 }
 
 // run makes a plan, and prints or applies it. It says done if that has changed every cluster as asked.
-func (f *changeFlags) run(command *cobra.Command, done string, makePlan func(context.Context, *connect.ArgoCD) (*connect.Plan, error)) error {
+func (f *changeFlags) run(command *cobra.Command, done string, makePlan func(context.Context, *argoconnect.ArgoCD) (*argoconnect.Plan, error)) error {
 	if f.output != "" && !slices.Contains(f.outputs, f.output) {
 		return fmt.Errorf("--output must be %s, not %q", strings.Join(f.outputs, " or "), f.output)
 	}
@@ -111,46 +157,38 @@ func (f *changeFlags) run(command *cobra.Command, done string, makePlan func(con
 	if command.Flags().Changed("selector") && strings.TrimSpace(f.selection.Selector) == "" {
 		return errors.New("--selector is empty; --all chooses every cluster")
 	}
-	argo, err := f.open()
+	agent, err := f.open()
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(command.Context(), f.timeout)
 	defer cancel()
-	plan, err := makePlan(ctx, argo)
+	plan, err := makePlan(ctx, &argoconnect.ArgoCD{Agent: agent})
 	if err != nil {
 		return err
 	}
-	for _, warning := range plan.Warnings {
-		command.PrintErrln("Warning:", warning)
-	}
 	out := command.OutOrStdout()
-	switch {
-	case f.output == "fields":
+	printWarnings(command, plan.Plan)
+	switch f.output {
+	case "fields":
 		command.PrintErrln("Nothing was changed.")
 		plan.WriteFields(out)
 		return plan.Err()
-	case plan.Empty() && plan.Err() == nil:
-		done = ""
-		command.PrintErrln("Nothing to change.")
-	case f.output == "yaml":
+	case "yaml":
 		command.PrintErrln("Nothing was changed. Encrypt any Secret in this output before you commit it.")
 		return errors.Join(plan.WriteYAML(out), plan.Err())
-	case f.dryRun:
-		done = "Dry run: nothing was changed."
-		plan.Describe(out)
-	default:
-		plan.Apply(ctx, out)
 	}
-	if f.output != "" {
-		return nil
-	}
+	last := plan.Run(ctx, out, f.dryRun, done)
 	if err := plan.WriteTable(out); err != nil {
 		return err
 	}
 	plan.WriteFields(out)
-	if done != "" && (plan.Err() == nil || f.dryRun) {
-		fmt.Fprintln(out, done)
-	}
+	fmt.Fprint(out, last)
 	return plan.Err()
+}
+
+func printWarnings(command *cobra.Command, plan *connect.Plan) {
+	for _, warning := range plan.Warnings {
+		command.PrintErrln("Warning:", warning)
+	}
 }

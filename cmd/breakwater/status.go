@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/yaml"
 
-	"breakwater.dev/breakwater/internal/connect"
+	argoconnect "breakwater.dev/breakwater/internal/connect/argocd"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/internal/kubeconfig"
 	"breakwater.dev/breakwater/internal/printable"
@@ -30,7 +30,7 @@ const (
 )
 
 type statusFlags struct {
-	argoCDFlags
+	agentFlags
 	frontFlags
 	metricsURLs []string
 	output      string
@@ -42,7 +42,7 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show each cluster's route, and whether Breakwater serves it",
 		Long: `Reads Argo CD's clusters, and asks every ready replica of Breakwater through a port-forward.
-With no Argo CD in the namespace, it shows the clusters of the front that --service names.
+With no Argo CD in the namespace, it shows the clusters of the Breakwater that --service names.
 
 Exit status: 0 if all that is routed to Breakwater is served, 1 if a cluster is not, 2 if it could not tell.`,
 		Args: func(command *cobra.Command, args []string) error { return couldNotTell(cobra.NoArgs(command, args)) },
@@ -55,7 +55,7 @@ Exit status: 0 if all that is routed to Breakwater is served, 1 if a cluster is 
 		},
 	}
 	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return couldNotTell(err) })
-	f.argoCDFlags.addTo(command, time.Minute)
+	f.agentFlags.addTo(command, "Argo CD", "argocd", time.Minute)
 	f.frontFlags.addTo(command)
 	flags := command.Flags()
 	flags.StringArrayVar(&f.metricsURLs, "metrics-url", nil, "http://127.0.0.1:PORT of a replica's --metrics-port, to ask in place of the Service's pods. May be repeated.")
@@ -70,11 +70,7 @@ func couldNotTell(err error) error {
 	return commandStatus{statusCouldNotTell, err}
 }
 
-func (f *statusFlags) read(ctx context.Context) ([]fleetstatus.Cluster, error) {
-	if !slices.Contains([]string{"text", "json", "yaml"}, f.output) {
-		return nil, fmt.Errorf("--output must be text, json or yaml, not %q", f.output)
-	}
-	var replicas []*url.URL
+func (f *statusFlags) givenReplicas() (replicas []*url.URL, err error) {
 	for _, address := range f.metricsURLs {
 		replica, valid := parseHostURL(address)
 		if !valid {
@@ -82,29 +78,53 @@ func (f *statusFlags) read(ctx context.Context) ([]fleetstatus.Cluster, error) {
 		}
 		replicas = append(replicas, replica)
 	}
+	return replicas, nil
+}
+
+// replicas returns addresses of the metrics ports of the named Breakwater, which hold until ctx ends.
+func (f *statusFlags) replicas(ctx context.Context) ([]*url.URL, error) {
+	if len(f.metricsURLs) > 0 {
+		return f.givenReplicas()
+	}
+	agent, err := f.open()
+	service, nameErr := f.serviceName()
+	if err := cmp.Or(err, nameErr); err != nil {
+		return nil, err
+	}
+	return agent.Replicas(ctx, service)
+}
+
+func (f *statusFlags) read(ctx context.Context) ([]fleetstatus.Cluster, error) {
+	if !slices.Contains([]string{"text", "json", "yaml"}, f.output) {
+		return nil, fmt.Errorf("--output must be text, json or yaml, not %q", f.output)
+	}
+	replicas, err := f.givenReplicas()
+	if err != nil {
+		return nil, err
+	}
 	named, err := f.named()
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, f.timeout)
 	defer cancel()
-	argo, err := f.open()
+	agent, err := f.open()
 	if errors.Is(err, kubeconfig.ErrNoCluster) && len(replicas) > 0 {
-		report, err := connect.AskReplicas(ctx, replicas)
+		report, err := argoconnect.AskReplicas(ctx, replicas)
 		return report.Clusters, err
 	}
 	if err != nil {
 		return nil, err
 	}
-	return argo.Status(ctx, named, replicas)
+	return (&argoconnect.ArgoCD{Agent: agent}).Status(ctx, named, replicas)
 }
 
 func verdict(rows []fleetstatus.Cluster) error {
 	var notServed, unknown int
 	for _, row := range rows {
-		if connect.NotServed(row) {
+		if argoconnect.NotServed(row) {
 			notServed++
-		} else if row.State == connect.Unknown {
+		} else if row.State == argoconnect.Unknown {
 			unknown++
 		}
 	}

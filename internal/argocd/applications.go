@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 )
 
 // An Application can hold a megabyte of status.
@@ -102,20 +103,14 @@ func Each[T any](ctx context.Context, i Installation, resource string, visit fun
 			Metadata metav1.ListMeta `json:"metadata"`
 			Items    []T             `json:"items"`
 		}
-		result := i.Client.Discovery().RESTClient().Get().AbsPath(Path(resource, namespace)).
-			SetHeader("Accept", "application/json").Param("limit", pageSize).Param("continue", next).Do(ctx)
-		body, _ := result.Raw() // Error says more.
-		err := result.Error()
+		err := Read(ctx, i.Client.Discovery().RESTClient().Get().AbsPath(Path(resource, namespace)).Param("limit", pageSize).Param("continue", next), &page)
 		switch {
 		case apierrors.IsForbidden(err) && namespace != i.Namespace && next == "":
 			namespace = i.Namespace
 			continue
 		case apierrors.IsNotFound(err):
 			return nil
-		case err == nil:
-			err = json.Unmarshal(body, &page)
-		}
-		if err != nil {
+		case err != nil:
 			return fmt.Errorf("reading Argo CD's %s: %w", resource, err)
 		}
 		for _, item := range page.Items {
@@ -125,4 +120,14 @@ func Each[T any](ctx context.Context, i Installation, resource string, visit fun
 			return nil
 		}
 	}
+}
+
+// Read decodes a reply into a type that has only the fields of interest.
+func Read[T any](ctx context.Context, request *rest.Request, into *T) error {
+	result := request.SetHeader("Accept", "application/json").Do(ctx)
+	body, err := result.Raw()
+	if err != nil {
+		return result.Error() // This one has the API server's message.
+	}
+	return json.Unmarshal(body, into)
 }

@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,145 +12,159 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/printable"
 )
 
 // Plan is a list of changes, ordered so that stopping after any of them leaves
-// Argo CD working, and a second run finishes the rest. What fails for one
+// the agent working, and a second run finishes the rest. What fails for one
 // cluster does not hold up another.
 type Plan struct {
 	// Warnings are what the user should know before relying on the result.
 	Warnings []string
+	Outcomes []*Outcome
+	Steps    []Step
 	// done is the word for a cluster whose steps have all been made.
-	done     string
-	outcomes []*outcome
-	steps    []step
-	// fields lists, for each text that WriteFields prints, the Secrets that need it.
-	fields map[string][]string
+	done string
 }
 
-// outcome is what becomes of one cluster.
-type outcome struct {
-	Cluster
-	detail string
-	// failed stops the cluster's remaining steps. left does not: it is work for a Secret's owner.
-	failed, left error
-	changed      bool
+// Outcome is what becomes of one cluster.
+type Outcome struct {
+	argocd.ManagedCluster
+	Detail string
+	// Failed stops the cluster's remaining steps. Left does not: it is work for a Secret's owner.
+	Failed, Left error
+	Changed      bool
 }
 
-type step struct {
-	// title and details hold no credential.
-	title   string
-	details []string
-	// serves is the clusters that the step is for. It is made only if none of them has failed.
-	serves []*outcome
-	// manifest is the object as JSON, or for a workload the patch. A deletion has none.
-	manifest []byte
-	// follows marks a wait or a refresh, which changes nothing that a manifest could hold.
-	follows bool
-	apply   func(context.Context) error
+// Step is one change.
+type Step struct {
+	// Title and Details hold no credential.
+	Title   string
+	Details []string
+	// Serves is the clusters that the step is for. It is made only if none of them has failed.
+	// If it serves none, its own failure is only a warning.
+	Serves []*Outcome
+	// Manifest is the object as JSON, or for a workload the patch. A deletion has none.
+	Manifest []byte
+	// Follows marks a wait or a refresh, which changes nothing that a manifest could hold.
+	Follows bool
+	Apply   func(context.Context) error
 }
 
-func newPlan(done string, clusters []Cluster) *Plan {
+// NewPlan returns an empty plan. done is "connected" or "disconnected".
+func NewPlan(done string, clusters ...argocd.ManagedCluster) *Plan {
 	plan := &Plan{done: done}
 	for _, cluster := range clusters {
-		plan.outcomes = append(plan.outcomes, &outcome{Cluster: cluster})
+		plan.Outcomes = append(plan.Outcomes, &Outcome{ManagedCluster: cluster})
 	}
 	return plan
 }
 
-func (p *Plan) warn(format string, args ...any) {
+// Add appends steps that serve the given clusters.
+func (p *Plan) Add(serves []*Outcome, steps ...Step) {
+	for _, s := range steps {
+		s.Serves = serves
+		p.Steps = append(p.Steps, s)
+	}
+}
+
+// Warn adds a warning.
+func (p *Plan) Warn(format string, args ...any) {
 	p.Warnings = append(p.Warnings, printable.Line(fmt.Sprintf(format, args...)))
 }
 
-func hasFailed(o *outcome) bool { return o.failed != nil }
+// Sound returns the clusters that have not failed so far.
+func (p *Plan) Sound() []*Outcome { return slices.DeleteFunc(slices.Clone(p.Outcomes), hasFailed) }
 
-func failAll(outcomes []*outcome, err error) {
+func hasFailed(o *Outcome) bool { return o.Failed != nil }
+
+// FailAll gives err, which may be nil, to the clusters that have no failure yet.
+func FailAll(outcomes []*Outcome, err error) {
 	for _, o := range outcomes {
-		if o.failed == nil {
-			o.failed = err
-		}
+		o.Failed = cmp.Or(o.Failed, err)
 	}
 }
 
 // pending returns the steps that no failure has ruled out so far.
-func (p *Plan) pending() []step {
-	return slices.DeleteFunc(slices.Clone(p.steps), func(s step) bool { return slices.ContainsFunc(s.serves, hasFailed) })
+func (p *Plan) pending() []Step {
+	return slices.DeleteFunc(slices.Clone(p.Steps), func(s Step) bool { return slices.ContainsFunc(s.Serves, hasFailed) })
 }
 
 // Empty reports whether there is no change to make.
 func (p *Plan) Empty() bool { return len(p.pending()) == 0 }
 
-// Describe writes the changes for a person to read.
-func (p *Plan) Describe(out io.Writer) {
-	for _, s := range p.pending() {
-		s.describe(out)
+// Run describes each change in turn and, unless this is a dry run, makes it. Err then says what failed.
+// It returns the line to end with, which is done if every cluster has changed as asked.
+func (p *Plan) Run(ctx context.Context, out io.Writer, dryRun bool, done string) string {
+	if p.Empty() {
+		done = "Nothing to change."
 	}
-}
-
-func (s step) describe(out io.Writer) {
-	fmt.Fprintln(out, s.title)
-	for _, detail := range s.details {
-		fmt.Fprintln(out, "  "+printable.Line(detail))
-	}
-}
-
-// Apply describes and makes each change in turn. Err says what failed.
-func (p *Plan) Apply(ctx context.Context, out io.Writer) {
 	for _, s := range p.pending() {
-		if at := slices.IndexFunc(s.serves, hasFailed); at >= 0 {
-			failAll(s.serves, s.serves[at].failed)
+		if at := slices.IndexFunc(s.Serves, hasFailed); at >= 0 {
+			FailAll(s.Serves, s.Serves[at].Failed)
 			continue
 		}
-		s.describe(out)
-		err := s.apply(ctx)
+		fmt.Fprintln(out, printable.Line(s.Title))
+		for _, detail := range s.Details {
+			fmt.Fprintln(out, "  "+printable.Line(detail))
+		}
+		if dryRun {
+			done = "Dry run: nothing was changed."
+			continue
+		}
+		err := s.Apply(ctx)
 		switch {
 		case err == nil:
-			for _, o := range s.serves {
-				o.changed = true
+			for _, o := range s.Serves {
+				o.Changed = true
 			}
-		case len(s.serves) == 0:
+		case len(s.Serves) == 0:
 			fmt.Fprintln(out, "  Warning:", printable.Line(err.Error()))
 		default:
-			failAll(s.serves, fmt.Errorf("stopped at %q, and can be run again: %w", s.title, err))
+			FailAll(s.Serves, fmt.Errorf("stopped at %q, and can be run again: %w", s.Title, err))
 		}
 	}
+	if p.Err() != nil && (!dryRun || p.Empty()) {
+		return ""
+	}
+	return done + "\n"
 }
 
 // Err is nil if no cluster has failed or is left to an owner. For one cluster it is that cluster's error.
 func (p *Plan) Err() error {
 	var problems []error
-	for _, o := range p.outcomes {
-		if err := errors.Join(o.failed, o.left); err != nil {
+	for _, o := range p.Outcomes {
+		if err := errors.Join(o.Failed, o.Left); err != nil {
 			problems = append(problems, err)
 		}
 	}
 	switch {
 	case len(problems) == 0:
 		return nil
-	case len(p.outcomes) == 1:
+	case len(p.Outcomes) == 1:
 		return problems[0]
 	}
-	return fmt.Errorf("%d of %d clusters are not %s; the first: %w", len(problems), len(p.outcomes), p.done, problems[0])
+	return fmt.Errorf("%d of %d clusters are not %s; the first: %w", len(problems), len(p.Outcomes), p.done, problems[0])
 }
 
 // WriteTable writes a row for each cluster, if there are several.
 func (p *Plan) WriteTable(out io.Writer) error {
-	if len(p.outcomes) < 2 {
+	if len(p.Outcomes) < 2 {
 		return nil
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "\nCLUSTER\tRESULT\tDETAIL")
-	for _, o := range p.outcomes {
-		result, detail := "unchanged", o.detail
+	for _, o := range p.Outcomes {
+		result, detail := "unchanged", o.Detail
 		switch {
-		case o.failed != nil:
-			result, detail = "failed", o.failed.Error()
-		case o.left != nil:
-			result, detail = "left to its owner", o.left.Error()
-		case o.changed:
+		case o.Failed != nil:
+			result, detail = "failed", o.Failed.Error()
+		case o.Left != nil:
+			result, detail = "left to its owner", o.Left.Error()
+		case o.Changed:
 			result = p.done
-		case p.touches(o):
+		case slices.ContainsFunc(p.Steps, func(s Step) bool { return slices.Contains(s.Serves, o) }):
 			result = "to be " + p.done
 		}
 		detail, _, _ = strings.Cut(detail, "\n")
@@ -158,22 +173,18 @@ func (p *Plan) WriteTable(out io.Writer) error {
 	return table.Flush()
 }
 
-func (p *Plan) touches(o *outcome) bool {
-	return slices.ContainsFunc(p.steps, func(s step) bool { return slices.Contains(s.serves, o) })
-}
-
 // WriteYAML writes the changes as manifests. Those of Secrets hold their credentials.
 func (p *Plan) WriteYAML(out io.Writer) error {
 	var text strings.Builder
 	for _, s := range p.pending() {
-		if s.follows {
+		if s.Follows {
 			continue
 		}
-		fmt.Fprintf(&text, "---\n# %s\n", s.title)
-		if s.manifest == nil {
+		fmt.Fprintf(&text, "---\n# %s\n", s.Title)
+		if s.Manifest == nil {
 			continue
 		}
-		manifest, err := yaml.JSONToYAML(s.manifest)
+		manifest, err := yaml.JSONToYAML(s.Manifest)
 		if err != nil {
 			return err
 		}

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -26,18 +25,22 @@ const reviewTimeout = 3 * time.Second
 
 var errAnonymous = errors.New("the API server does not see the credentials")
 
-func isRefusal(err error) bool { return apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) }
+// IsRefusal reports whether the API server did not accept the credentials of a [Probe].
+func IsRefusal(err error) bool {
+	return apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) || errors.Is(err, errAnonymous)
+}
 
-// probe reads the schema, and says as whom.
-func probe(ctx context.Context, config *rest.Config) (saw string, err error) {
+// Probe reads the schema through Breakwater, and says as whom.
+func Probe(ctx context.Context, config *rest.Config) (saw string, err error) {
+	defer func() { err = explain(err, config) }()
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return "", err
 	}
 	anonymous := config.BearerToken == "" && config.Username == "" && len(config.CertData) == 0
 	if anonymous {
-		// With no credentials the front cannot build a schema either, so any answer of the API server's will do.
-		if err := client.Discovery().RESTClient().Get().AbsPath("/api").Do(ctx).Error(); err != nil && !isRefusal(err) {
+		// With no credentials Breakwater cannot build a schema either, so any answer of the API server's will do.
+		if err := client.Discovery().RESTClient().Get().AbsPath("/api").Do(ctx).Error(); err != nil && !IsRefusal(err) {
 			return "", err
 		}
 		return "the API server answers. The cluster's credentials were NOT tried: its Secret holds no token (give one with --token-file)", nil
@@ -59,7 +62,7 @@ func probe(ctx context.Context, config *rest.Config) (saw string, err error) {
 	return "the credentials can read the schema", nil
 }
 
-// awaitSchema tries again after a 503: until a cluster's documents are built, the front passes on the API server's.
+// awaitSchema tries again after a 503: until a cluster's documents are built, Breakwater passes on the API server's.
 func awaitSchema(ctx context.Context, client kubernetes.Interface) error {
 	var unavailable error
 	err := wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
@@ -83,26 +86,20 @@ func awaitSchema(ctx context.Context, client kubernetes.Interface) error {
 }
 
 // explain adds the remedy to the errors that have one.
-func explain(err error, config *rest.Config, secret corev1.Secret) error {
+func explain(err error, config *rest.Config) error {
 	var wrongName x509.HostnameError
 	var wrongCA x509.UnknownAuthorityError
 	var transport *url.Error
-	stored, _ := configOf(secret)       // It has been read before.
-	server, _ := url.Parse(config.Host) // So has this.
 	switch {
 	case errors.As(err, &wrongName):
-		return fmt.Errorf("%w; add %s to the front's certificate (the chart's tls.extraNames)", err, wrongName.Host)
+		return fmt.Errorf("%w; add %s to Breakwater's certificate (the chart's tls.extraNames)", err, wrongName.Host)
 	case errors.As(err, &wrongCA):
-		return fmt.Errorf("%w; give the CA of the front's certificate with --ca-file", err)
-	case hasOnlyCertificate(stored) && (isRefusal(err) || errors.Is(err, errAnonymous)):
-		return fmt.Errorf("%w; "+tokenSteps, err, nameOf(secret), config.Host)
-	case apierrors.IsUnauthorized(err):
-		return fmt.Errorf("%w; the token has expired, or this front serves another cluster", err)
-	case apierrors.IsNotFound(err) && server.Path != "":
-		return fmt.Errorf("%w; %w", err, errHasPath(config.Host))
+		return fmt.Errorf("%w; give the CA of Breakwater's certificate with --ca-file", err)
+	case apierrors.IsUnauthorized(err) && config.BearerToken != "":
+		return fmt.Errorf("%w; the token has expired, or this Breakwater serves another cluster", err)
 	// net/http reports a refused CONNECT by its status text alone.
 	case errors.As(err, &transport) && transport.Err.Error() == http.StatusText(http.StatusForbidden):
-		return fmt.Errorf("it refuses a tunnel to %q; if that is the cluster it fronts, add the address to its --proxy-target (the chart's proxyTargets); "+
+		return fmt.Errorf("it refuses a tunnel to %q; if that is the cluster it serves, add the address to its --proxy-target (the chart's proxyTargets); "+
 			"if it follows Argo CD's Secrets, see \"breakwater status\"", config.Host)
 	}
 	return err

@@ -74,7 +74,7 @@ func TestConnectStopsBeforeItChangesAnything(t *testing.T) {
 		"path":        {c.URL + "/clusters/one", direct, "", "https://HOST[:PORT]"},
 		"dead":        {c.URL, direct, "--proxy-url=http://" + harness.NewPort(t).Address(), "connection refused"},
 		"ca":          {c.URL, direct, "--ca-file=" + writeFile(t, "ca.crt", string(direct.TLS.CAData)), "--ca-file"},
-		"name":        {c.URL, direct, "--tls-server-name=other.test", "add other.test to the front's certificate"},
+		"name":        {c.URL, direct, "--tls-server-name=other.test", "add other.test to Breakwater's certificate"},
 		"typo":        {c.URL, direct, "--cluster=pord", `which has ["in-cluster" "prod"]`},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -134,7 +134,7 @@ func (f flux) wantConnected(want ...string) {
 		}
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
-		f.t.Fatalf("%v go through the front, want %v", got, want)
+		f.t.Fatalf("%v go through Breakwater, want %v", got, want)
 	}
 }
 
@@ -171,14 +171,14 @@ func TestConnectFluxThroughGit(t *testing.T) {
 	t.Log("With Breakwater dead, one command frees Flux, and Flux does not undo that from Git.")
 	front.Kill()
 	told, err := breakwater(t, c.Cluster, f.command("disconnect")...)
-	wantError(t, err, "still go through the front")
+	wantError(t, err, "still go through Breakwater")
 	wantText(t, told.Stdout, "out of Flux's kustomization in Git", "disconnect flux --apply")
 	f.wantConnected(fluxAppliers...)
 	succeeds(t, c.Cluster, f.command("disconnect", "--apply")...)
 	f.reconcile(printed.Stdout)
 	f.wantConnected()
 	wantText(t, succeeds(t, c.Cluster, f.command("disconnect", "--apply")...), "Nothing to change")
-	wantText(t, succeeds(t, c.Cluster, f.command("disconnect")...), "does not go through the front")
+	wantText(t, succeeds(t, c.Cluster, f.command("disconnect")...), "does not go through Breakwater")
 
 	t.Log("A front with another CA is used only once Git has that CA.")
 	reconnect := f.command("connect", "--server="+c.front.URL, "--ca-file="+writeFile(t, "ca.crt", string(c.front.CA())))
@@ -186,7 +186,7 @@ func TestConnectFluxThroughGit(t *testing.T) {
 	wantError(t, err, "commit the patch")
 	printed, err = breakwater(t, c.Cluster, reconnect...)
 	harness.Must(t, err)
-	wantText(t, printed.Stderr, "bypass the front")
+	wantText(t, printed.Stderr, "bypass Breakwater")
 	f.reconcile(printed.Stdout)
 	f.wantConnected()
 	succeeds(t, c.Cluster, append(reconnect, "--apply")...)
@@ -211,13 +211,13 @@ func TestConnectFluxInTheCluster(t *testing.T) {
 	connect := f.command("connect", "--apply", "--server="+c.front.URL, ca)
 
 	for want, flags := range map[string][]string{
-		"found no Flux":              {"--namespace=default"},
-		"--server must be":           {"--server=" + c.front.URL + "/path"},
-		"--server needs --ca-file":   {"--ca-file="},
-		"give the CA of the front's": {"--ca-file=" + writeFile(t, "ca.crt", string(c.Authority.PEM))},
-		"does not answer for Flux":   {"--server=https://" + harness.NewPort(t).Address()},
-		"none of the others can be":  {"--service=front/breakwater"},
-		"--timeout must be positive": {"--timeout=0"},
+		"found no Flux":               {"--namespace=default"},
+		"--server must be":            {"--server=" + c.front.URL + "/path"},
+		"--server needs --ca-file":    {"--ca-file="},
+		"give the CA of Breakwater's": {"--ca-file=" + writeFile(t, "ca.crt", string(c.Authority.PEM))},
+		"does not answer for Flux":    {"--server=https://" + harness.NewPort(t).Address()},
+		"none of the others can be":   {"--service=front/breakwater"},
+		"--timeout must be positive":  {"--timeout=0"},
 	} {
 		_, err := breakwater(t, c.Cluster, slices.Concat(connect, flags)...)
 		wantError(t, err, want)

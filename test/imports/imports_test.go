@@ -48,7 +48,7 @@ func parts() []part {
 		{name: "internal/certs", uses: []string{"cache", "internal/endpoints"}},
 		{name: "internal/argocd", uses: []string{"internal/certs"}},
 		{name: "internal/kubeconfig"},
-		{name: "internal/connect", uses: []string{"internal/certs", "internal/argocd", "internal/endpoints", "internal/fleetstatus", "internal/printable"}},
+		{name: "internal/connect", uses: []string{"internal/argocd", "internal/endpoints", "internal/fleetstatus", "internal/printable"}},
 
 		// What handles callers' requests has no client, and so no credentials of its own.
 		{name: "internal/access", uses: []string{"internal/caller", "internal/reply"}, shuns: clients},

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"breakwater.dev/breakwater/internal/connect"
+	argoconnect "breakwater.dev/breakwater/internal/connect/argocd"
 	"breakwater.dev/breakwater/test/node/tally"
 )
 
@@ -19,7 +19,7 @@ func (s *suite) disconnectUnready(ctx context.Context) error {
 	if _, err := s.settled(ctx, 0); err != nil {
 		return err
 	}
-	if err := s.status(ctx, 1, connect.Down, "in-cluster", "remote"); err != nil {
+	if err := s.status(ctx, 1, argoconnect.Down, "in-cluster", "remote"); err != nil {
 		return err
 	}
 	// A StatefulSet never replaces a pod that is not ready, so "disconnect" has to.

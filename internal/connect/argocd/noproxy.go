@@ -1,4 +1,4 @@
-package connect
+package argocd
 
 import (
 	"cmp"
@@ -10,9 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/net/http/httpproxy"
-
 	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/connect"
 )
 
 // NO_PROXY cannot say "all but these". So it gets every wide range that holds no connected cluster,
@@ -28,12 +27,6 @@ var (
 	eksRegion   = regexp.MustCompile(`\.([a-z0-9-]+)\.eks\.(amazonaws\.com(?:\.cn)?)`)
 )
 
-// isProxied reports whether a Go program with this NO_PROXY would use its proxy for server.
-func isProxied(noProxy string, server *url.URL) bool {
-	proxy, err := (&httpproxy.Config{HTTPSProxy: "http://proxy", NoProxy: noProxy}).ProxyFunc()(server)
-	return err == nil && proxy != nil
-}
-
 // addressOf returns what the controller dials for a cluster. own is that for the one in which it runs.
 func addressOf(server string, own *url.URL) (*url.URL, error) {
 	if server == argocd.InCluster {
@@ -43,17 +36,17 @@ func addressOf(server string, own *url.URL) (*url.URL, error) {
 }
 
 // noProxyFor returns the NO_PROXY that leaves only the record's servers to the proxy.
-func noProxyFor(r *proxyRecord, all []Cluster, own *url.URL, arguments []string, environment map[string]string) (string, error) {
+func noProxyFor(r *proxyRecord, all []argocd.ManagedCluster, own *url.URL, arguments []string, environment map[string]string) (string, error) {
 	var connected []*url.URL
 	for _, server := range r.Servers {
 		address, err := addressOf(server, own)
-		if err != nil || !isProxied("", address) {
+		if err != nil || !connect.IsProxied("", address) {
 			return "", fmt.Errorf("%s is never used for a loopback address such as %q", proxyVariable, server)
 		}
 		connected = append(connected, address)
 	}
 	hiddenBy := func(entry string) int {
-		return slices.IndexFunc(connected, func(address *url.URL) bool { return !isProxied(entry, address) })
+		return slices.IndexFunc(connected, func(address *url.URL) bool { return !connect.IsProxied(entry, address) })
 	}
 
 	needed := slices.Clone(r.Direct)

@@ -1,4 +1,4 @@
-package connect
+package argocd
 
 import (
 	"fmt"
@@ -11,8 +11,16 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/connect"
 	"breakwater.dev/breakwater/internal/printable"
 )
+
+// Plan also holds what is left to the owners of Secrets.
+type Plan struct {
+	*connect.Plan
+	// fields lists, for each text that WriteFields prints, the Secrets that need it.
+	fields map[string][]string
+}
 
 // fields is what a Secret's source must gain. It holds no credential, and nothing
 // of the cluster's own unless the Secret had a proxy or a server name before.
@@ -30,25 +38,21 @@ type fieldsConfig struct {
 }
 
 // addFields notes what the source of a connected Secret needs, together with other Secrets that need the same.
-func (p *Plan) addFields(changed *corev1.Secret) error {
-	r, err := argocd.RecordOf(changed)
-	if err != nil || r == nil {
-		return err
-	}
+func (p *Plan) addFields(changed *corev1.Secret) {
+	r, _ := argocd.RecordOf(changed) // It has just been written.
 	needed := fields{AppendToCA: strings.TrimPrefix(r.AddedCA, "\n")}
-	if setsProxyURL(r) {
+	if r.SetsProxyURL() {
 		needed.Config.ProxyURL, needed.Config.TLS.ServerName = r.After.ProxyURL, r.After.ServerName
 		// Breakwater learns from the record how to reach the cluster.
 		if r.Before.ProxyURL != "" || r.Before.ServerName != "" {
 			needed.Annotations = map[string]string{argocd.RecordAnnotation: changed.Annotations[argocd.RecordAnnotation]}
 		}
 	}
-	text, err := yaml.Marshal(needed)
+	text, _ := yaml.Marshal(needed) // It holds only strings.
 	if p.fields == nil {
 		p.fields = map[string][]string{}
 	}
 	p.fields[string(text)] = append(p.fields[string(text)], printable.Line(changed.Name))
-	return err
 }
 
 // WriteFields writes what to add to the sources of the Secrets that the plan leaves to their owners.

@@ -1,8 +1,7 @@
-package connect
+package flux
 
 import (
 	"encoding/json"
-	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -13,10 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"sigs.k8s.io/yaml"
+
+	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/connect"
 )
 
-func fluxFrontWith(ca string) FluxFront {
-	return FluxFront{Server: &url.URL{Scheme: "https", Host: "breakwater.breakwater.svc"}, CA: []byte(ca)}
+func fluxFrontWith(ca string) connect.Front {
+	return connect.Front{Breakwater: argocd.Breakwater{ServerName: "breakwater.breakwater.svc", CA: []byte(ca)}}
 }
 
 func fluxDeployment(variables ...corev1.EnvVar) appsv1.Deployment {
@@ -31,7 +33,12 @@ func fluxDeployment(variables ...corev1.EnvVar) appsv1.Deployment {
 	return d
 }
 
-func fluxOf(d appsv1.Deployment) *Flux { return &Flux{controllers: []workload{deploymentWorkload(d)}} }
+func fluxOf(d appsv1.Deployment) *Flux {
+	w := connect.Workload{Kind: connect.Deployment, ObjectMeta: d.ObjectMeta}
+	w.Spec.Replicas, w.Spec.Template = 1, d.Spec.Template
+	w.Status.Replicas, w.Status.UpdatedReplicas = d.Status.Replicas, d.Status.UpdatedReplicas
+	return &Flux{controllers: []connect.Workload{w}}
+}
 
 func keptBy(manager string, d appsv1.Deployment) appsv1.Deployment {
 	d.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: manager, FieldsV1: metav1.NewFieldsV1(`{"f:annotations":{"f:` + kubeconfigAnnotation + `":{}}}`)}}
@@ -39,17 +46,17 @@ func keptBy(manager string, d appsv1.Deployment) appsv1.Deployment {
 }
 
 // afterPlan applies a plan, and checks that a second one has nothing to do.
-func afterPlan(t *testing.T, d appsv1.Deployment, makePlan func(*Flux) (*Plan, error)) appsv1.Deployment {
+func afterPlan(t *testing.T, d appsv1.Deployment, makePlan func(*Flux) (*connect.Plan, error)) appsv1.Deployment {
 	t.Helper()
 	plan, err := makePlan(fluxOf(d))
-	if err != nil || len(plan.steps) != 1 {
+	if err != nil || len(plan.Steps) != 1 {
 		t.Fatalf("got %+v and %v, want one step", plan, err)
 	}
 	original, err := json.Marshal(d)
 	if err != nil {
 		t.Fatal(err)
 	}
-	patched, err := strategicpatch.StrategicMergePatch(original, plan.steps[0].manifest, d)
+	patched, err := strategicpatch.StrategicMergePatch(original, plan.Steps[0].Manifest, d)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -63,15 +70,15 @@ func afterPlan(t *testing.T, d appsv1.Deployment, makePlan func(*Flux) (*Plan, e
 	return result
 }
 
-func connectFlux(ca string) func(*Flux) (*Plan, error) {
-	return func(f *Flux) (*Plan, error) { return f.PlanConnect(fluxFrontWith(ca), false) }
+func connectFlux(ca string) func(*Flux) (*connect.Plan, error) {
+	return func(f *Flux) (*connect.Plan, error) { return f.PlanConnect(fluxFrontWith(ca), false) }
 }
 
-func disconnectFlux(f *Flux) (*Plan, error) { return f.PlanDisconnect(false) }
+func disconnectFlux(f *Flux) (*connect.Plan, error) { return f.PlanDisconnect(false) }
 
 func TestFluxConnectsTakesANewCAAndComesBackAsItWas(t *testing.T) {
 	before := fluxDeployment()
-	first := keptBy(fieldManager, afterPlan(t, before, connectFlux("old")))
+	first := keptBy(connect.FieldManager, afterPlan(t, before, connectFlux("old")))
 	second := afterPlan(t, first, connectFlux("new"))
 	if len(fluxOf(before).Connected()) != 0 || len(fluxOf(second).Connected()) != 1 || cmp.Equal(first.Spec, second.Spec) {
 		t.Errorf("with the new CA: %+v", second.Spec.Template)
@@ -145,7 +152,7 @@ func TestFluxPlanWaitsForPodsThatAnEarlierRunLeft(t *testing.T) {
 	for replicas, wantWait := range map[int32]bool{1: false, 2: true} {
 		d.Status = appsv1.DeploymentStatus{Replicas: replicas, UpdatedReplicas: 1}
 		plan, err := fluxOf(d).PlanDisconnect(true)
-		if err != nil || slices.ContainsFunc(plan.steps, func(s step) bool { return s.follows }) != wantWait {
+		if err != nil || slices.ContainsFunc(plan.Steps, func(s connect.Step) bool { return s.Follows }) != wantWait {
 			t.Errorf("with %d pods: %+v, %v", replicas, plan, err)
 		}
 	}
@@ -153,7 +160,7 @@ func TestFluxPlanWaitsForPodsThatAnEarlierRunLeft(t *testing.T) {
 
 func TestFluxPatchForGitNeverNamesTheBypassAndKeepsItsCommentOneLine(t *testing.T) {
 	var printed strings.Builder
-	if err := WriteFluxPatch(&printed, fluxFrontWith("ca"), "way\nkind: Secret"); err != nil {
+	if err := WritePatch(&printed, fluxFrontWith("ca"), "way\nkind: Secret"); err != nil {
 		t.Fatal(err)
 	}
 	var patch appsv1.Deployment

@@ -1,4 +1,4 @@
-package connect
+package argocd
 
 import (
 	"cmp"
@@ -11,55 +11,15 @@ import (
 	"net/url"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-
 	"breakwater.dev/breakwater/internal/fleetstatus"
 )
 
-const (
-	metricsPortName = "metrics"
-	// A row takes well under a kilobyte, unless much is withheld.
-	maxReportBytes = 64 << 20
-)
+// A row takes well under a kilobyte, unless much is withheld.
+const maxReportBytes = 64 << 20
 
 var errNoAnswer = errors.New("a replica does not answer")
 
-// askService asks every ready replica, since each knows only of the clusters that it serves.
-func (a *ArgoCD) askService(ctx context.Context, service types.NamespacedName) (fleetstatus.Report, error) {
-	ctx, stopForwarding := context.WithCancel(ctx)
-	defer stopForwarding()
-	pods, err := a.readyPods(ctx, service)
-	if err != nil {
-		return fleetstatus.Report{}, err
-	}
-	var replicas []*url.URL
-	for _, ready := range pods {
-		replica, err := a.forwardMetrics(ctx, ready.pod)
-		if err != nil {
-			return fleetstatus.Report{}, fmt.Errorf("forwarding a port of the pod %s: %w", ready.pod, err)
-		}
-		replicas = append(replicas, replica)
-	}
-	return AskReplicas(ctx, replicas)
-}
-
-func (a *ArgoCD) forwardMetrics(ctx context.Context, name types.NamespacedName) (*url.URL, error) {
-	pod, err := a.client.CoreV1().Pods(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
-	for _, container := range pod.Spec.Containers {
-		for _, port := range container.Ports {
-			if port.Name == metricsPortName {
-				return a.forward(ctx, podPort{name, port.ContainerPort})
-			}
-		}
-	}
-	return nil, fmt.Errorf("it has no port named %q", metricsPortName)
-}
-
-// AskReplicas returns what the replicas at these metrics addresses say together.
+// AskReplicas returns what the replicas at these metrics addresses say together. Each knows only of the clusters that it serves.
 func AskReplicas(ctx context.Context, replicas []*url.URL) (fleetstatus.Report, error) {
 	var reports []fleetstatus.Report
 	for _, replica := range replicas {

@@ -1,4 +1,4 @@
-package connect
+package argocd
 
 import (
 	"errors"
@@ -7,6 +7,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/connect"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 )
 
@@ -31,7 +33,7 @@ func TestMergeKeepsWhatMattersOfEachReplica(t *testing.T) {
 }
 
 func TestWhenAClusterCountsAsNotServed(t *testing.T) {
-	prod, routed := Cluster{Name: "prod", Server: "https://prod.test"}, foundRoute{front: frontNamed("front")}
+	prod, routed := argocd.ManagedCluster{Name: "prod", Server: "https://prod.test"}, foundRoute{proxy: frontNamed("front").ProxyURL}
 	reporting := func(fleet bool, row fleetstatus.Cluster) answer {
 		return answer{report: fleetstatus.Report{Fleet: fleet, Clusters: []fleetstatus.Cluster{row}}}
 	}
@@ -45,10 +47,10 @@ func TestWhenAClusterCountsAsNotServed(t *testing.T) {
 		"idle":                 {routed, reporting(true, fleetstatus.Cluster{Server: prod.Server, State: fleetstatus.Idle}), fleetstatus.Idle, false},
 		"a front of its own":   {routed, reporting(false, own), fleetstatus.Serving, false},
 		"not in the fleet":     {routed, reporting(true, own), Down, true},
-		"no replica":           {routed, answer{err: errNoReadyPod}, Down, true},
-		"direct, no replica":   {foundRoute{}, answer{err: errNoReadyPod}, "", false},
+		"no replica":           {routed, answer{err: connect.ErrNoReadyPod}, Down, true},
+		"direct, no replica":   {foundRoute{}, answer{err: connect.ErrNoReadyPod}, "", false},
 		"could not ask":        {routed, answer{err: errors.New("no port-forward")}, Unknown, false},
-		"a route that is void": {foundRoute{front: routed.front, problem: "ignored"}, reporting(false, own), fleetstatus.Unusable, true},
+		"a route that is void": {foundRoute{proxy: routed.proxy, problem: "ignored"}, reporting(false, own), fleetstatus.Unusable, true},
 	} {
 		if row := rowOf(prod, test.route, test.said); row.State != test.state || NotServed(row) != test.notServed {
 			t.Errorf("%s: got %+v", name, row)

@@ -1,4 +1,4 @@
-package connect
+package argocd
 
 import (
 	"encoding/base64"
@@ -14,10 +14,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/connect"
 )
 
-func frontNamed(name string) Front {
-	return Front{ProxyURL: &url.URL{Scheme: "http", Host: name + ":8080"}, ServerName: name, CA: []byte("CA of " + name + "\n")}
+func frontNamed(name string) connect.Front {
+	return connect.Front{Breakwater: argocd.Breakwater{ProxyURL: &url.URL{Scheme: "http", Host: name + ":8080"}, ServerName: name, CA: []byte("CA of " + name + "\n")}}
 }
 
 func remote(config string) corev1.Secret {
@@ -33,7 +34,7 @@ func caData(text string) string {
 
 func mustConnect(t *testing.T, secret corev1.Secret, front string) corev1.Secret {
 	t.Helper()
-	changed, err := connected(secret, frontNamed(front), false)
+	changed, err := connected(&secret, frontNamed(front), byProxyURL{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,11 +43,7 @@ func mustConnect(t *testing.T, secret corev1.Secret, front string) corev1.Secret
 
 func mustDisconnect(t *testing.T, secret corev1.Secret) *corev1.Secret {
 	t.Helper()
-	r, err := argocd.RecordOf(&secret)
-	if err != nil {
-		t.Fatal(err)
-	}
-	changed, err := disconnected(secret, r.Undo)
+	changed, err := disconnected(t.Context(), &secret, &argocd.Routes{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -100,7 +97,7 @@ func TestConnectFollowsArgoCDsReadingOfTheConfig(t *testing.T) {
 }
 
 func TestACreatedSecretGoesUnlessSomeoneHasBuiltOnIt(t *testing.T) {
-	secret := mustConnect(t, (&ArgoCD{}).localSecret(), "front")
+	secret := mustConnect(t, localSecret("argocd"), "front")
 	if left := mustDisconnect(t, secret); !isBare(left) {
 		t.Errorf("it stays as %v", left)
 	}
@@ -124,7 +121,7 @@ func TestConnectRefusesWhatItCouldNotUndo(t *testing.T) {
 		"newer breakwater":    annotated(`{"version": 2}`),
 		"is damaged":          annotated(`{`),
 	} {
-		if _, err := connected(secret, frontNamed("front"), false); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
+		if _, err := connected(&secret, frontNamed("front"), byProxyURL{}); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -1,4 +1,4 @@
-package connect
+package argocd
 
 import (
 	"context"
@@ -6,9 +6,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"breakwater.dev/breakwater/internal/argocd"
 )
@@ -51,19 +49,15 @@ func (a *ArgoCD) refuseIfSelected(ctx context.Context, secretLabels labels.Set) 
 
 // setsThatNeed names the ApplicationSets that select Argo CD's own cluster only if it has a Secret with these labels.
 func (a *ArgoCD) setsThatNeed(ctx context.Context, secretLabels labels.Set) ([]string, error) {
+	type applicationSet struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Spec     generators        `json:"spec"`
+	}
 	var selecting []string
-	err := a.eachArgoObject(ctx, "applicationsets", func(item *unstructured.Unstructured) error {
-		var set struct {
-			Spec generators `json:"spec"`
-		}
-		name := item.GetNamespace() + "/" + item.GetName()
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &set); err != nil {
-			return fmt.Errorf("reading the ApplicationSet %s: %w", name, err)
-		}
+	err := argocd.Each(ctx, a.argo(), "applicationsets", func(set applicationSet) {
 		if set.Spec.newlySelect(secretLabels) {
-			selecting = append(selecting, name)
+			selecting = append(selecting, set.Metadata.Namespace+"/"+set.Metadata.Name)
 		}
-		return nil
 	})
 	if err != nil {
 		return nil, fmt.Errorf("checking which ApplicationSets select the cluster Secret: %w", err)

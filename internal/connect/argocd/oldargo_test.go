@@ -1,4 +1,4 @@
-package connect
+package argocd
 
 import (
 	"net/url"
@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/connect"
 )
 
 func TestWhichVersionsReadProxyURL(t *testing.T) {
@@ -28,11 +29,11 @@ func TestWhichVersionsReadProxyURL(t *testing.T) {
 		{image: "argocd:2024.06.01", want: "give --argocd-version"},
 		{image: "argocd:v3.0.0", flag: "new", want: "must be a version"},
 	} {
-		var controller workload
-		controller.Labels = map[string]string{componentLabel: controllerComponent, "app.kubernetes.io/version": test.label}
-		controller.template.Spec.Containers = []corev1.Container{{Name: "sidecar", Image: "sidecar:v4.0.0"}, {Name: controllerComponent, Image: test.image}}
-		reads, err := (&ArgoCD{}).readsProxyURL([]workload{controller}, test.flag)
-		got := map[bool]string{true: "yes", false: "no"}[reads]
+		var controller connect.Workload
+		controller.Labels = map[string]string{connect.ComponentLabel: controllerComponent, "app.kubernetes.io/version": test.label}
+		controller.Spec.Template.Spec.Containers = []corev1.Container{{Name: "sidecar", Image: "sidecar:v4.0.0"}, {Name: controllerComponent, Image: test.image}}
+		by, err := (&ArgoCD{}).routerFor([]connect.Workload{controller}, test.flag)
+		got := map[bool]string{true: "yes", false: "no"}[by == byProxyURL{}]
 		if err != nil && len(test.want) > 3 && strings.Contains(err.Error(), test.want) {
 			continue
 		}
@@ -42,9 +43,9 @@ func TestWhichVersionsReadProxyURL(t *testing.T) {
 	}
 }
 
-func clustersAt(servers ...string) (all []Cluster) {
+func clustersAt(servers ...string) (all []argocd.ManagedCluster) {
 	for _, server := range servers {
-		all = append(all, Cluster{Server: server})
+		all = append(all, argocd.ManagedCluster{Server: server})
 	}
 	return all
 }
@@ -54,7 +55,7 @@ func TestNoProxyLeavesOnlyConnectedClustersToTheFront(t *testing.T) {
 	direct := []string{"https://b2.gr7.us-east-2.eks.amazonaws.com", "https://10.1.0.2:6443", "https://10.1.0.1:8443", "https://[2001:db8::1]", "https://rancher.example.com/k8s/clusters/c-1"}
 	own := &url.URL{Scheme: "https", Host: "10.96.0.1:443"}
 	noProxy, err := noProxyFor(&proxyRecord{Servers: connected, Direct: []string{"vault.example.com"}},
-		append(clustersAt(append(direct, connected...)...), Cluster{Server: argocd.InCluster}), own,
+		append(clustersAt(append(direct, connected...)...), argocd.ManagedCluster{Server: argocd.InCluster}), own,
 		[]string{"sh", "-c", "controller --repo-server=cd-repo-server:8081 --redis cd-redis:6379"},
 		map[string]string{"OTLP": "traces.example.com:4317", "no_proxy": "old.test, .example.com", "URL": "redis://user:1234@cache"})
 	if err != nil {
@@ -66,7 +67,7 @@ func TestNoProxyLeavesOnlyConnectedClustersToTheFront(t *testing.T) {
 		"https://192.168.7.7:6443", "https://added-later.example.org", "https://other.ns.svc",
 	)} {
 		for _, address := range addresses {
-			if parsed, _ := url.Parse(address); isProxied(noProxy, parsed) != want {
+			if parsed, _ := url.Parse(address); connect.IsProxied(noProxy, parsed) != want {
 				t.Errorf("%s goes through the proxy: %v, with %s", address, !want, noProxy)
 			}
 		}
@@ -90,16 +91,16 @@ func TestNoProxyRefusesWhatItCannotSay(t *testing.T) {
 
 func TestAnOldArgoCDsSecretWorksBothWays(t *testing.T) {
 	config := `{"bearerToken": "t", "tlsClientConfig": {` + caData("own\n") + `}}`
-	// The second is how a release that knew no versions left it.
+	// The second is as a downgrade of Argo CD leaves it.
 	for _, secret := range []corev1.Secret{remote(config), mustConnect(t, remote(config), "front")} {
-		changed, err := connected(secret, frontNamed("front"), true)
+		changed, err := connected(&secret, frontNamed("front"), byEnvironment{})
 		if err != nil {
 			t.Fatal(err)
 		}
 		wantConfig(t, changed, `{"bearerToken": "t", "tlsClientConfig": {`+caData("own\nCA of front\n")+`}}`)
 		wantConfig(t, mustDisconnect(t, *changed), config)
 	}
-	if _, err := connected(remote(`{}`), frontNamed("front"), true); err == nil || !strings.Contains(err.Error(), "public roots") {
+	if _, err := connected(new(remote(`{}`)), frontNamed("front"), byEnvironment{}); err == nil || !strings.Contains(err.Error(), "public roots") {
 		t.Errorf("with no CA: %v", err)
 	}
 }

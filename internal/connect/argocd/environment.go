@@ -1,4 +1,4 @@
-package connect
+package argocd
 
 import (
 	"cmp"
@@ -11,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"breakwater.dev/breakwater/internal/connect"
 )
 
 // fromSecret stands for a value that must not be copied.
@@ -27,7 +29,7 @@ func (a *ArgoCD) environment(ctx context.Context, container corev1.Container) (m
 	read := map[string]map[string]string{}
 	configMap := func(name string) map[string]string {
 		if _, known := read[name]; !known {
-			found, err := a.client.CoreV1().ConfigMaps(a.namespace).Get(ctx, name, metav1.GetOptions{})
+			found, err := a.Client.CoreV1().ConfigMaps(a.Namespace).Get(ctx, name, metav1.GetOptions{})
 			note(err)
 			read[name] = found.Data
 		}
@@ -41,7 +43,7 @@ func (a *ArgoCD) environment(ctx context.Context, container corev1.Container) (m
 				variables[source.Prefix+key] = value
 			}
 		} else if source.SecretRef != nil {
-			secret, err := a.client.CoreV1().Secrets(a.namespace).Get(ctx, source.SecretRef.Name, metav1.GetOptions{})
+			secret, err := a.Client.CoreV1().Secrets(a.Namespace).Get(ctx, source.SecretRef.Name, metav1.GetOptions{})
 			note(err)
 			for key := range secret.Data {
 				variables[source.Prefix+key] = fromSecret
@@ -63,23 +65,17 @@ func (a *ArgoCD) environment(ctx context.Context, container corev1.Container) (m
 
 // ownAddress returns the address at which the controller reaches the cluster in which it runs. That is
 // the "kubernetes" Service's, unless its pods are given another, as a webhook of AKS gives them.
-func (a *ArgoCD) ownAddress(ctx context.Context, controller workload) (*url.URL, error) {
-	service, err := a.client.CoreV1().Services(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
+func (a *ArgoCD) ownAddress(ctx context.Context, controller connect.Workload) (*url.URL, error) {
+	service, err := a.Client.CoreV1().Services(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("finding the API server's address inside the cluster: %w", err)
 	}
 	host, port := service.Spec.ClusterIP, strconv.Itoa(int(service.Spec.Ports[0].Port))
-	pod := controller.template.Spec
+	pod := controller.Spec.Template.Spec
 	if pods, _ := a.pods(ctx, controller); len(pods) > 0 { // Without the right to read them, the template has to do.
 		pod = pods[0].Spec
 	}
-	for _, variable := range mainContainer(pod).Env {
-		switch variable.Name {
-		case "KUBERNETES_SERVICE_HOST":
-			host = cmp.Or(variable.Value, host)
-		case "KUBERNETES_SERVICE_PORT":
-			port = cmp.Or(variable.Value, port)
-		}
-	}
+	env := mainContainer(pod).Env
+	host, port = cmp.Or(connect.Variable(env, "KUBERNETES_SERVICE_HOST").Value, host), cmp.Or(connect.Variable(env, "KUBERNETES_SERVICE_PORT").Value, port)
 	return &url.URL{Scheme: "https", Host: net.JoinHostPort(host, port)}, nil
 }

@@ -1,0 +1,91 @@
+package argocd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"breakwater.dev/breakwater/internal/connect"
+)
+
+// waitStep waits until every pod has the marks that were planned for it, and with untilReady, until all are ready.
+func (a *ArgoCD) waitStep(planned map[types.UID]marks, untilReady bool) connect.Step {
+	deleted := sets.New[string]()
+	s := connect.WaitStep("Argo CD", func(ctx context.Context) (string, error) { return a.advance(ctx, planned, untilReady, deleted) })
+	s.Details = []string{"an old pod that is not ready is deleted, since a StatefulSet would never replace it"}
+	return s
+}
+
+// advance looks at each workload once, and names one that is still to restart.
+func (a *ArgoCD) advance(ctx context.Context, planned map[types.UID]marks, untilReady bool, deleted sets.Set[string]) (behind string, err error) {
+	workloads, err := a.workloads(ctx)
+	if err != nil {
+		return "", err
+	}
+	for _, w := range workloads {
+		wanted, found := planned[w.UID]
+		if !found {
+			continue
+		}
+		if marksOf(w.Spec.Template) != wanted {
+			return "", fmt.Errorf("another tool has undone the change to %s: make it in that tool's source (see -o yaml)", w)
+		}
+		outdated, err := a.outdatedPods(ctx, w)
+		// The status alone can say that all pods are ready. It cannot say that none still needs the ConfigMap.
+		if err != nil && (!untilReady || !apierrors.IsForbidden(err)) {
+			return "", err
+		}
+		if err := a.replaceStuck(ctx, w, outdated, deleted); err != nil {
+			return "", err
+		}
+		if untilReady && wanted != (marks{}) && !w.RolledOut() || len(outdated) > 0 {
+			behind = w.String()
+		}
+	}
+	return behind, nil
+}
+
+func (a *ArgoCD) outdatedPods(ctx context.Context, w connect.Workload) ([]corev1.Pod, error) {
+	pods, err := a.pods(ctx, w)
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
+		return marksOf(corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}) == marksOf(w.Spec.Template)
+	}), err
+}
+
+// hasOutdatedPods finds a run that was cut short after its patches.
+func (a *ArgoCD) hasOutdatedPods(ctx context.Context, workloads []connect.Workload) bool {
+	return slices.ContainsFunc(workloads, func(w connect.Workload) bool {
+		outdated, _ := a.outdatedPods(ctx, w) // With nothing else to undo, this is no reason to fail.
+		return len(outdated) > 0
+	})
+}
+
+// replaceStuck deletes the pods that hold a StatefulSet's rollout up. A controller that cannot reach
+// Breakwater is such a pod. Each goes only once, since under a partition it comes back as it was.
+func (a *ArgoCD) replaceStuck(ctx context.Context, w connect.Workload, outdated []corev1.Pod, deleted sets.Set[string]) error {
+	if w.Kind != connect.StatefulSet || !w.Observed() {
+		return nil
+	}
+	var failures []error
+	for _, pod := range outdated {
+		ready := slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
+			return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
+		})
+		if ready || pod.DeletionTimestamp != nil || deleted.Has(pod.Name) {
+			continue
+		}
+		deleted.Insert(pod.Name)
+		err := a.Client.CoreV1().Pods(a.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID)))
+		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			failures = append(failures, fmt.Errorf("the pod %s is not ready, and %s will not replace it until it is deleted: %w", pod.Name, w, err))
+		}
+	}
+	return errors.Join(failures...)
+}
