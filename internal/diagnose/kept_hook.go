@@ -86,14 +86,24 @@ func (h Hook) deletedThoughKept() []string {
 		return nil
 	}
 	evidence := []string{helmResourcePolicy + ": keep", key + ": " + h.Annotations[key]}
-	policies := strings.Trim(h.Annotations[helmDeletePolicy]+","+h.Annotations[argoDeletePolicy], ",")
 	switch {
-	case listsAny(policies, "before-hook-creation", "BeforeHookCreation", "hook-succeeded", "HookSucceeded"):
-		return append(evidence, "Its delete policy is "+policies)
-	case listsAny(policies, "hook-failed", "HookFailed"):
-		return nil
+	case !h.HasDeletePolicy():
+		return append(evidence, "It has no delete policy that Argo CD knows, and the default is before-hook-creation")
+	case h.deletedAtEachSync():
+		return append(evidence, "Its delete policy is "+strings.Trim(h.Annotations[helmDeletePolicy]+","+h.Annotations[argoDeletePolicy], ","))
 	}
-	return append(evidence, "It has no delete policy that Argo CD knows, and the default is before-hook-creation")
+	return nil
+}
+
+// HasDeletePolicy reports whether the hook itself tells Argo CD when to delete it. Argo CD ignores
+// any other word, such as "never", and Helm's words in its own annotation.
+func (h Hook) HasDeletePolicy() bool {
+	return h.deletedAtEachSync() || listsAny(h.Annotations[helmDeletePolicy], "hook-failed") || listsAny(h.Annotations[argoDeletePolicy], "HookFailed")
+}
+
+func (h Hook) deletedAtEachSync() bool {
+	return listsAny(h.Annotations[helmDeletePolicy], "before-hook-creation", "hook-succeeded") ||
+		listsAny(h.Annotations[argoDeletePolicy], "BeforeHookCreation", "HookSucceeded")
 }
 
 func listsAny(commaSeparated string, wanted ...string) bool {

@@ -9,8 +9,8 @@
 //
 // A guard holds no credentials: any call that it adds carries the headers of
 // the request that caused it. It never reports a success that upstream did not,
-// and never drops a write. Only [DenyKept] and [DampLoops] refuse, with a Status;
-// under any other policy, a guard that cannot do its job forwards the request.
+// and never drops a write. Only [DenyKeptData], [DenyKept] and [DampLoops] refuse, with
+// a Status; under any other policy, a guard that cannot do its job forwards the request.
 // It remembers nothing of a request until upstream has answered it, so callers
 // whom upstream rejects cannot fill its tables. Reads pass after one comparison.
 //
@@ -39,7 +39,7 @@
 //
 // # Kept objects
 //
-// Both policies cover every kind, collection deletes and dry runs. An object that is already being deleted no longer
+// The guard covers every kind, collection deletes and dry runs. An object that is already being deleted no longer
 // counts as kept. The finding lasts an hour, for the latest 256 objects. A dry run under [WarnKept] raises none, and
 // is not counted.
 //
@@ -52,6 +52,11 @@
 // ignores preconditions is checked, but with a gap. If the read finds nothing, the delete is forwarded with a
 // precondition that no new object can meet, so that the 404 is the API server's. A read that gets 401, 403 or 429
 // gives the caller that code, and any other failure gives 503 with the cause.
+//
+// [DenyKeptData] checks in the same way, but only Argo CD's deletes of the kinds that hold data. It knows Argo CD by
+// its user agent: the guard prevents an accident, and is no access control. A hook whose own delete policy Argo CD
+// knows is let through, with the warning. If the read is forbidden, the delete is forwarded unchanged. Any other
+// failed read is refused with Retry-After, since a guess could cost the only copy of a password.
 //
 // A collection with no kept object is deleted one object at a time, each with its preconditions, and still needs only
 // the verb deletecollection. The reply joins the API server's lists of deleted objects. It is a plain Status if they

@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/replay"
 	"breakwater.dev/breakwater/internal/status"
@@ -39,7 +40,27 @@ const (
 	WarnKept KeptPolicy = iota
 	// DenyKept refuses it.
 	DenyKept
+	// DenyKeptData refuses Argo CD's delete of a Secret, a PersistentVolumeClaim or a PersistentVolume,
+	// unless the object's own hook delete policy asks for it. Otherwise it is [WarnKept].
+	DenyKeptData
 )
+
+// String returns the policy's value of --protect-kept.
+func (p KeptPolicy) String() string { return [...]string{"warn", "deny", "deny-data"}[p] }
+
+// forDelete returns the policy that applies to one request.
+func (p KeptPolicy) forDelete(req *http.Request, t target) KeptPolicy {
+	holdsData := t.Group == "" && slices.Contains([]string{"secrets", "persistentvolumeclaims", "persistentvolumes"}, t.Resource)
+	if p == DenyKeptData && (!holdsData || !caller.IsArgoCD(caller.ProgramOf(req))) {
+		return WarnKept
+	}
+	return p
+}
+
+// protects reports whether a policy that refuses deletes does so for this object.
+func (p KeptPolicy) protects(object metadata) bool {
+	return object.kept && (p == DenyKept || !object.hasDeletePolicy)
+}
 
 // KeptObjects watches over objects that are annotated helm.sh/resource-policy: keep.
 type KeptObjects struct {
@@ -80,8 +101,8 @@ func (g *KeptObjects) Wrap(next http.RoundTripper) http.RoundTripper {
 		if !ok || t.subresource != "" {
 			return next.RoundTrip(req)
 		}
-		d := &deletion{next: next, req: req, target: t}
-		if g.policy == WarnKept {
+		d := &deletion{next: next, req: req, target: t, policy: g.policy.forDelete(req, t)}
+		if d.policy == WarnKept {
 			return g.forwardAndWarn(d)
 		}
 		err := d.readOptions()
@@ -102,7 +123,7 @@ func (g *KeptObjects) forwardAndWarn(d *deletion) (*http.Response, error) {
 	ctx, cancel := context.WithTimeout(d.req.Context(), min(warnCheckTimeout, time.Until(deadline)/4))
 	objects, readErr := d.read(ctx)
 	cancel()
-	kept := keptAmong(objects)
+	kept := slices.DeleteFunc(objects, func(object metadata) bool { return !object.kept })
 
 	req, recording := replay.Record(d.req)
 	defer recording.Release()
@@ -111,15 +132,23 @@ func (g *KeptObjects) forwardAndWarn(d *deletion) (*http.Response, error) {
 		return resp, err
 	}
 	if readErr != nil {
-		g.deletes.WithLabelValues("unreadable").Inc()
-		g.log.V(2).Info("Forwarded a delete without checking for kept objects", "object", oneLine(d.object(d.name).String()), "cause", oneLine(readErr.Error()))
+		g.reportUnchecked(d, readErr)
 	}
 	if len(kept) > 0 {
 		d.options, _ = sentOptions(req, recording) // Without them, a dry run counts as a real delete.
-		g.report(d, kept, "warned")
-		warn(resp, "let this delete through, although %s", describeKept(d.target, kept))
+		g.reportDeleted(d, kept, resp)
 	}
 	return resp, nil
+}
+
+func (g *KeptObjects) reportUnchecked(d *deletion, cause error) {
+	g.deletes.WithLabelValues("unreadable").Inc()
+	g.log.V(2).Info("Forwarded a delete without checking for kept objects", "object", oneLine(d.object(d.name).String()), "cause", oneLine(cause.Error()))
+}
+
+func (g *KeptObjects) reportDeleted(d *deletion, kept []metadata, resp *http.Response) {
+	g.report(d, kept, "warned")
+	warn(resp, "let this delete through, although %s", describeKept(d.target, kept))
 }
 
 func (g *KeptObjects) deleteUnlessKept(d *deletion) (*http.Response, error) {
@@ -129,8 +158,13 @@ func (g *KeptObjects) deleteUnlessKept(d *deletion) (*http.Response, error) {
 	switch {
 	case errors.As(err, &kept):
 		g.report(d, kept, "denied")
-		cause := fmt.Errorf("Breakwater refuses this delete (--protect-kept=deny), because %s%s", describeKept(d.target, kept), d.progress()) //nolint:staticcheck // It begins with a name.
+		cause := fmt.Errorf("Breakwater refuses this delete (--protect-kept=%s), because %s%s", d.policy, describeKept(d.target, kept), d.progress()) //nolint:staticcheck // It begins with a name.
 		return refuse(d.req, apierrors.NewForbidden(d.GroupResource, kept[0].name, cause).Status(), "refused to delete "+describeObjects(d.target, kept)), nil
+	case errors.As(err, &unreadable) && unreadable.code == http.StatusForbidden && d.policy == DenyKeptData && d.deleted == 0:
+		// No retry would help, and the default must not ask for more rights than the API server does.
+		if resp, err = d.next.RoundTrip(withBody(d.req, d.body)); err == nil && succeeded(resp) {
+			g.reportUnchecked(d, unreadable)
+		}
 	case errors.As(err, &unreadable):
 		if unreadable.code == http.StatusUnauthorized {
 			// Clients refresh their credentials on a 401, so it must reach them as one.
@@ -139,6 +173,8 @@ func (g *KeptObjects) deleteUnlessKept(d *deletion) (*http.Response, error) {
 		g.deletes.WithLabelValues("unreadable").Inc()
 		g.log.Info("Refused a delete that could not be checked for kept objects", "object", oneLine(d.object(d.name).String()), "cause", oneLine(unreadable.Error()))
 		return refuse(d.req, unreadable.status(d), "refused a delete that it could not check for kept objects"), nil
+	case err == nil && len(d.keptAndDeleted) > 0:
+		g.reportDeleted(d, d.keptAndDeleted, resp)
 	}
 	return resp, err
 }
@@ -146,7 +182,7 @@ func (g *KeptObjects) deleteUnlessKept(d *deletion) (*http.Response, error) {
 func (g *KeptObjects) report(d *deletion, kept []metadata, action string) {
 	client, dryRun := oneLine(d.req.UserAgent()), isDryRun(d.options.DryRun)
 	g.log.Info("Saw a delete of a kept object", "object", oneLine(describeObjects(d.target, kept)), "action", action, "dryRun", dryRun, "client", client)
-	denied := g.policy == DenyKept
+	denied := action == "denied"
 	if dryRun && !denied {
 		// Nothing was lost and nothing failed.
 		return
@@ -186,7 +222,8 @@ func describeObjects(t target, kept []metadata) string {
 func describeKept(t target, kept []metadata) string {
 	remedy := `To stop Argo CD from pruning it, add the annotation argocd.argoproj.io/sync-options: Prune=false,Delete=false.`
 	if kept[0].hook != "" {
-		remedy = `Argo CD deletes hooks before each sync: in the chart, replace its helm.sh/hook or argocd.argoproj.io/hook annotations with argocd.argoproj.io/sync-wave: "-1".`
+		remedy = `Argo CD deletes hooks before each sync: in the chart, replace its helm.sh/hook or argocd.argoproj.io/hook annotations with argocd.argoproj.io/sync-wave: "-1". ` +
+			`If the chart generates its data, also give the Application ignoreDifferences for that, and RespectIgnoreDifferences=true.`
 	}
-	return fmt.Sprintf("%s is annotated %s: keep. %s To delete it on purpose, first remove %[2]s from it", describeObjects(t, kept), policyAnnotation, remedy)
+	return fmt.Sprintf("%s is annotated %s: keep. %s To delete it on purpose, first remove %[2]s from the live object", describeObjects(t, kept), policyAnnotation, remedy)
 }

@@ -70,6 +70,91 @@ func TestAnUnreadableObject(t *testing.T) {
 	}
 }
 
+func TestDenyDataRefusesOnlyArgoCDsDeletesOfData(t *testing.T) {
+	const (
+		controller = "argocd-application-controller/v0.0.0 (linux/amd64)"
+		helmPolicy = "helm.sh/hook-delete-policy"
+		argoPolicy = "argocd.argoproj.io/hook-delete-policy"
+	)
+	hook := func(key, value string) map[string]string {
+		return map[string]string{policyAnnotation: "keep", "helm.sh/hook": "pre-install", key: value}
+	}
+	kept := map[string]string{policyAnnotation: "keep"}
+	for name, test := range map[string]struct {
+		agent, path string
+		annotations map[string]string
+		want        string
+	}{
+		"a Secret":                     {controller, secret, kept, "denied"},
+		"Secrets":                      {controller, "/api/v1/namespaces/a/secrets", kept, "denied"},
+		"a claim":                      {controller, "/api/v1/namespaces/a/persistentvolumeclaims/db", kept, "denied"},
+		"a volume":                     {"argocd-server/v0.0.0", "/api/v1/persistentvolumes/db", kept, "denied"},
+		"a hook":                       {controller, secret, hook("a", "b"), "denied"},
+		"an unknown policy":            {controller, secret, hook(helmPolicy, "never"), "denied"},
+		"Helm's word under Argo's key": {controller, secret, hook(argoPolicy, "hook-succeeded"), "denied"},
+		"a policy, but no hook":        {controller, secret, map[string]string{policyAnnotation: "keep", helmPolicy: "hook-succeeded"}, "denied"},
+		"Helm's policy":                {controller, secret, hook(helmPolicy, "never, before-hook-creation"), "warned"},
+		"Argo CD's policy":             {controller, secret, hook(argoPolicy, "HookFailed"), "warned"},
+		"another caller":               {"kubectl/v1.34.3", secret, kept, "warned"},
+		"another kind":                 {controller, "/api/v1/namespaces/a/configmaps/db", kept, "warned"},
+		"another group's secrets":      {controller, "/apis/example.com/v1/namespaces/a/secrets/db", kept, "warned"},
+		"a Secret that is not kept":    {controller, secret, nil, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			deletes := 0
+			g := NewKeptObjects(testConfig(), DenyKeptData)
+			got := send(t, g.Wrap(roundTripFunc(func(req *http.Request) (*http.Response, error) {
+				if req.Method == http.MethodDelete {
+					deletes++
+					return okReply(req)
+				}
+				object := metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: "db", Annotations: test.annotations}}
+				body := encode(t, runtime.ContentTypeJSON, &object)
+				if strings.HasSuffix(req.URL.Path, "/secrets") {
+					body = encode(t, runtime.ContentTypeJSON, &metav1.PartialObjectMetadataList{Items: []metav1.PartialObjectMetadata{object}})
+				}
+				return status.ReplyWithBody(req, http.StatusOK, runtime.ContentTypeJSON, body), nil
+			})), newRequest(t, "DELETE", test.path, "", "User-Agent", test.agent))
+
+			denied := test.want == "denied"
+			if (deletes == 0) != denied || (got.code == http.StatusForbidden) != denied || strings.Contains(got.body, "--protect-kept=deny-data") != denied {
+				t.Errorf("%d deletes gave %+v", deletes, got)
+			}
+			if test.want == "" {
+				if got.warnings() != "" || len(g.Deletes()) > 0 {
+					t.Errorf("got %s and %+v", got.warnings(), g.Deletes())
+				}
+			} else if records := g.Deletes(); got.warnings() == "" || len(records) != 1 || records[0].Denied != denied || testutil.ToFloat64(g.deletes.WithLabelValues(test.want)) != 1 {
+				t.Errorf("it was not reported as %s: %s, %+v", test.want, got.warnings(), records)
+			}
+		})
+	}
+}
+
+func TestDenyDataAfterAFailedRead(t *testing.T) {
+	const body = `{"propagationPolicy": "Foreground"}`
+	for name, test := range map[string]struct {
+		failure               *apierrors.StatusError
+		code                  int
+		retryAfter, forwarded string
+	}{
+		"one that may pass asks for a retry": {apierrors.NewInternalError(errors.New("etcdserver: leader changed")), 503, "1", ""},
+		"a lack of rights forwards":          {apierrors.NewForbidden(schema.GroupResource{Resource: "secrets"}, "db", errors.New("RBAC")), 200, "", body},
+	} {
+		forwarded := ""
+		got := send(t, NewKeptObjects(testConfig(), DenyKeptData).Wrap(roundTripFunc(func(req *http.Request) (*http.Response, error) {
+			if req.Method == http.MethodGet {
+				return statusReply(req, test.failure.Status())
+			}
+			forwarded = readAll(t, req.Body)
+			return okReply(req)
+		})), newRequest(t, "DELETE", secret, body, "User-Agent", "argocd-application-controller/v0.0.0"))
+		if got.code != test.code || got.header.Get("Retry-After") != test.retryAfter || forwarded != test.forwarded {
+			t.Errorf("%s: got %+v, and upstream got %q", name, got, forwarded)
+		}
+	}
+}
+
 func TestOnlyARealDeleteOfAKeptHookIsReported(t *testing.T) {
 	upstream := roundTripFunc(func(req *http.Request) (*http.Response, error) {
 		hook := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{

@@ -30,9 +30,14 @@ const (
 // deletion is one caller's delete of an object or a collection.
 type deletion struct {
 	target
-	next    http.RoundTripper
-	req     *http.Request
+	policy KeptPolicy
+	next   http.RoundTripper
+	req    *http.Request
+	// body is the request's body as it came, and options is what it says.
+	body    []byte
 	options deleteOptions
+	// keptAndDeleted holds the kept objects that the policy let go.
+	keptAndDeleted []metadata
 	// deleted counts the objects of a collection that are gone.
 	deleted int
 }
@@ -49,6 +54,7 @@ func (d *deletion) readOptions() error {
 		unread.Close()
 	}
 	if err == nil {
+		d.body = body
 		d.options, err = parseDeleteOptions(d.req, body)
 	}
 	return err
@@ -63,7 +69,7 @@ func (d *deletion) run() (*http.Response, error) {
 		if err != nil {
 			return nil, err
 		}
-		if kept := keptAmong(objects); len(kept) > 0 {
+		if kept := slices.DeleteFunc(slices.Clone(objects), func(object metadata) bool { return !d.policy.protects(object) }); len(kept) > 0 {
 			return nil, keptError(kept)
 		}
 		if d.name != "" {
@@ -87,10 +93,13 @@ func (d *deletion) deleteOne(read []metadata, query url.Values, readAgain func()
 		if len(read) > 0 {
 			object = read[0]
 		}
-		if object.kept {
+		if d.policy.protects(object) {
 			return nil, keptError{object}
 		}
 		resp, err := d.send(object, query)
+		if err == nil && succeeded(resp) && object.kept {
+			d.keptAndDeleted = append(d.keptAndDeleted, object)
+		}
 		if err != nil || !isPreconditionFailure(resp) {
 			return resp, err
 		}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -15,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+
+	"breakwater.dev/breakwater/internal/diagnose"
 )
 
 const (
@@ -29,6 +30,8 @@ type metadata struct {
 	name, resourceVersion, hook string
 	uid                         types.UID
 	kept                        bool
+	// hasDeletePolicy is true for a hook that itself tells Argo CD when to delete it.
+	hasDeletePolicy bool
 }
 
 func metadataOf(object *metav1.PartialObjectMetadata) (metadata, error) {
@@ -37,9 +40,10 @@ func metadataOf(object *metav1.PartialObjectMetadata) (metadata, error) {
 	}
 	// Helm ignores case and spaces. An object that is being deleted is past saving.
 	kept := strings.EqualFold(strings.TrimSpace(object.Annotations[policyAnnotation]), "keep") && object.DeletionTimestamp == nil
+	hook, isHook := diagnose.SummarizeHook(diagnose.Object{}, object.Annotations)
 	return metadata{
 		name: object.Name, uid: object.UID, resourceVersion: object.ResourceVersion,
-		hook: hookOf(object.Annotations), kept: kept,
+		hook: hookOf(object.Annotations), kept: kept, hasDeletePolicy: isHook && hook.HasDeletePolicy(),
 	}, nil
 }
 
@@ -51,10 +55,6 @@ func hookOf(annotations map[string]string) string {
 		}
 	}
 	return ""
-}
-
-func keptAmong(objects []metadata) []metadata {
-	return slices.DeleteFunc(slices.Clone(objects), func(object metadata) bool { return !object.kept })
 }
 
 // readError says why the objects of a delete could not be read.
@@ -75,6 +75,10 @@ func (e *readError) status(d *deletion) metav1.Status {
 		Reason:  metav1.StatusReasonServiceUnavailable,
 		Details: &metav1.StatusDetails{Group: d.Group, Kind: d.Resource, Name: d.name, RetryAfterSeconds: int32(min(e.retryAfter, 3600))},
 	}
+	if d.policy == DenyKeptData {
+		// client-go then tries again, so that one failed read does not fail a sync.
+		status.Details.RetryAfterSeconds = max(status.Details.RetryAfterSeconds, 1)
+	}
 	advice := ""
 	switch e.code {
 	case http.StatusForbidden:
@@ -85,8 +89,8 @@ func (e *readError) status(d *deletion) metav1.Status {
 	case http.StatusBadRequest:
 		status.Code, status.Reason = http.StatusBadRequest, metav1.StatusReasonBadRequest
 	}
-	status.Message = fmt.Sprintf("Breakwater refuses this delete (--protect-kept=deny), because it could not check for the annotation %s: %s%s%s",
-		policyAnnotation, oneLine(e.message), advice, d.progress())
+	status.Message = fmt.Sprintf("Breakwater refuses this delete (--protect-kept=%s), because it could not check for the annotation %s: %s%s%s",
+		d.policy, policyAnnotation, oneLine(e.message), advice, d.progress())
 	return status
 }
 

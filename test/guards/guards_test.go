@@ -37,6 +37,8 @@ func TestGuards(t *testing.T) {
 			"a dead webhook sees no storm":                 b.deadWebhookSeesNoStorm,
 			"real writes are repeated only under all":      b.realWritesAreRepeatedOnlyUnderAll,
 			"Argo CD keeps a kept hook":                    b.argoKeepsAKeptHook,
+			"Argo CD replaces a hook that asks for it":     b.argoReplacesAHookThatAsksForIt,
+			"Argo CD keeps kept volumes":                   b.argoKeepsKeptVolumes,
 			"warn forwards the delete":                     b.warnForwardsTheDelete,
 			"deny reads as the caller":                     b.denyReadsAsTheCaller,
 			"guards that are off do nothing":               b.guardsThatAreOffDoNothing,

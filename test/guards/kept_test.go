@@ -88,23 +88,63 @@ func (b bed) argoKeepsAKeptHook(t *testing.T) {
 	}
 
 	second := setPassword()
-	err := sync(b.strict.Config(b.Admin), asHook)
+	err := sync(b.defaults.Config(b.Admin), asHook)
 	if err == nil || !containsAll(err.Error(), "Breakwater", policy, "argocd.argoproj.io/sync-wave") || !survives(second) {
-		t.Fatalf("under deny, the sync gave %v and left %+v", err, read())
+		t.Fatalf("with the default flags, the sync gave %v and left %+v", err, read())
 	}
 	t.Log(err)
-	b.strict.expectTraces(t, namespace+"/db", "breakwater_kept_deletes_total", "action=denied")
-	b.strict.awaitFinding(t, "kept-hook", namespace, "refused")
+	b.defaults.expectTraces(t, namespace+"/db", "breakwater_kept_deletes_total", "action=denied")
+	b.defaults.awaitFinding(t, "kept-hook", namespace, "refused")
 
 	// The first sync after the remedy still meets a live object that is marked as a hook.
 	for range 2 {
-		harness.Must(t, sync(b.strict.Config(b.Admin), asRemedy))
+		harness.Must(t, sync(b.defaults.Config(b.Admin), asRemedy))
 		if !survives(second) {
 			t.Fatalf("the remedy left %+v", read())
 		}
 	}
 	if annotations := read().Annotations; annotations["helm.sh/hook"] != "" {
 		t.Errorf("the live object is still a hook: %v", annotations)
+	}
+}
+
+func (b bed) argoReplacesAHookThatAsksForIt(t *testing.T) {
+	namespace := newNamespace(t, b.Cluster)
+	options := harness.ArgoSyncOptions{Namespace: namespace, Manifests: chart(asHook + ", helm.sh/hook-delete-policy: before-hook-creation")}
+	sync := func() *corev1.Secret {
+		_, err := harness.ArgoSync(t.Context(), b.defaults.Config(b.Admin), options)
+		harness.Must(t, err)
+		secret, err := b.Client.CoreV1().Secrets(namespace).Get(t.Context(), "db", metav1.GetOptions{})
+		harness.Must(t, err)
+		return secret
+	}
+	if first, second := sync(), sync(); first.UID == second.UID {
+		t.Error("the second sync did not replace the Secret")
+	}
+	b.defaults.awaitFinding(t, "kept-hook", namespace, "forwarded")
+}
+
+func (b bed) argoKeepsKeptVolumes(t *testing.T) {
+	namespace, config := newNamespace(t, b.Cluster), b.defaults.Config(b.Admin)
+	const size = `"accessModes":["ReadWriteOnce"],`
+	for collection, spec := range map[string]string{
+		"/api/v1/namespaces/" + namespace + "/persistentvolumeclaims": size + `"resources":{"requests":{"storage":"1Gi"}}`,
+		"/api/v1/persistentvolumes":                                   size + `"capacity":{"storage":"1Gi"},"hostPath":{"path":"/data"}`,
+	} {
+		body := fmt.Sprintf(`{"metadata":{"name":%q,"annotations":{%q:"keep"}},"spec":{%s}}`, namespace, policy, spec)
+		harness.Must(t, do(t, config, "POST", collection, body, "Content-Type", "application/json").Expect(http.StatusCreated))
+		path := collection + "/" + namespace
+		asArgo := rest.CopyConfig(config)
+		asArgo.UserAgent = harness.ArgoUserAgent
+		err := clientFor(t, asArgo).RESTClient().Delete().AbsPath(path).Do(t.Context()).Error()
+		if !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "Prune=false") {
+			t.Errorf("Argo CD's delete of %s gave %v", path, err)
+		}
+		// A finalizer would keep a deleted one readable.
+		if reply := do(t, config, "GET", path, ""); reply.Status != http.StatusOK || bytes.Contains(reply.Body, []byte("deletionTimestamp")) {
+			t.Errorf("it left %d %s", reply.Status, reply.Body)
+		}
+		harness.Must(t, do(t, config, "DELETE", path, "").Expect(http.StatusOK))
 	}
 }
 
