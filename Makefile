@@ -8,8 +8,9 @@ SHELL := bash
 COMMIT := $(shell git rev-parse HEAD 2>/dev/null || echo unknown)
 TREE_STATE := $(if $(shell git status --porcelain 2>/dev/null),dirty,clean)
 BUILD_DATE := $(shell TZ=UTC git log -1 --format=%cd --date=format-local:%Y-%m-%dT%H:%M:%SZ 2>/dev/null || echo 1970-01-01T00:00:00Z)
+CHART_VERSION := $(shell awk '$$1 == "version:" { print $$2 }' manifests/chart/Chart.yaml)
 ifndef VERSION
-VERSION := $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null || printf 'v0.0.0-dev+%.12s' $(COMMIT))
+VERSION := $(shell git describe --tags --exact-match --match 'v[0-9]*' 2>/dev/null || printf 'v%s+%.12s' $(CHART_VERSION) $(COMMIT))
 endif
 VERSION_PARTS := $(subst ., ,$(VERSION:v%=%))
 GO_LDFLAGS := $(foreach setting,gitVersion=$(VERSION) gitMajor=$(word 1,$(VERSION_PARTS)) gitMinor=$(word 2,$(VERSION_PARTS)) \

@@ -11,13 +11,18 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"breakwater.dev/breakwater/test/harness"
 )
 
-var update = flag.Bool("update", false, "rewrite plain/breakwater.yaml")
+var update = flag.Bool("update", false, "rewrite the chart's appVersion and plain/breakwater.yaml")
 
 const everything = "--set=apiService.enabled=true,networkPolicy.enabled=true,flowSchema.enabled=true," +
 	"serviceMonitor.enabled=true,alerts.enabled=true,dashboard.enabled=true,protectKeptPolicy.enabled=true"
@@ -41,6 +46,7 @@ func byKind(t *testing.T, manifests string) map[string]*unstructured.Unstructure
 }
 
 func TestPlainYAMLIsCurrent(t *testing.T) {
+	checkAppVersion(t)
 	const path = "plain/breakwater.yaml"
 	// Helm's versions differ in these comments and in blank lines.
 	noise := regexp.MustCompile(`(?m)^(# Source: .*)?\n`)
@@ -99,10 +105,10 @@ func TestModesGetOnlyWhatTheyNeed(t *testing.T) {
 		{
 			set:   "replicas=2",
 			has:   []string{"appProtocol: tcp"},
-			lacks: []string{"--argocd-namespace", "sessionAffinity", "-fleet"},
+			lacks: []string{"--argocd-namespace", "sessionAffinity", "-fleet", "kind: NetworkPolicy", "monitoring.coreos.com", "--clusters-dir"},
 		},
 		{
-			set: "fleet.argocdNamespace=gitops,networkPolicy.enabled=true",
+			set: "fleet.argocdNamespace=gitops",
 			has: []string{
 				"--argocd-namespace=gitops", "sessionAffinity: ClientIP", `metadata.name: "gitops"`,
 				"kind: Role\nmetadata:\n  name: breakwater-fleet\n  namespace: \"gitops\"", "resources: [secrets]\n    verbs: [list, watch]",
@@ -112,6 +118,18 @@ func TestModesGetOnlyWhatTheyNeed(t *testing.T) {
 		{
 			set: "fleet.argocdNamespace=gitops,fleet.refreshRecovered=true,fleet.clusterSelector=env=prod",
 			has: []string{"--refresh-recovered", "--cluster-selector=env=prod", "resources: [secrets]\n    verbs: [list, watch, patch]"},
+		},
+		{
+			set:   "fleet.argocdNamespace=gitops,networkPolicy.enabled=false,service.type=LoadBalancer",
+			lacks: []string{"kind: NetworkPolicy"},
+		},
+		{
+			set: "fleet.kubeconfigsSecret=clusters",
+			has: []string{
+				"--clusters-dir=/etc/breakwater/clusters", "{name: clusters, mountPath: /etc/breakwater/clusters,", `secretName: "clusters"`,
+				"kind: NetworkPolicy", "sessionAffinity: ClientIP",
+			},
+			lacks: []string{"--argocd-namespace", "-fleet"},
 		},
 		{
 			set:   "accountOnly=true",
@@ -138,6 +156,55 @@ func TestModesGetOnlyWhatTheyNeed(t *testing.T) {
 	}
 }
 
+func TestAFleetAdmitsItsAgentsAndAnyScraper(t *testing.T) {
+	var policy networkingv1.NetworkPolicy
+	rendered := byKind(t, render(t, "--set=fleet.argocdNamespace=gitops"))["NetworkPolicy"]
+	if rendered == nil {
+		t.Fatal("there is no NetworkPolicy")
+	}
+	harness.Must(t, runtime.DefaultUnstructuredConverter.FromUnstructured(rendered.Object, &policy))
+	admits := func(namespace, port string) bool {
+		return slices.ContainsFunc(policy.Spec.Ingress, func(rule networkingv1.NetworkPolicyIngressRule) bool {
+			return slices.ContainsFunc(rule.Ports, func(p networkingv1.NetworkPolicyPort) bool { return p.Port.StrVal == port }) &&
+				(len(rule.From) == 0 || slices.ContainsFunc(rule.From, func(peer networkingv1.NetworkPolicyPeer) bool {
+					selector, err := metav1.LabelSelectorAsSelector(peer.NamespaceSelector)
+					harness.Must(t, err)
+					return selector.Matches(labels.Set{corev1.LabelMetadataName: namespace})
+				}))
+		})
+	}
+	for namespace, want := range map[string]bool{"gitops": true, "flux-system": true, "tenant": false} {
+		if admits(namespace, "https") != want || admits(namespace, "proxy") != want || !admits(namespace, "metrics") {
+			t.Errorf("%s should reach the metrics, and the other ports: %v. The rules are %v", namespace, want, policy.Spec.Ingress)
+		}
+	}
+}
+
+func TestMonitoringFollowsTheOperator(t *testing.T) {
+	const (
+		monitors = "--api-versions=monitoring.coreos.com/v1/ServiceMonitor"
+		rules    = "--api-versions=monitoring.coreos.com/v1/PrometheusRule"
+	)
+	for _, test := range []struct {
+		flags           []string
+		monitor, alerts bool
+	}{
+		{[]string{monitors, rules}, true, true},
+		{[]string{monitors}, true, false},
+		{[]string{monitors, rules, "--set=alerts.enabled=false"}, true, false},
+		{[]string{monitors, rules, "--set=serviceMonitor.enabled=false"}, false, false},
+		{[]string{monitors, rules, "--set=accountOnly=true"}, false, false},
+	} {
+		kinds := byKind(t, render(t, test.flags...))
+		if (kinds["ServiceMonitor"] != nil) != test.monitor || (kinds["PrometheusRule"] != nil) != test.alerts {
+			t.Errorf("%v gives %v", test.flags, slices.Sorted(maps.Keys(kinds)))
+		}
+	}
+	if !strings.Contains(render(t, monitors, "--set=serviceMonitor.honorLabels=true"), "honorLabels: true") {
+		t.Error("serviceMonitor.honorLabels has no effect")
+	}
+}
+
 func TestBadValuesAreNamed(t *testing.T) {
 	for set, want := range map[string]string{
 		"replicaCount=3": "replicaCount",
@@ -145,6 +212,9 @@ func TestBadValuesAreNamed(t *testing.T) {
 		"tls.certManager.enabled=true":                           "issuerRef.name",
 		"fleet.refreshRecovered=true":                            "need fleet.argocdNamespace",
 		"fleet.argocdNamespace=argocd,accountOnly=true":          "goes with neither",
+		"fleet.argocdNamespace=argocd,fleet.kubeconfigsSecret=a": "goes with neither",
+		"fleet.argocdNamespace=argocd,service.type=NodePort":     "would cut off",
+		"networkPolicy.enabled=yes":                              "networkPolicy",
 		"shutdown.delaySeconds=90":                               "gracePeriodSeconds",
 	} {
 		if _, err := harness.RenderChart(t.Context(), "--set="+set); err == nil || !strings.Contains(err.Error(), want) {

@@ -15,11 +15,14 @@ defaults:
 env:
   VERSION: ${{ github.ref_name }}
   REGISTRY: ${{ vars.REGISTRY }}
+  GOTOOLCHAIN: local
 
 jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
+    outputs:
+      go: ${{ steps.go.outputs.go-version }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -33,9 +36,16 @@ jobs:
               exit 1
             fi
           done
+      # go.mod names the oldest Go that builds the project. A release needs the fixes of that series' newest patch.
+      - name: Choose Go
+        id: series
+        run: awk '$1 == "go" { split($2, part, "."); print "go=" part[1] "." part[2] ".x" }' go.mod >>"$GITHUB_OUTPUT"
       - uses: actions/setup-go@v5
+        id: go
         with:
-          go-version-file: go.mod
+          go-version: ${{ steps.series.outputs.go }}
+          check-latest: true
+      - run: make vulncheck
       - uses: mamba-org/setup-micromamba@v2
       - run: sudo apt-get update
       - run: .ci/run
@@ -53,7 +63,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-go@v5
         with:
-          go-version-file: go.mod
+          go-version: ${{ needs.test.outputs.go }}
           # What is published is built from source alone.
           cache: false
       - name: Name the image
@@ -82,7 +92,10 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          flags=(--repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes)
+          flags=(--repo "$GITHUB_REPOSITORY" --verify-tag)
           if [[ $VERSION == *-* ]]; then flags+=(--prerelease); fi
-          gh release create "$VERSION" "${flags[@]}" dist/* \
-            --notes "\`helm install breakwater oci://$REPOSITORY/charts/breakwater --version ${VERSION#v} -n breakwater --create-namespace\`"
+          {
+            echo "\`helm install breakwater oci://$REPOSITORY/charts/breakwater --version ${VERSION#v} -n breakwater --create-namespace\`"
+            awk '/^## / { releases++; next } releases == 1' CHANGELOG.md
+          } >"$RUNNER_TEMP/notes.md"
+          gh release create "$VERSION" "${flags[@]}" dist/* --notes-file "$RUNNER_TEMP/notes.md"

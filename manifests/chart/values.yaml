@@ -35,6 +35,9 @@ fleet:
   # Asks Argo CD to reload a cluster when a withheld kind works again. This adds
   # the right to patch the Secrets in that namespace.
   refreshRecovered: false
+  # In place of argocdNamespace: a Secret in Breakwater's namespace whose keys are
+  # kubeconfigs. It is mounted as --clusters-dir, and needs no right to read Secrets.
+  kubeconfigsSecret: ""
 
 # Installs only an account, its rights and a token: what a cluster needs when
 # its Breakwater runs elsewhere, with upstream.kubeconfigSecret.
@@ -102,8 +105,10 @@ apiService:
   enabled: false
 
 networkPolicy:
-  enabled: false
-  # Who may reach the front and the proxy port, besides fleet.argocdNamespace.
+  # true, false or auto. auto is on for a fleet, where any pod could otherwise
+  # reach every cluster from Breakwater's address.
+  enabled: auto
+  # Who may send requests through Breakwater, besides fleet.argocdNamespace.
   clients:
     - namespaceSelector:
         matchExpressions:
@@ -119,14 +124,19 @@ flowSchema:
   priorityLevel: workload-high
   matchingPrecedence: 1000
 
-# The next two need the Prometheus Operator.
+# The next two take true, false or auto. auto is on where the cluster has the
+# Prometheus Operator's kinds. With auto and no labels, Helm gives each the labels
+# that the cluster's Prometheuses select. Argo CD cannot look those up, so set them.
 serviceMonitor:
-  enabled: false
+  enabled: auto
   interval: 30s
   labels: {}
+  # Keeps Breakwater's label "cluster" where Prometheus gives targets its own.
+  honorLabels: false
 
 alerts:
-  enabled: false
+  # auto is off if serviceMonitor.enabled is false, since BreakwaterDown would fire.
+  enabled: auto
   labels: {}
 
 dashboard:

@@ -7,7 +7,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 value: 1000000000
 description: Breakwater must run before the GitOps agents that reach the cluster through it.
 ---
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 ---
 # The first replica fills this in. It has no data here, so renders never differ
 # and GitOps agents have nothing to put back.
@@ -49,7 +49,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -58,7 +58,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 rules:
   - nonResourceURLs: [/api, /api/*, /apis, /apis/*, /openapi/*, /version, /readyz]
     verbs: [get]
@@ -95,7 +95,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -113,7 +113,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -135,7 +135,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -153,7 +153,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
   annotations:
     # `breakwater connect` finds the CA through this.
     breakwater.dev/ca-secret: "breakwater-ca"
@@ -176,7 +176,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
     app.kubernetes.io/component: metrics
 spec:
   selector:
@@ -193,7 +193,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 spec:
   replicas: 2
   minReadySeconds: 5
@@ -211,7 +211,7 @@ spec:
       labels:
         app.kubernetes.io/name: breakwater
         app.kubernetes.io/instance: "breakwater"
-        app.kubernetes.io/version: "v0.1.0"
+        app.kubernetes.io/version: "v0.2.0"
     spec:
       serviceAccountName: breakwater
       priorityClassName: breakwater
@@ -241,7 +241,7 @@ spec:
               app.kubernetes.io/instance: "breakwater"
       containers:
         - name: breakwater
-          image: "breakwater:v0.1.0"
+          image: "breakwater:v0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve

@@ -53,6 +53,7 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 	r.leave(t)
 	r.install(t)
 	r.deleteNamespace(t)
+	r.alertsFindTheirPrometheus(t)
 }
 
 func (r *release) helm(t *testing.T, args ...string) {

@@ -63,7 +63,54 @@ subjects:
 {{- (.Values.fleet).argocdNamespace | default "" -}}
 {{- end }}
 
+{{/* Not empty in fleet mode, wherever the clusters come from. */}}
+{{- define "breakwater.isFleet" -}}
+{{- if or (.Values.fleet).argocdNamespace (.Values.fleet).kubeconfigsSecret }}true{{ end -}}
+{{- end }}
+
+{{/* Takes a value that is true, false or auto, and whether auto is on. Not empty if the result is on. */}}
+{{- define "breakwater.isOn" -}}
+{{- $value := toString (first .) -}}
+{{- if or (eq $value "true") (and (eq $value "auto") (last .)) }}true{{ end -}}
+{{- end }}
+
+{{- define "breakwater.hasNetworkPolicy" -}}
+{{- if not .Values.accountOnly -}}
+{{- include "breakwater.isOn" (list .Values.networkPolicy.enabled (include "breakwater.isFleet" .)) -}}
+{{- end -}}
+{{- end }}
+
+{{- define "breakwater.hasServiceMonitor" -}}
+{{- include "breakwater.isOn" (list .Values.serviceMonitor.enabled (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/ServiceMonitor")) -}}
+{{- end }}
+
+{{- define "breakwater.hasAlerts" -}}
+{{- $wanted := and .Values.serviceMonitor.enabled (.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PrometheusRule") -}}
+{{- include "breakwater.isOn" (list .Values.alerts.enabled $wanted) -}}
+{{- end }}
+
+{{/*
+The labels to add to a ServiceMonitor or a PrometheusRule. Takes the chart, the object's values, and the field
+of a Prometheus that selects it. As kube-prometheus-stack comes, it ignores objects that lack its release's label.
+*/}}
+{{- define "breakwater.monitoringLabels" -}}
+{{- $labels := deepCopy (.values.labels | default dict) -}}
+{{- if and (empty $labels) (eq (toString .values.enabled) "auto") (.chart.Capabilities.APIVersions.Has "monitoring.coreos.com/v1/Prometheus") -}}
+{{- range (lookup "monitoring.coreos.com/v1" "Prometheus" "" "").items -}}
+{{- $labels = merge $labels (dig "spec" $.selector "matchLabels" dict .) -}}
+{{- end -}}
+{{- $labels = omit $labels "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/version" -}}
+{{- end -}}
+{{- with $labels }}{{ toYaml . }}{{ end -}}
+{{- end }}
+
 {{- define "breakwater.validate" -}}
+{{- if and (.Values.fleet).kubeconfigsSecret (or .Values.fleet.argocdNamespace .Values.accountOnly) -}}
+{{- fail "fleet.kubeconfigsSecret goes with neither fleet.argocdNamespace nor accountOnly" -}}
+{{- end -}}
+{{- if and (include "breakwater.isFleet" .) (eq (toString .Values.networkPolicy.enabled) "auto") (ne .Values.service.type "ClusterIP") -}}
+{{- fail (printf "a fleet gets a NetworkPolicy, which would cut off the clients of this %s Service from outside the cluster: add their addresses to networkPolicy.clients and set networkPolicy.enabled=true, or set it to false" .Values.service.type) -}}
+{{- end -}}
 {{- if include "breakwater.fleetNamespace" . -}}
 {{- if or .Values.upstream.kubeconfigSecret .Values.accountOnly -}}
 {{- fail "fleet.argocdNamespace fronts other clusters with Argo CD's own credentials, so it goes with neither upstream.kubeconfigSecret nor accountOnly" -}}

@@ -88,6 +88,9 @@ spec:
             - --refresh-recovered
             {{- end }}
             {{- end }}
+            {{- if (.Values.fleet).kubeconfigsSecret }}
+            - --clusters-dir=/etc/breakwater/clusters
+            {{- end }}
             {{- range .Values.proxyTargets }}
             - {{ printf "--proxy-target=%s" . | quote }}
             {{- end }}
@@ -154,11 +157,19 @@ spec:
             {{- if .Values.upstream.kubeconfigSecret }}
             - {name: upstream, mountPath: /etc/breakwater/upstream, readOnly: true}
             {{- end }}
+            {{- if (.Values.fleet).kubeconfigsSecret }}
+            - {name: clusters, mountPath: /etc/breakwater/clusters, readOnly: true}
+            {{- end }}
       volumes:
         - name: cache
-          {{- .Values.cache.volume | default (dict "emptyDir" (dict "sizeLimit" (ternary "1Gi" "8Gi" (empty $fleet)))) | toYaml | nindent 10 }}
+          {{- .Values.cache.volume | default (dict "emptyDir" (dict "sizeLimit" (ternary "1Gi" "8Gi" (empty (include "breakwater.isFleet" .))))) | toYaml | nindent 10 }}
         {{- with $tlsSecret }}
         - name: tls
+          secret:
+            secretName: {{ quote . }}
+        {{- end }}
+        {{- with (.Values.fleet).kubeconfigsSecret }}
+        - name: clusters
           secret:
             secretName: {{ quote . }}
         {{- end }}

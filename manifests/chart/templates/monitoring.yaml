@@ -1,12 +1,12 @@
 {{- if not .Values.accountOnly }}
-{{- if .Values.serviceMonitor.enabled }}
+{{- if include "breakwater.hasServiceMonitor" . }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   {{- include "breakwater.metadata" . | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
+    {{- with include "breakwater.monitoringLabels" (dict "chart" . "values" .Values.serviceMonitor "selector" "serviceMonitorSelector") }}
+    {{- . | nindent 4 }}
     {{- end }}
 spec:
   jobLabel: app.kubernetes.io/name
@@ -17,15 +17,18 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ .Values.serviceMonitor.interval | quote }}
+      {{- if .Values.serviceMonitor.honorLabels }}
+      honorLabels: true
+      {{- end }}
 {{- end }}
-{{- if .Values.alerts.enabled }}
+{{- if include "breakwater.hasAlerts" . }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   {{- include "breakwater.metadata" . | nindent 2 }}
-    {{- with .Values.alerts.labels }}
-    {{- toYaml . | nindent 4 }}
+    {{- with include "breakwater.monitoringLabels" (dict "chart" . "values" .Values.alerts "selector" "ruleSelector") }}
+    {{- . | nindent 4 }}
     {{- end }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}

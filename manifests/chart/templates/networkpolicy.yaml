@@ -1,4 +1,4 @@
-{{- if and .Values.networkPolicy.enabled (not .Values.accountOnly) }}
+{{- if include "breakwater.hasNetworkPolicy" . }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

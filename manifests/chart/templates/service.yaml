@@ -14,7 +14,7 @@ metadata:
     {{- end }}
 spec:
   type: {{ .Values.service.type }}
-  {{- if include "breakwater.fleetNamespace" . }}
+  {{- if include "breakwater.isFleet" . }}
   # Each shard of Argo CD stays with one replica, which then holds only that shard's clusters.
   sessionAffinity: ClientIP
   sessionAffinityConfig:
