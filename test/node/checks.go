@@ -25,11 +25,13 @@ const (
 	replicas      = 2
 )
 
+var bothClusters = []string{"in-cluster", "remote"}
+
 type route string
 
 const (
 	direct       route = "directly"
-	throughFront route = "through the front"
+	throughFront route = "through Breakwater"
 )
 
 // agent calls the agent through the API server, which needs no route from this machine to a pod.
@@ -69,23 +71,27 @@ func (s *suite) traffic(ctx context.Context, cluster string, want route) (now ta
 	return now, err
 }
 
-// losslessly fails if one of the agent's requests fails during action.
-func (s *suite) losslessly(ctx context.Context, cluster string, action func() error) error {
-	before, err := s.traffic(ctx, cluster, throughFront)
-	if err != nil {
-		return err
+// losslessly fails if one of the agent's requests to those clusters fails during action.
+func (s *suite) losslessly(ctx context.Context, clusters []string, action func() error) (err error) {
+	before := tally.Report{}
+	for _, cluster := range clusters {
+		if before[cluster], err = s.traffic(ctx, cluster, throughFront); err != nil {
+			return err
+		}
 	}
 	if err := action(); err != nil {
 		return err
 	}
-	after, err := s.traffic(ctx, cluster, throughFront)
-	if err != nil {
-		return err
+	for cluster, before := range before {
+		after, err := s.traffic(ctx, cluster, throughFront)
+		if err != nil {
+			return err
+		}
+		if after.Rounds <= before.Rounds || after.Failures != before.Failures {
+			return fmt.Errorf("requests to %s were lost: the agent said %+v before, and %+v after", cluster, before, after)
+		}
+		fmt.Printf("   %d rounds of requests to %s, and none failed\n", after.Rounds-before.Rounds, cluster)
 	}
-	if after.Rounds <= before.Rounds || after.Failures != before.Failures {
-		return fmt.Errorf("requests were lost: the agent said %+v before, and %+v after", before, after)
-	}
-	fmt.Printf("   %d rounds of requests, and none failed\n", after.Rounds-before.Rounds)
 	return nil
 }
 
@@ -116,12 +122,12 @@ func (s *suite) settled(ctx context.Context, count int, old ...corev1.Pod) (pods
 }
 
 // roll runs a command that replaces every pod, and returns once the old ones are gone.
-func (s *suite) roll(ctx context.Context, line string) (pods []corev1.Pod, err error) {
+func (s *suite) roll(ctx context.Context, line string, clusters ...string) (pods []corev1.Pod, err error) {
 	old, err := s.settled(ctx, replicas)
 	if err != nil {
 		return nil, err
 	}
-	err = s.losslessly(ctx, "in-cluster", func() error {
+	err = s.losslessly(ctx, clusters, func() error {
 		if err := s.commands(ctx, patiently(line)); err != nil {
 			return err
 		}
@@ -131,9 +137,9 @@ func (s *suite) roll(ctx context.Context, line string) (pods []corev1.Pod, err e
 	return pods, err
 }
 
-// breakwater runs a command that must succeed, and must print no log line of a library's on the way.
-func (s *suite) breakwater(ctx context.Context, args string) error {
-	output, err := s.command(ctx, patiently("breakwater "+args))
+// succeeds runs a command that must succeed, and must print no log line of a library's on the way.
+func (s *suite) succeeds(ctx context.Context, line string) error {
+	output, err := s.command(ctx, patiently(line))
 	if err != nil {
 		return err
 	}
@@ -149,10 +155,10 @@ func (s *suite) breakwater(ctx context.Context, args string) error {
 var errorLine = regexp.MustCompile(`^E\d{4} |(?i)\berror\b`)
 
 // status checks the exit status of "breakwater status", and that each cluster is routed and in that state.
-func (s *suite) status(ctx context.Context, exitCode int, state fleetstatus.State, clusters ...string) error {
-	fmt.Println("   $ breakwater status")
+func (s *suite) status(ctx context.Context, binary string, exitCode int, state fleetstatus.State, clusters ...string) error {
+	fmt.Println("   $", binary, "status")
 	return until(ctx, "status to say "+string(state), func(ctx context.Context) error {
-		output, err := s.quietly(ctx, "breakwater status -o json")
+		output, err := s.quietly(ctx, binary+" status -o json")
 		if output.ExitCode != exitCode {
 			return errors.Join(fmt.Errorf("its exit status is %d, want %d", output.ExitCode, exitCode), err)
 		}

@@ -19,8 +19,10 @@ import (
 )
 
 type options struct {
-	breakwater string
-	images     []string
+	// released is a checkout of the last release. Like the working directory, it has a chart and a built binary.
+	released    string
+	upgradeOnly bool
+	images      []string
 	// These three name a cluster that exists.
 	kubeconfig, context, load string
 	// These are for a node of the test's own.
@@ -30,7 +32,8 @@ type options struct {
 
 func main() {
 	var o options
-	flag.StringVar(&o.breakwater, "breakwater", "", "the binary for connect, status and disconnect")
+	flag.StringVar(&o.released, "released", "", "a built checkout of the release to upgrade from")
+	flag.BoolVar(&o.upgradeOnly, "upgrade-only", false, "run only the steps that upgrade from that release and roll back")
 	flag.StringVar(&o.context, "context", "", "a disposable cluster to use, in place of booting a node")
 	flag.StringVar(&o.kubeconfig, "kubeconfig", "", "the file that holds -context, if not kubectl's own")
 	flag.StringVar(&o.load, "load", "", "with -context, a command that gives the nodes the image archive named after it")
@@ -50,8 +53,8 @@ func main() {
 
 func run(ctx context.Context, o options) error {
 	switch {
-	case o.breakwater == "":
-		return errors.New(`-breakwater is missing: use "make test-node"`)
+	case o.released == "":
+		return errors.New(`-released is missing: use "make test-node"`)
 	case o.context == "" && (o.kubeconfig != "" || o.load != ""):
 		return errors.New("-kubeconfig and -load need -context: the test never uses the current context")
 	case o.context != "" && (o.hold || o.mirror != ""):
@@ -76,7 +79,7 @@ func runOnNamedCluster(ctx context.Context, o options) error {
 	if err != nil {
 		return fmt.Errorf("reading the context %q: %w", o.context, err)
 	}
-	s, err := newSuite(ctx, config, o.breakwater)
+	s, err := newSuite(ctx, config, o)
 	if err != nil {
 		return err
 	}

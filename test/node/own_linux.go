@@ -43,7 +43,7 @@ func runOnOwnNode(ctx context.Context, o options) error {
 		<-ctx.Done()
 		return nil
 	}
-	s, err := newSuite(ctx, node.cluster.Config(node.cluster.Admin), o.breakwater)
+	s, err := newSuite(ctx, node.cluster.Config(node.cluster.Admin), o)
 	if err != nil {
 		return err
 	}

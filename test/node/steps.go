@@ -24,30 +24,43 @@ type step struct {
 const (
 	chart   = release + " manifests/chart -n " + frontNamespace
 	upgrade = "helm upgrade " + chart + " --reset-then-reuse-values --wait"
+	asFleet = " --set fleet.argocdNamespace=" + argoNamespace
 )
 
 func (s *suite) steps() []step {
-	return []step{
-		{"install", s.install},
-		{"connect", s.connect},
+	upgrading := []step{
+		{"install the last release for a fleet, and connect with its binary", s.installReleased},
 		{"upgrade under traffic", s.upgrade},
 		{"roll back under traffic", s.rollBack},
+		{"undo the last release's connect, and uninstall", s.leaveReleased},
+	}
+	removeAgent := step{"remove the stand-in for Argo CD", func(ctx context.Context) error {
+		return s.commands(ctx, patiently("kubectl delete -f test/node/argocd.yaml"))
+	}}
+	if s.upgradeOnly {
+		return append(upgrading, removeAgent)
+	}
+	return append(upgrading, []step{
+		{"install", func(ctx context.Context) error { return s.install(ctx, chart) }},
+		{"connect", s.connect},
 		{"crash a container", s.crash},
 		{"evict one pod, and kill the other", s.evictAndKill},
 		{"turn on the APIService and fleet mode under traffic", s.turnOn},
-		{"connect a fleet", s.connectFleet},
+		{"connect a fleet", func(ctx context.Context) error { return s.connectFleet(ctx, currentBinary) }},
 		{"disconnect, with Breakwater down and the controller not ready", s.disconnectUnready},
 		{"uninstall in the manual's order, with Breakwater down", s.uninstall},
 		{"install again, then delete the namespace first and disconnect last", s.uninstallBackwards},
-	}
+		removeAgent,
+	}...)
 }
 
-func (s *suite) install(ctx context.Context) error {
+// install takes the arguments of "helm install".
+func (s *suite) install(ctx context.Context, args string) error {
 	err := s.commands(ctx,
 		"kubectl create namespace breakwater",
 		"kubectl label namespace breakwater pod-security.kubernetes.io/enforce=restricted",
 		"kubectl apply -f test/node/argocd.yaml",
-		patiently("helm install "+chart+" --wait"))
+		patiently("helm install "+args+" --wait"))
 	if err != nil {
 		return err
 	}
@@ -71,40 +84,19 @@ func (s *suite) connect(ctx context.Context) error {
 	if _, err := s.traffic(ctx, "in-cluster", direct); err != nil {
 		return err
 	}
-	if err := s.breakwater(ctx, "connect argocd --dry-run"); err != nil {
+	if err := s.succeeds(ctx, "breakwater connect argocd --dry-run"); err != nil {
 		return err
 	}
 	if err := s.nothing(ctx, connectionObjects); err != nil {
 		return fmt.Errorf("after a dry run: %w", err)
 	}
-	if err := s.breakwater(ctx, "connect argocd"); err != nil {
+	if err := s.succeeds(ctx, "breakwater connect argocd"); err != nil {
 		return err
 	}
 	if _, err := s.traffic(ctx, "in-cluster", throughFront); err != nil {
 		return err
 	}
-	return s.status(ctx, 0, fleetstatus.Serving, "in-cluster")
-}
-
-func (s *suite) upgrade(ctx context.Context) error {
-	return s.rollTo(ctx, upgrade+" --set image.tag=next", true)
-}
-
-func (s *suite) rollBack(ctx context.Context) error {
-	return s.rollTo(ctx, "helm rollback breakwater -n breakwater --wait", false)
-}
-
-func (s *suite) rollTo(ctx context.Context, line string, next bool) error {
-	pods, err := s.roll(ctx, line)
-	if err != nil {
-		return err
-	}
-	for _, pod := range pods {
-		if image := pod.Spec.Containers[0].Image; strings.HasSuffix(image, ":next") != next {
-			return fmt.Errorf("%s runs %s", pod.Name, image)
-		}
-	}
-	return nil
+	return s.status(ctx, currentBinary, 0, fleetstatus.Serving, "in-cluster")
 }
 
 // crash ends both processes with no warning, so that it surely hits the one that the agent uses.
@@ -145,7 +137,7 @@ func (s *suite) evictAndKill(ctx context.Context) error {
 		return s.client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
 			Body(&policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace}}).MaxRetries(0).Do(ctx).Error()
 	}
-	err = s.losslessly(ctx, "in-cluster", func() error {
+	err = s.losslessly(ctx, []string{"in-cluster"}, func() error {
 		if err := until(ctx, "the budget to allow one eviction", func(ctx context.Context) error { return evict(ctx, pods[0]) }); err != nil {
 			return err
 		}
@@ -170,7 +162,7 @@ func (s *suite) evictAndKill(ctx context.Context) error {
 }
 
 func (s *suite) turnOn(ctx context.Context) error {
-	if _, err := s.roll(ctx, upgrade+" --set apiService.enabled=true --set fleet.argocdNamespace=argocd"); err != nil {
+	if _, err := s.roll(ctx, upgrade+" --set apiService.enabled=true"+asFleet, "in-cluster"); err != nil {
 		return err
 	}
 	if err := s.apiServiceAnswers(ctx); err != nil {
@@ -191,22 +183,22 @@ func (s *suite) apiServiceAnswers(ctx context.Context) error {
 	})
 }
 
-func (s *suite) connectFleet(ctx context.Context) error {
+func (s *suite) connectFleet(ctx context.Context, binary string) error {
 	if err := s.addRemoteCluster(ctx); err != nil {
 		return err
 	}
 	if _, err := s.traffic(ctx, "remote", direct); err != nil {
 		return err
 	}
-	if err := s.breakwater(ctx, "connect argocd --all"); err != nil {
+	if err := s.succeeds(ctx, binary+" connect argocd --all"); err != nil {
 		return err
 	}
-	for _, cluster := range []string{"remote", "in-cluster"} {
+	for _, cluster := range bothClusters {
 		if _, err := s.traffic(ctx, cluster, throughFront); err != nil {
 			return err
 		}
 	}
-	return s.status(ctx, 0, fleetstatus.Serving, "in-cluster", "remote")
+	return s.status(ctx, binary, 0, fleetstatus.Serving, bothClusters...)
 }
 
 // addRemoteCluster writes the Secret that "argocd cluster add" would.

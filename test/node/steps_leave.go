@@ -19,7 +19,7 @@ func (s *suite) disconnectUnready(ctx context.Context) error {
 	if _, err := s.settled(ctx, 0); err != nil {
 		return err
 	}
-	if err := s.status(ctx, 1, argoconnect.Down, "in-cluster", "remote"); err != nil {
+	if err := s.status(ctx, currentBinary, 1, argoconnect.Down, bothClusters...); err != nil {
 		return err
 	}
 	// A StatefulSet never replaces a pod that is not ready, so "disconnect" has to.
@@ -33,13 +33,13 @@ func (s *suite) disconnectUnready(ctx context.Context) error {
 }
 
 func (s *suite) disconnect(ctx context.Context) error {
-	if err := s.breakwater(ctx, "disconnect argocd"); err != nil {
+	if err := s.succeeds(ctx, "breakwater disconnect argocd"); err != nil {
 		return err
 	}
 	if err := s.commands(ctx, patiently("kubectl -n argocd rollout status statefulset/argocd-application-controller")); err != nil {
 		return err
 	}
-	for _, cluster := range []string{"in-cluster", "remote"} {
+	for _, cluster := range bothClusters {
 		if _, err := s.traffic(ctx, cluster, direct); err != nil {
 			return err
 		}
@@ -62,7 +62,7 @@ func (s *suite) uninstallBackwards(ctx context.Context) error {
 	if err := s.commands(ctx, patiently("helm install "+chart+" --create-namespace --set apiService.enabled=true --set replicas=1 --wait")); err != nil {
 		return err
 	}
-	if err := errors.Join(s.apiServiceAnswers(ctx), s.breakwater(ctx, "connect argocd")); err != nil {
+	if err := errors.Join(s.apiServiceAnswers(ctx), s.succeeds(ctx, "breakwater connect argocd")); err != nil {
 		return err
 	}
 	if _, err := s.traffic(ctx, "in-cluster", throughFront); err != nil {
@@ -79,7 +79,5 @@ func (s *suite) uninstallBackwards(ctx context.Context) error {
 		return err
 	}
 	// Helm's record went with the namespace, so what the chart made outside it is deleted by its label.
-	return s.commands(ctx,
-		"kubectl delete "+clusterKinds+",rolebindings -n kube-system -l "+frontSelector,
-		patiently("kubectl delete -f test/node/argocd.yaml"))
+	return s.commands(ctx, "kubectl delete "+clusterKinds+",rolebindings -n kube-system -l "+frontSelector)
 }

@@ -27,22 +27,30 @@ const (
 	argoNamespace  = "argocd"
 )
 
+// In a command line, these words stand for the binary of this checkout and that of the last release.
+const (
+	currentBinary  = "breakwater"
+	releasedBinary = "released-breakwater"
+)
+
 type suite struct {
+	options
 	config   *rest.Config
 	client   kubernetes.Interface
 	programs map[string]string
 }
 
 // newSuite refuses a cluster in which the test would delete something that it did not make.
-func newSuite(ctx context.Context, config *rest.Config, breakwater string) (*suite, error) {
+func newSuite(ctx context.Context, config *rest.Config, o options) (*suite, error) {
 	client, clientErr := kubernetes.NewForConfig(config)
 	kubectl, kubectlErr := harness.ProgramKubectl.Path(ctx)
 	helm, helmErr := harness.ProgramHelm.Path(ctx)
-	breakwater, pathErr := filepath.Abs(breakwater)
-	if err := errors.Join(clientErr, kubectlErr, helmErr, pathErr); err != nil {
+	current, currentErr := filepath.Abs("bin/breakwater")
+	released, releasedErr := filepath.Abs(filepath.Join(o.released, "bin/breakwater"))
+	if err := errors.Join(clientErr, kubectlErr, helmErr, currentErr, releasedErr); err != nil {
 		return nil, err
 	}
-	s := &suite{config: config, client: client, programs: map[string]string{"kubectl": kubectl, "helm": helm, "breakwater": breakwater}}
+	s := &suite{options: o, config: config, client: client, programs: map[string]string{"kubectl": kubectl, "helm": helm, currentBinary: current, releasedBinary: released}}
 	for _, name := range []string{frontNamespace, argoNamespace} {
 		_, err := client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 		if err == nil {
