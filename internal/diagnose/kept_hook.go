@@ -32,12 +32,16 @@ func checkKeptHook(p *ruleRun) {
 	}
 	for _, hook := range p.Hooks {
 		if evidence := hook.deletedThoughKept(); evidence != nil {
+			impact := keptHookImpact
+			if hook.IsProtected() {
+				impact += " Through Breakwater, the delete is refused by default, and the sync fails."
+			}
 			p.report(hook.Object.subject(), Finding{
 				Severity: Warning,
 				Summary:  fmt.Sprintf("%s is marked to be kept, but each sync deletes it", hook.Object),
 				Objects:  []Object{hook.Object},
 				Evidence: evidence,
-				Impact:   keptHookImpact,
+				Impact:   impact,
 				Remedy:   p.unhook(hook.Object),
 			})
 		}
@@ -93,6 +97,12 @@ func (h Hook) deletedThoughKept() []string {
 		return append(evidence, "Its delete policy is "+strings.Trim(h.Annotations[helmDeletePolicy]+","+h.Annotations[argoDeletePolicy], ","))
 	}
 	return nil
+}
+
+// IsProtected reports whether Breakwater refuses Argo CD's delete of the hook by default, which fails the sync.
+func (h Hook) IsProtected() bool {
+	holdsData := h.Object.Group == "" && slices.Contains([]string{"Secret", "PersistentVolumeClaim", "PersistentVolume"}, h.Object.Kind)
+	return holdsData && !h.HasDeletePolicy() && h.deletedThoughKept() != nil
 }
 
 // HasDeletePolicy reports whether the hook itself tells Argo CD when to delete it. Argo CD ignores

@@ -29,6 +29,7 @@ const (
 	retryDryRuns = "dry-run"
 	retryAll     = "all"
 	warnKept     = "warn"
+	denyKeptData = "deny-data"
 	denyKept     = "deny"
 )
 
@@ -41,9 +42,9 @@ func (o *guardOptions) addFlags(flags *pflag.FlagSet) {
 	o.retryWebhooks = choice{retryDryRuns, []string{guardOff, retryDryRuns, retryAll}}
 	flags.Var(&o.retryWebhooks, "retry-webhooks",
 		`Which requests to repeat when the API server could not call an admission webhook. "all" adds real writes, so a webhook's side effects may happen twice.`)
-	o.protectKept = choice{warnKept, []string{guardOff, warnKept, denyKept}}
+	o.protectKept = choice{denyKeptData, []string{guardOff, warnKept, denyKeptData, denyKept}}
 	flags.Var(&o.protectKept, "protect-kept",
-		`What to do about a delete of an object annotated helm.sh/resource-policy: keep. Under "deny", a caller that deletes must also be allowed to read.`)
+		`What to do about a delete of an object annotated helm.sh/resource-policy: keep. "deny-data" refuses Argo CD's delete of a Secret or a volume, and warns of the rest. "deny" refuses all, and a caller that deletes must then also be allowed to read.`)
 	flags.BoolVar(&o.detectLoops, "detect-hot-loops", true, "Report objects that are rewritten without end.")
 	flags.BoolVar(&o.dampLoops, "damp-hot-loops", false, "Answer a caller that keeps such a loop going with 429, so that it writes that object once in 2 s.")
 }
@@ -89,10 +90,7 @@ func (u *instance) guard(ctx context.Context, next http.RoundTripper) (http.Roun
 		next = u.guards.retry.Wrap(next)
 	}
 	if options.protectKept.value != guardOff {
-		policy := guard.WarnKept
-		if options.protectKept.value == denyKept {
-			policy = guard.DenyKept
-		}
+		policy := map[string]guard.KeptPolicy{warnKept: guard.WarnKept, denyKeptData: guard.DenyKeptData, denyKept: guard.DenyKept}[options.protectKept.value]
 		u.guards.kept = guard.NewKeptObjects(config, policy)
 		next = u.guards.kept.Wrap(next)
 	}
