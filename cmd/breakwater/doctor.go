@@ -47,7 +47,7 @@ func couldNotRun(err error) error {
 type doctorOptions struct {
 	kubeconfig, context string
 	files               []string
-	offline             bool
+	offline, serverSide bool
 	timeout             time.Duration
 	output              report.Format
 	as                  rest.ImpersonationConfig
@@ -84,6 +84,7 @@ func newDoctorCommand() *cobra.Command {
 	flags.StringVar(&options.context, "context", "", "The kubeconfig context to use.")
 	flags.StringArrayVarP(&options.files, "filename", "f", nil, "Check rendered manifests before an install: a file, a folder, or - for standard input. May be repeated.")
 	flags.BoolVar(&options.offline, "offline", false, "With -f, check the manifests on their own, with no cluster.")
+	flags.BoolVar(&options.serverSide, "server-side", false, "With -f, the manifests are not applied client-side, so their size does not matter: Argo CD has ServerSideApply=true, or Flux or Helm installs them.")
 	flags.DurationVar(&options.timeout, "timeout", 30*time.Second, "How long to read a cluster. What is unread by then is reported as not checked.")
 	flags.IntVar(&options.maxPages, "max-pages", 200, "How many pages of 500 objects to read of one kind. A longer list is reported as not checked.")
 	flags.StringVar(&options.as.UserName, "as", "", "The user to examine the cluster as, such as the agent's service account.")
@@ -114,6 +115,8 @@ func (o *doctorOptions) validate() error {
 	switch {
 	case o.offline && len(o.files) == 0:
 		return errors.New("--offline needs manifests to check; add -f")
+	case o.serverSide && len(o.files) == 0:
+		return errors.New("--server-side needs manifests to check; add -f")
 	case o.timeout <= 0 || o.maxPages <= 0 || o.fleet.parallel <= 0:
 		return errors.New("--timeout, --max-pages and --parallel must be positive")
 	case len(o.as.Groups) > 0 && o.as.UserName == "":
@@ -169,6 +172,9 @@ func (o *doctorOptions) readPlan(command *cobra.Command) (planned *diagnose.Stat
 	defer debug.SetGCPercent(debug.SetGCPercent(10))
 	planned, contents, err := manifest.Plan(command.InOrStdin(), o.files...)
 	printNotes(command, contents)
+	if err == nil {
+		planned.Plan.ServerSide = o.serverSide
+	}
 	return planned, diagnose.Counted(contents.Objects, "object"), err
 }
 

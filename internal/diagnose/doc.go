@@ -47,8 +47,18 @@
 //   - webhook-certificate covers admission and conversion webhooks. One valid certificate in a bundle is enough. A CA
 //     is about to expire in its last 30 days, if that is also the last fifth of its life. In a manifest an empty
 //     bundle is a warning, unless something there will fill it: an injector's annotation, a Job whose command patches
-//     that configuration, or a ClusterRole that may write it.
+//     that configuration, or a ClusterRole that may write it. With such a Job or role, a bad bundle is a placeholder,
+//     and so a warning.
 //   - removed-api-version does not stop the run, so the other manifests are still checked.
+//   - too-large-to-apply counts bytes as kubectl and the API server do. Argo CD's tracking annotation adds a few
+//     hundred more.
+//   - unknown-kind is info for objects with the sync option SkipDryRunOnMissingResource=true. It cannot judge the
+//     kinds of an aggregated API that is down or not yet installed.
+//   - undeclared-field goes by OpenAPI v3, and by a CRD among the manifests for what will hold afterwards. It checks
+//     names and not types, and nothing inside a CRD's own schemas.
+//   - stored-version-dropped learns which versions clients use from the managedFields of the CRD's objects. It cannot
+//     see a client that only reads.
+//   - Those four leave out what no sync applies: kustomize's own files, a chart's tests and hooks of the type Skip.
 //
 // A kind that works again keeps its finding's name. The finding is a warning while Argo CD does not watch the kind,
 // and then info for some minutes.

@@ -5,7 +5,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unique"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
@@ -30,6 +32,16 @@ func everyFault(t *testing.T) *State {
 		Lists:            Lists{Failures: failure, Unwatchable: failure, Forbidden: []ForbiddenList{{}}},
 		Drifts:           []Drift{{Object: secret, Fields: []string{"/data/a"}}},
 		RemovedVersions:  []RemovedVersion{{Object: secret}},
+		Plan: Plan{
+			Manifests:   []Manifest{{Object: secret, CopyBytes: 1 << 20, Shape: unique.Make(`{"a":null}`)}},
+			LiveKinds:   sets.New[schema.GroupVersionKind](),
+			LiveSchemas: map[schema.GroupVersionKind]Schema{{Kind: "Secret"}: {Root: apiextensionsv1.JSONSchemaProps{Properties: map[string]apiextensionsv1.JSONSchemaProps{"b": {}}}}},
+			Upgrades: []CRDUpgrade{{
+				Live:    CRD{Versions: []CRDVersion{{Name: "v0", Storage: true}, {Name: "v1"}}, StoredVersions: []string{"v0"}},
+				Planned: CRD{Versions: []CRDVersion{{Name: "v1", Storage: true}}},
+				Written: map[string][]Object{"v0": {secret}},
+			}},
+		},
 		UnusableClusters: []UnusableCluster{{}},
 		Observed: Observed{
 			Loops: []WriteLoop{{Object: secret, Managers: []string{"argocd-controller", "other"}}}, Churn: []CRDChurn{{}},

@@ -31,7 +31,8 @@ func Rules() []Rule {
 		unlistableResource(), forbiddenResource(), unwatchableResource(), conversionWebhookDown(),
 		stuckCRD(), crdChurn(),
 		webhookUnreachable(), webhookSelfBlocking(), webhookBlocksSystemPods(), webhookCertificate(),
-		unstableRender(), hotLoop(), keptHook(), removedAPIVersion(), unusableCluster(),
+		unstableRender(), hotLoop(), keptHook(), unusableCluster(),
+		removedAPIVersion(), unknownKind(), undeclaredField(), tooLargeToApply(), storedVersionDropped(),
 	}
 }
 

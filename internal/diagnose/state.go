@@ -44,6 +44,7 @@ type State struct {
 	Drifts     []Drift
 	Observed   Observed
 
+	Plan             Plan
 	RemovedVersions  []RemovedVersion
 	UnusableClusters []UnusableCluster
 }
@@ -109,6 +110,8 @@ type Target struct {
 	CABundle []byte
 	// Injected is true if a controller or a Job is known to fill CABundle.
 	Injected bool
+	// Rewritten is true if a manifest has a full CABundle, and a controller or a Job among the manifests may replace it.
+	Rewritten bool
 	// Changed is when the object that holds the target was last written, or zero.
 	Changed time.Time
 }

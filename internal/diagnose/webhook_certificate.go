@@ -31,6 +31,10 @@ func checkWebhookCertificate(p *ruleRun) {
 		if len(webhook.Match.Rules) == 0 {
 			continue
 		}
+		if finding, ok := p.placeholderFinding(webhook.Configuration, "the webhook "+webhook.Name, webhook.Target, ".webhooks[]?.clientConfig.caBundle"); ok {
+			p.report(webhook.subject(), finding)
+			continue
+		}
 		patch := fmt.Sprintf(`{"webhooks":[{"name":%s,"clientConfig":{"caBundle":"%s"}}]}`, compactJSON(webhook.Name), bundlePlaceholder)
 		if finding, ok := p.bundleFinding(webhook.Configuration, "the webhook "+webhook.Name, webhook.Target, p.refusedCall(webhook), "-p", patch); ok {
 			finding.Impact = "Every call fails with an x509 error. " + webhookFailureImpact
@@ -45,12 +49,41 @@ func checkWebhookCertificate(p *ruleRun) {
 		if !crd.Converts() {
 			continue
 		}
+		if finding, ok := p.placeholderFinding(crd.Object, "the conversion webhook of "+crd.Object.Name, *crd.Conversion, ".spec.conversion.webhook.clientConfig.caBundle"); ok {
+			p.report("conversion."+crd.Object.Name, finding)
+			continue
+		}
 		patch := `{"spec":{"conversion":{"webhook":{"clientConfig":{"caBundle":"` + bundlePlaceholder + `"}}}}}`
 		if finding, ok := p.bundleFinding(crd.Object, "the conversion webhook of "+crd.Object.Name, *crd.Conversion, p.refusedConversion(crd), "--type=merge", "-p", patch); ok {
 			finding.Impact = "Every conversion fails with an x509 error. One failed list costs Argo CD the whole cluster."
 			p.report("conversion."+crd.Object.Name, finding)
 		}
 	}
+}
+
+// placeholderFinding is for a manifest's bad caBundle that a controller will replace. field is its path for jq.
+func (s *State) placeholderFinding(owner Object, what string, target Target, field string) (Finding, bool) {
+	if !target.Rewritten || target.Injected {
+		return Finding{}, false
+	}
+	type ignoredPaths struct {
+		Group string   `json:"group"`
+		Kind  string   `json:"kind"`
+		Name  string   `json:"name"`
+		Paths []string `json:"jqPathExpressions"`
+	}
+	verdict, bad := judgeBundle(target.CABundle, s.Now)
+	return Finding{
+		Severity: Warning,
+		Summary:  fmt.Sprintf("The agent and a controller may fight over the caBundle of %s", what),
+		Objects:  []Object{owner},
+		Evidence: []string{"The manifest's caBundle " + verdict.problem, verdict.evidence, "A ClusterRole or a Job among the manifests may write it, so it looks like a placeholder"},
+		Impact:   "Each sync puts the placeholder back, and calls fail until the controller replaces it again. The Application stays OutOfSync.",
+		Remedy: []Step{{Text: "Take caBundle out of the manifest, so that the controller alone sets it."}, {
+			Text:    withCost("Or add this to the Application's ignoreDifferences, with the sync option RespectIgnoreDifferences=true", IgnoreDifferencesCost),
+			Snippet: snippet([]ignoredPaths{{owner.Group, owner.Kind, owner.Name, []string{field}}}),
+		}},
+	}, bad && verdict.severity == Error
 }
 
 func isCertificateError(text string) bool { return strings.Contains(text, "x509: ") }

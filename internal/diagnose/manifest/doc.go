@@ -7,8 +7,8 @@
 // that the rules read, is recognised in any letter case and with stray spaces, also with a note. An object with no
 // namespace counts as being in whichever namespace refers to it.
 //
-// A run holds one file's text, and a summary of the objects that the rules read. It parses a List one item at a time,
-// in JSON and in YAML as kubectl writes it. A List in YAML's flow style, or with anchors that cross items, is parsed
-// whole, which takes some 25 times its size. A comparison of two renders keeps every object, and names each field as
-// a JSON pointer.
+// A run holds one file's text, and a summary of each object, with the names of its fields. It parses a List one item at
+// a time, in JSON and in YAML as kubectl writes it. A List in YAML's flow style, or with anchors that cross items,
+// is parsed whole, which takes some 25 times its size. A comparison of two renders keeps every object, and names each
+// field as a JSON pointer.
 package manifest

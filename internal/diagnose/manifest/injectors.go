@@ -60,12 +60,16 @@ func (in *injectors) addJob(pod corev1.PodSpec) {
 }
 
 func (in *injectors) mark(owner diagnose.Object, target *diagnose.Target) {
-	// A bundle that the chart has filled is judged as it is.
-	if target == nil || bytes.Contains(target.CABundle, []byte("-----BEGIN")) || len(target.CABundle) > maxPlaceholderBytes {
+	if target == nil {
 		return
 	}
 	resource := strings.ToLower(owner.Kind) + "s/"
-	target.Injected = target.Injected || in.named.Has(owner.Name) || in.writable.HasAny(resource, resource+owner.Name)
+	mayWrite := in.named.Has(owner.Name) || in.writable.HasAny(resource, resource+owner.Name)
+	if bytes.Contains(target.CABundle, []byte("-----BEGIN")) || len(target.CABundle) > maxPlaceholderBytes {
+		target.Rewritten = mayWrite
+	} else {
+		target.Injected = target.Injected || mayWrite
+	}
 }
 
 // maxPlaceholderBytes is above what charts put in place of a bundle, such as a line break, and below any certificate.

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 
 	"github.com/go-json-experiment/json/jsontext"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/sets"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
@@ -16,7 +18,7 @@ import (
 	"breakwater.dev/breakwater/internal/diagnose"
 )
 
-// plan holds what the rules read of each object, and nothing of the others.
+// plan holds what the rules read of each object.
 type plan struct {
 	// additions has one entry for each such object. position finds it, since a later
 	// object of the same name replaces it, as applying them would.
@@ -25,15 +27,15 @@ type plan struct {
 	injectors injectors
 }
 
-// Plan reads manifests as [Read] does, and keeps only a summary of the objects that the
-// rules look at. It sets no coverage: that depends on whether a cluster is read too.
+// Plan reads manifests as [Read] does, and keeps only a summary of each object.
+// It sets no coverage: that depends on whether a cluster is read too.
 func Plan(stdin io.Reader, paths ...string) (*diagnose.State, Contents, error) {
 	p := &plan{position: map[string]int{}, injectors: injectors{writable: sets.New[string](), named: sets.New[string]()}}
 	contents, err := walk(stdin, paths, p.add)
 	if err != nil {
 		return nil, contents, err
 	}
-	state := &diagnose.State{}
+	state := &diagnose.State{Plan: diagnose.Plan{Schemas: map[schema.GroupVersionKind][]byte{}}}
 	p.position = nil // The State can use its memory.
 	for i, addTo := range p.additions {
 		addTo(state)
@@ -63,6 +65,13 @@ func (p *plan) add(o object) error {
 		if err := p.summarize(o, keep); err != nil {
 			return err
 		}
+	}
+	if removed == nil && o.isApplied() {
+		manifest, err := o.manifest()
+		if err != nil {
+			return err
+		}
+		keep(func(s *diagnose.State) { s.Plan.Manifests = append(s.Plan.Manifests, manifest) })
 	}
 	addTo := func(s *diagnose.State) {
 		for _, part := range parts {
@@ -103,7 +112,11 @@ func (p *plan) summarize(o object, keep func(func(*diagnose.State))) error {
 			summary := diagnose.SummarizeCRD(crd)
 			// A manifest that was saved from a cluster says nothing of deletions to come.
 			summary.Object.File, summary.Deletion = file, nil
-			keep(func(s *diagnose.State) { s.CRDs = append(s.CRDs, summary) })
+			schemas := schemasOf(crd)
+			keep(func(s *diagnose.State) {
+				s.CRDs = append(s.CRDs, summary)
+				maps.Copy(s.Plan.Schemas, schemas)
+			})
 		})
 	case "apiregistration.k8s.io/APIService":
 		return decode(o, func(api *apiregistrationv1.APIService) { keep(func(s *diagnose.State) { s.AddAPIService(api, file) }) })

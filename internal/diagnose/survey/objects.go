@@ -28,6 +28,7 @@ func (s *survey) readCRDs(ctx context.Context) error {
 		live = append(live, diagnose.SummarizeCRD(&list.Items[i]))
 	}
 	each(live, func(crd diagnose.CRD) { s.readRemaining(ctx, crd) })
+	s.state.Plan.Upgrades = upgradesOf(live, s.state.CRDs)
 	s.state.CRDs = addLive(s.state.CRDs, live, func(crd diagnose.CRD) diagnose.Object { return crd.Object })
 	return nil
 }

@@ -12,7 +12,7 @@ func Offline(planned *diagnose.State, now time.Time) *diagnose.State {
 	state := plannedOnly(planned)
 	state.Now = now
 	state.Coverage.Read(diagnose.InputCRDs, diagnose.InputAPIServices, diagnose.InputWebhooks)
-	state.Coverage.Skip("needs a cluster", diagnose.InputServices, diagnose.InputNamespaces)
+	state.Coverage.Skip("needs a cluster", diagnose.InputServices, diagnose.InputNamespaces, diagnose.InputKinds, diagnose.InputFields, diagnose.InputVersionUse)
 	return &state
 }
 

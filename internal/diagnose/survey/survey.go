@@ -101,7 +101,10 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 	start(diagnose.InputServices, s.readServices, crds, apis, webhooks)
 	start(diagnose.InputNamespaces, s.readPodNamespaces, webhooks)
 	var inOtherVersions []diagnose.ListFailure
-	if s.Planned == nil {
+	if s.Planned != nil {
+		start(diagnose.InputFields, s.readFields, start(diagnose.InputKinds, s.readKinds))
+		start(diagnose.InputVersionUse, s.readVersionUse, crds)
+	} else {
 		var kinds []kind
 		discovery := start(diagnose.InputDiscovery, func(ctx context.Context) (err error) {
 			kinds, err = s.readDiscovery(ctx)
