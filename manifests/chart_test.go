@@ -22,7 +22,7 @@ import (
 	"breakwater.dev/breakwater/test/harness"
 )
 
-var update = flag.Bool("update", false, "rewrite the chart's appVersion and plain/breakwater.yaml")
+var update = flag.Bool("update", false, "rewrite the chart's appVersion and the files in plain")
 
 const everything = "--set=apiService.enabled=true,networkPolicy.enabled=true,flowSchema.enabled=true," +
 	"serviceMonitor.enabled=true,alerts.enabled=true,dashboard.enabled=true,protectKeptPolicy.enabled=true"
@@ -47,17 +47,19 @@ func byKind(t *testing.T, manifests string) map[string]*unstructured.Unstructure
 
 func TestPlainYAMLIsCurrent(t *testing.T) {
 	checkAppVersion(t)
-	const path = "plain/breakwater.yaml"
 	// Helm's versions differ in these comments and in blank lines.
 	noise := regexp.MustCompile(`(?m)^(# Source: .*)?\n`)
-	want := "# Made from ../chart by \"make update-generated\". Do not edit.\n" + noise.ReplaceAllString(render(t), "")
-	if *update {
-		harness.Must(t, os.WriteFile(path, []byte(want), 0o644))
-	}
-	got, err := os.ReadFile(path)
-	harness.Must(t, err)
-	if diff := cmp.Diff(want, string(got)); diff != "" {
-		t.Errorf("%s is out of date; run \"make update-generated\":\n%s", path, diff)
+	// The hold has a file of its own, since Kubernetes 1.29 cannot take it.
+	for path, flag := range map[string]string{"plain/breakwater.yaml": "--set=hold.enabled=false", "plain/hold.yaml": "--show-only=templates/hold.yaml"} {
+		want := "# Made from ../chart by \"make update-generated\". Do not edit.\n" + noise.ReplaceAllString(render(t, flag), "")
+		if *update {
+			harness.Must(t, os.WriteFile(path, []byte(want), 0o644))
+		}
+		got, err := os.ReadFile(path)
+		harness.Must(t, err)
+		if diff := cmp.Diff(want, string(got)); diff != "" {
+			t.Errorf("%s is out of date; run \"make update-generated\":\n%s", path, diff)
+		}
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 
 	"breakwater.dev/breakwater/internal/fleet"
+	"breakwater.dev/breakwater/internal/hold"
 	"breakwater.dev/breakwater/internal/upstream"
 )
 
@@ -16,6 +17,7 @@ import (
 type Options struct {
 	upstream.Options
 	Kubeconfig, Context string
+	HoldPolicy          string
 
 	BindAddress                        net.IP
 	SecurePort, MetricsPort, ProxyPort uint16
@@ -47,6 +49,8 @@ func (o *Options) Flags() cliflag.NamedFlagSets {
 	o.certificates.addFlags(sets.FlagSet("certificates"))
 
 	o.AddDocumentFlags(sets.FlagSet("documents"))
+	sets.FlagSet("documents").StringVar(&o.HoldPolicy, "hold-policy", hold.DefaultName,
+		"The ValidatingAdmissionPolicyBinding that makes Applications wait for a withheld kind. Replicas share those kinds in its ConfigMap.")
 	o.fleet.AddFlags(sets.FlagSet("fleet"))
 	o.AddGuardFlags(sets.FlagSet("guards"))
 	o.api.addFlags(sets.FlagSet("extension API"))

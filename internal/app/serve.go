@@ -7,6 +7,7 @@ import (
 	"net"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -75,6 +76,20 @@ func Serve(ctx context.Context, options *Options) (err error) {
 	shared := upstream.Config{Options: options.Options, Builds: build.NewPool(), Findings: findings, Pause: pause}
 	own := shared
 	own.Pace, own.Account, own.Callers, own.SnapshotPath, own.FailFast = upstream.Attentive(), account, callers, filepath.Join(p.CacheDir, "snapshot"), true
+	keeper, destinations, err := p.newKeeper(account)
+	if err != nil {
+		return err
+	}
+	p.background(keeper.Run)
+	var clusters *fleet.Fleet
+	var refresher *fleet.Refresher
+	own.Record = keeper.Record("", func() []string { _, more := clusters.LocalSecret(); return slices.Concat(destinations, more) })
+	if p.fleet.RefreshRecovered {
+		own.Refresh = func(ctx context.Context) error {
+			secret, _ := clusters.LocalSecret()
+			return refresher.Refresh(ctx, secret)
+		}
+	}
 	local, err := upstream.New(p.ctx, own)
 	if err != nil {
 		return err
@@ -87,8 +102,11 @@ func Serve(ctx context.Context, options *Options) (err error) {
 		return err
 	}
 	var certificate *certs.Provider
-	clusters, err := fleet.New(p.ctx, fleet.Config{
-		Options: p.fleet, Shared: shared, Local: local, LocalAccount: account, LocalTargets: targets,
+	if p.fleet.RefreshRecovered {
+		refresher = fleet.NewRefresher(client, p.registry)
+	}
+	clusters, err = fleet.New(p.ctx, fleet.Config{
+		Options: p.fleet, Shared: shared, Local: local, LocalAccount: account, LocalTargets: targets, Holds: keeper, Refresher: refresher,
 		ProxyPort: p.ProxyPort, Certificates: func() fleet.Certificates { return certificate },
 	})
 	if err != nil {
@@ -120,7 +138,7 @@ func Serve(ctx context.Context, options *Options) (err error) {
 		return err
 	}
 	p.tasks.Go(func() error { return server.Serve(listener) })
-	p.tasks.Go(func() error { return clusters.Run(client, p.registry) })
+	p.tasks.Go(func() error { return clusters.Run(client) })
 	p.background(func(ctx context.Context) { trimWhenIdle(ctx, readHeapUse, debug.FreeOSMemory) })
 	log := klog.FromContext(p.ctx)
 	log.Info("Serving", "address", listener.Addr().String(), "upstream", local.Cluster().Address(), "proxyTargets", targets, "version", version.Get().GitVersion)

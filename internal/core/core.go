@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,8 +13,9 @@ import (
 
 	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/cluster"
-	"breakwater.dev/breakwater/internal/lists"
+	"breakwater.dev/breakwater/internal/discovery"
 	"breakwater.dev/breakwater/internal/reply"
+	"breakwater.dev/breakwater/internal/source"
 )
 
 // API is one API server, as Breakwater's own account sees it.
@@ -28,12 +28,17 @@ type API interface {
 	HasBackend(context.Context, schema.GroupVersion) bool
 }
 
+// Lists says which kinds discovery must keep from Argo CD, because their lists fail.
+type Lists interface {
+	// WithheldFrom is for the sender of one request. It may wait for a verdict on an API that the document covers.
+	WithheldFrom(ctx context.Context, r *http.Request, covers func(schema.GroupVersion) bool) []discovery.Failure
+	Withheld() []discovery.Failure
+}
+
 // Options say how to treat a cluster.
 type Options struct {
 	// RememberUnavailable keeps the last known kinds of a dead aggregated API.
 	RememberUnavailable bool
-	// WithholdUnlistable steers a caller away from kinds whose lists fail for it.
-	WithholdUnlistable bool
 	// LeanSchemaFor holds the starts of the names of the programs that get the lean v2 document.
 	LeanSchemaFor []string
 	// PollAPIs says how often /apis is checked when no request prompts it, and PollRest how often
@@ -50,9 +55,7 @@ type Config struct {
 	Options
 	API     API
 	Builder *build.Builder
-	Server  *url.URL
-	// Callers carries the lists that are repeated as their callers. It must add no credentials of Breakwater's.
-	Callers http.RoundTripper
+	Lists   Lists
 }
 
 // Fetches that no request is waiting for are limited to this rate. The burst lets a cold start run at full speed.
@@ -66,7 +69,6 @@ var errStopped = errors.New("this cluster's documents are no longer being kept")
 // Core is one cluster's reconciler.
 type Core struct {
 	config    Config
-	prober    *lists.Prober
 	limiter   *rate.Limiter
 	wholeCRDs chan struct{}
 
@@ -91,7 +93,7 @@ type Core struct {
 // New returns a core that makes no request until [Core.Run].
 func New(config Config) *Core {
 	c := &Core{
-		config: config, prober: &lists.Prober{Server: config.Server, Transport: config.Callers},
+		config:  config,
 		limiter: rate.NewLimiter(fetchesPerSecond, fetchBurst), wholeCRDs: make(chan struct{}, maxWholeCRDs),
 		observed: newObserved(config.Options), inbox: inbox{wake: make(chan struct{}, 1)},
 	}
@@ -113,7 +115,10 @@ func (c *Core) Stores() []reply.Store {
 	return []reply.Store{discoveryStore{c}, v2Store{c}, v3Store{c}}
 }
 
-// Observe wraps a transport that carries callers' requests, to learn which kinds cannot be listed.
-func (c *Core) Observe(next http.RoundTripper) http.RoundTripper {
-	return &lists.Observer{Server: c.config.Server, Witness: listWitness{c}, Next: next}
+// View returns the cluster's APIs, or nil until discovery has been read.
+func (c *Core) View() *discovery.View { return c.served.Load().view.value }
+
+// MayBeAggregated reports whether an extension server may be the one that answers for gv.
+func (c *Core) MayBeAggregated(gv schema.GroupVersion) bool {
+	return c.served.Load().originOf(gv) == source.Aggregated
 }

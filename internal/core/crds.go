@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
@@ -89,9 +88,6 @@ func (o *observed) putCRD(summary *cluster.CRD, whole *wholeCRD) {
 	known := o.crds.rows[summary.Name]
 	// The generation moves only with the spec, so a status or an annotation costs no build.
 	sameSpec := known != nil && known.summary.UID == summary.UID && known.summary.Generation == summary.Generation
-	if known != nil && (!sameSpec || !slices.Equal(known.summary.Status.StoredVersions, summary.Status.StoredVersions)) {
-		o.doubtListsOf(schema.GroupResource{Group: summary.Spec.Group, Resource: summary.Spec.Names.Plural})
-	}
 	o.crds.update(summary.Name, func(s *crdSource) {
 		if s.summary = summary; sameSpec {
 			whole.release()

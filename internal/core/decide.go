@@ -23,9 +23,6 @@ type plan struct {
 	// completeRound says that the round has all that it was waiting for.
 	completeRound bool
 
-	probeLists, forgetLists []listKey
-	lendersWanted           []string
-
 	// wakeAt is when the next thing becomes due with no event, or zero.
 	wakeAt time.Time
 
@@ -37,7 +34,6 @@ func decide(o *observed, now moment) *plan {
 	p := &plan{now: now}
 	p.checkView = p.isDue(&o.view.check, o.options.PollAPIs)
 	p.decideDocuments(o)
-	p.decideLists(o)
 	if !o.schemaWanted {
 		return p
 	}

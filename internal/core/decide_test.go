@@ -23,10 +23,9 @@ func (p *plan) summary() string {
 		name string
 		is   bool
 	}{
-		{"view", p.checkView}, {"index", p.checkIndex}, {"document", len(p.fetchDocuments) > 0}, {"forget", len(p.forgetDocuments)+len(p.forgetLists) > 0},
+		{"view", p.checkView}, {"index", p.checkIndex}, {"document", len(p.fetchDocuments) > 0}, {"forget", len(p.forgetDocuments) > 0},
 		{"build " + strings.Join(p.buildCRDs, " "), len(p.buildCRDs) > 0}, {"fetch " + strings.Join(p.fetchGroups, " "), len(p.fetchGroups) > 0},
 		{"own v3", len(p.buildCRDDocuments) > 0}, {"relist", p.relistCRDs}, {"stuck", p.roundErr != nil}, {"complete", p.completeRound},
-		{"probe", len(p.probeLists) > 0}, {"borrow", len(p.lendersWanted) > 0},
 	} {
 		if step.is {
 			steps = append(steps, step.name)
@@ -64,7 +63,6 @@ func TestDecide(t *testing.T) {
 		view := &discovery.View{Versions: map[schema.GroupVersion]discovery.Version{widgets: {Kinds: map[string]string{"widgets": "Widget"}}}}
 		o.round = &round{view: view, asOf: o.view.confirmed, began: ago(21, age)}
 	}
-	list := func(o *observed, r listRecord) { o.lists.update(listKey{}, func(row *listRecord) { *row = r }) }
 
 	for name, c := range map[string]struct {
 		given func(*observed)
@@ -121,15 +119,6 @@ func TestDecide(t *testing.T) {
 		"a stalled v3 document is built here": {func(o *observed) {
 			o.crdDocuments.update(pathOf(widgets), func(d *crdDocument) { d.check = check{started: ago(15, 2*time.Second), running: true} })
 		}, "own v3, wake in 4s"},
-		"a failed list is repeated after a pause": {func(o *observed) {
-			list(o, listRecord{probe: check{wanted: now, retryAt: now.at.Add(blipPause)}})
-		}, "wake in 500ms"},
-		"a failing one borrows credentials": {func(o *observed) {
-			list(o, listRecord{state: failing, seen: now.at.Add(-time.Minute)})
-		}, "borrow, wake in 4s"},
-		"a recovery ends": {func(o *observed) {
-			list(o, listRecord{state: recovered, since: now.at.Add(-recoveryLife)})
-		}, "forget, wake in 4s"},
 	} {
 		o := idle()
 		c.given(o)

@@ -1,7 +1,7 @@
 // Package core keeps one cluster's discovery and OpenAPI documents current.
 //
 //	watches, fetches, ──► observed ──► decide ──► plan ──► jobs, which report back
-//	forwarded lists           │
+//	requests                  │
 //	                          └──► served (immutable) ──► requests only read
 //
 // One loop, in reconciler.go, alone changes [observed]. Everything else tells it what happened, as an event.
@@ -12,7 +12,7 @@
 // value shows a check that began after that moment. Requests that arrive during one check share the next.
 //
 // Each subject has a file for its state and decisions, and where it needs them one for its jobs and one for
-// its replies: documents (discovery), crds and groups (the sources of v2), round (joining them), v3, and lists.
+// its replies: documents (discovery), crds and groups (the sources of v2), round (joining them), and v3.
 //
 // # Freshness
 //
@@ -46,10 +46,7 @@
 // An aggregated API counts as dead once the API server marks it Stale. Before that, only a request for its own
 // /apis/G/V gets the remembered kinds, and only if that document fails twice running.
 //
-// A withheld kind's list is repeated whenever its caller asks for discovery, and every 30 s while the caller sends
-// other requests. What was learned outlives a token. A new token of the same account, or of the same program if
-// tokens name no account, gets the list repeated before its first discovery reply. A list that RBAC forbids becomes a
-// finding only if the caller is Argo CD.
+// Package lists says which kinds are withheld.
 //
 // Argo CD passes Helm only the kinds that have list and watch. Without those verbs, a chart that tests
 // .Capabilities.APIVersions would render fewer objects, and Argo CD would prune the rest. So Argo CD's discovery gets
@@ -70,6 +67,4 @@
 //
 // Each cluster has at most 6 v3 documents and 4 whole CRDs in flight. A request is forwarded if its path is over 400
 // bytes, or beyond 64 discovery documents in forms that client-go does not use, or 1,024 paths with no document.
-// There are at most 4,096 records of failed lists, and the one that was used longest ago goes. At most 64 lists are
-// repeated at once.
 package core

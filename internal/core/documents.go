@@ -105,5 +105,4 @@ func (o *observed) viewChecked(now moment, view *discovery.View, err error) {
 		}
 	}
 	o.forgetGoneCRDGroups(now)
-	o.alignListsWithView(now)
 }

@@ -36,21 +36,12 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 	asked, before := c.now(), c.served.Load()
 	ctx, cancel := c.limitFirstWait(ctx, before.view.value != nil)
 	defer cancel()
-	// Hashing credentials is not worth it while no list has failed.
-	var who *caller.Caller
-	if len(before.lists.rows) > 0 {
-		who = new(caller.Of(r))
-	}
 
 	var unconfirmed error
 	var settled bool
 	// changed is fixed when the check ends, so that a flood of CRDs cannot keep the request waiting.
 	var changed moment
-	s, err := c.ask(ctx, func(o *observed, now moment) {
-		if o.wantDocument(key, asked); who != nil {
-			o.recheckLists(*who, key.Covers, now)
-		}
-	}, func(s *served, now time.Time) waiting {
+	s, err := c.ask(ctx, func(o *observed, _ moment) { o.wantDocument(key, asked) }, func(s *served, now time.Time) waiting {
 		d := s.documents.rows[key]
 		if d == nil {
 			return waitOver
@@ -65,22 +56,15 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 			}
 			changed = d.changed
 		}
-		if w := s.awaitMemory(key, d, changed, now); !w.over || who == nil {
-			return w
-		}
-		return s.awaitLists(who.ID, key.Covers, now)
+		return s.awaitMemory(key, d, changed, now)
 	})
 	if !settled {
 		unconfirmed = cmp.Or(err, errBusy)
 	}
 
-	isArgoCD := caller.IsArgoCD(caller.ProgramOf(r))
-	answer, down, err := s.discoveryReply(key, unconfirmed, who, isArgoCD)
-	if len(down) > 0 && isArgoCD {
-		agent := listCallerOf(caller.Of(r))
-		c.tell(func(o *observed, now moment) { o.noteRemembered(agent, down, now) })
-	}
-	return answer, err
+	return s.discoveryReply(key, unconfirmed, discovery.Trouble{
+		Failures: c.config.Lists.WithheldFrom(r.Context(), r, key.Covers), KeepCapabilities: caller.IsArgoCD(caller.ProgramOf(r)),
+	})
 }
 
 // awaitSlowServer says how much longer to wait for a fetch that is overdue. That depends on what there is to fall back on.
@@ -116,11 +100,11 @@ func (s *served) awaitMemory(key discovery.Key, d *discoveryDocument, changed mo
 	return w
 }
 
-// discoveryReply also returns the APIs that the reply advertises from memory. unconfirmed is the outcome of the request's check.
-func (s *served) discoveryReply(key discovery.Key, unconfirmed error, who *caller.Caller, isArgoCD bool) (reply.Reply, []schema.GroupVersion, error) {
+// discoveryReply adds the APIs that are down to trouble. unconfirmed is the outcome of the request's check.
+func (s *served) discoveryReply(key discovery.Key, unconfirmed error, trouble discovery.Trouble) (reply.Reply, error) {
 	d, view := s.documents.rows[key], s.view.value
 	if d == nil || cannotFallBack(unconfirmed) {
-		return reply.Reply{}, nil, cmp.Or(unconfirmed, errBusy)
+		return reply.Reply{}, cmp.Or(unconfirmed, errBusy)
 	}
 	gv, _ := key.GroupVersion()
 	backendFailed := s.isBackendFailure(key, unconfirmed)
@@ -134,15 +118,14 @@ func (s *served) discoveryReply(key discovery.Key, unconfirmed error, who *calle
 	case isRemembered, isBehind && !backendFailed && view.StandsInFor(key):
 		var err error
 		if document, err = view.StandIn(key); err != nil {
-			return reply.Reply{}, nil, err
+			return reply.Reply{}, err
 		}
 		answer.Confirmed = s.view.confirmed.at
 	// Argo CD would prune what a chart renders for a kind that is missing, so the API server is asked instead.
 	case isBehind, backendFailed, document == nil:
-		return reply.Reply{}, nil, cmp.Or(unconfirmed, reply.ErrNoDocument)
+		return reply.Reply{}, cmp.Or(unconfirmed, reply.ErrNoDocument)
 	}
 
-	trouble := discovery.Trouble{KeepCapabilities: isArgoCD}
 	if isRemembered {
 		trouble.Down = []schema.GroupVersion{gv}
 		if backendFailed || s.view.err == nil {
@@ -151,15 +134,11 @@ func (s *served) discoveryReply(key discovery.Key, unconfirmed error, who *calle
 	} else if s.options.RememberUnavailable {
 		trouble.Down = document.Down(view)
 	}
-	if who != nil {
-		trouble.Failures = s.listFailures(func(k listKey, _ *listRecord) bool { return k.caller == who.ID })
-	}
 
 	advice := discovery.Advise(view, trouble)
 	answer.Notes = advice.NotesFor(key)
-	answer, err := build.Guard(func() (_ reply.Reply, err error) {
+	return build.Guard(func() (_ reply.Reply, err error) {
 		answer.Document, err = document.Patched(advice)
 		return answer, err
 	})
-	return answer, trouble.Down, err
 }

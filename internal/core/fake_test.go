@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -44,8 +43,7 @@ type fakeAPI struct {
 	fault func(ctx context.Context, path string) error
 	// notStarted is what /readyz says.
 	notStarted error
-	// lists answers the requests that callers send.
-	lists    http.HandlerFunc
+
 	requests []string
 	watcher  *cluster.Watcher
 }
@@ -222,26 +220,12 @@ func (f *fakeAPI) CheckStarted(context.Context) (err error) {
 
 func (*fakeAPI) HasBackend(context.Context, schema.GroupVersion) bool { return false }
 
-func (f *fakeAPI) RoundTrip(r *http.Request) (*http.Response, error) {
-	f.mu.Lock()
-	f.requests = append(f.requests, r.URL.Path)
-	lists := f.lists
-	f.mu.Unlock()
-	recorder := httptest.NewRecorder()
-	if lists != nil {
-		lists(recorder, r)
-	}
-	if recorder.Code == http.StatusOK && recorder.Body.Len() == 0 {
-		_, _ = recorder.WriteString(`{"kind":"List","metadata":{"resourceVersion":"1"},"items":[]}`)
-	}
-	return recorder.Result(), r.Context().Err()
-}
-
 // bed is a core before a fake API server, on a fake clock.
 type bed struct {
 	*testing.T
-	api  *fakeAPI
-	core *Core
+	withheld withheldKinds
+	api      *fakeAPI
+	core     *Core
 	// options are those of the next core, and ended gets what its Run returns.
 	options Options
 	ended   chan error
@@ -256,7 +240,7 @@ func newFakeAPI() *fakeAPI {
 
 func inBubble(t *testing.T, test func(*bed)) {
 	synctest.Test(t, func(t *testing.T) {
-		test(&bed{T: t, api: newFakeAPI(), options: Options{RememberUnavailable: true, WithholdUnlistable: true}})
+		test(&bed{T: t, api: newFakeAPI(), options: Options{RememberUnavailable: true}})
 	})
 }
 
@@ -265,7 +249,7 @@ func (b *bed) start(pool *build.Pool, prepare ...func(*Core)) (stop func()) {
 	builder := pool.NewBuilder(prometheus.NewRegistry())
 	core := New(Config{
 		Options: b.options,
-		API:     b.api, Builder: builder, Server: &url.URL{Scheme: "https", Host: "upstream"}, Callers: b.api,
+		API:     b.api, Builder: builder, Lists: b.withheld,
 	})
 	for _, change := range prepare {
 		change(core)

@@ -7,7 +7,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/cluster"
 	"breakwater.dev/breakwater/internal/discovery"
 	"breakwater.dev/breakwater/internal/source"
@@ -29,10 +28,6 @@ type facts struct {
 	// crdsChanged says when the CRDs of a group/version last changed, since the API server's v3 lags behind that.
 	crdsChanged table[schema.GroupVersion, moment]
 	schema      publishedSchema
-
-	lists table[listKey, listRecord]
-	// lendersWanted holds the programs whose next request should lend its credentials, to see whether a list works again.
-	lendersWanted []string
 }
 
 // observed is all that is known of one cluster. It is plain data, and only the loop touches it.
@@ -62,15 +57,12 @@ type observed struct {
 	// coveredView is the last view whose CRD kinds all had fragments.
 	coveredView *discovery.View
 	assembling  bool
-
-	// lent holds the credentials for the lists that are about to be repeated.
-	lent map[listKey]caller.Caller
 }
 
 func newObserved(options Options) *observed {
 	const defaultPoll = 5 * time.Second
 	options.PollAPIs, options.PollRest = cmp.Or(options.PollAPIs, defaultPoll), cmp.Or(options.PollRest, defaultPoll)
-	return &observed{facts: facts{options: options}, schemaWanted: !options.LazySchema, restoredView: &discovery.View{}, unbuilt: map[string]bool{}, lent: map[listKey]caller.Caller{}}
+	return &observed{facts: facts{options: options}, schemaWanted: !options.LazySchema, restoredView: &discovery.View{}, unbuilt: map[string]bool{}}
 }
 
 // settle brings what is derived into line with a batch of events.

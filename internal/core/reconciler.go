@@ -92,7 +92,6 @@ func (c *Core) pass(ctx context.Context) time.Time {
 	c.startChecks(ctx, p, now)
 	c.startSources(ctx, p, now)
 	c.advanceRound(ctx, p, now)
-	c.startListProbes(ctx, p, now)
 	c.publish(applied, nil)
 	return p.wakeAt
 }

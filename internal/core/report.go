@@ -7,14 +7,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/discovery"
-	"breakwater.dev/breakwater/internal/lists"
 	"breakwater.dev/breakwater/internal/source"
 )
 
 // recentFor is how long something that only a request brings to light is reported after that request.
 const recentFor = time.Minute
+
+// durationLife is how long the duration of an aggregated API's last discovery request is reported.
+const durationLife = 10 * time.Minute
 
 // Ready reports whether there is a v2 document to serve.
 func (c *Core) Ready() bool { return c.served.Load().schema.assembled != nil }
@@ -52,11 +53,11 @@ func (c *Core) Sources() []source.Status {
 		}
 	}
 	for gv, d := range latest {
-		if now.Sub(d.finishedAt) < quietLife {
+		if now.Sub(d.finishedAt) < durationLife {
 			statusOf(gv).DiscoveryTook = d.took
 		}
 	}
-	for _, note := range s.passingNotes(now) {
+	for _, note := range s.passingNotes(c.config.Lists.Withheld(), now) {
 		status := statusOf(note.GroupVersion)
 		status.Notes = append(slices.Clip(status.Notes), note)
 	}
@@ -64,11 +65,11 @@ func (c *Core) Sources() []source.Status {
 }
 
 // passingNotes returns the notes that are not part of the v2 document.
-func (s *served) passingNotes(now time.Time) []source.Note {
+func (s *served) passingNotes(withheld []discovery.Failure, now time.Time) []source.Note {
 	if s.view.value == nil {
 		return nil
 	}
-	trouble := discovery.Trouble{Failures: s.listFailures(func(_ listKey, r *listRecord) bool { return r.isReportedFailing(now) })}
+	trouble := discovery.Trouble{Failures: withheld}
 	if s.options.RememberUnavailable {
 		for gv, version := range s.view.value.Versions {
 			if version.Stale {
@@ -89,41 +90,4 @@ func (s *served) passingNotes(now time.Time) []source.Note {
 		}
 	}
 	return notes
-}
-
-// Lists describes the resources whose lists fail, are forbidden or have lately recovered. A caller's tokens count as one.
-func (c *Core) Lists() []source.ListReport {
-	type subject struct {
-		lists.Collection
-		account, program string
-	}
-	s, now := c.served.Load(), time.Now()
-	newest := map[subject]*listRecord{}
-	for key, r := range s.lists.rows {
-		if at := (subject{key.Collection, r.account, r.program}); r.outcome(now) != "" && (newest[at] == nil || r.seen.After(newest[at].seen)) {
-			newest[at] = r
-		}
-	}
-	reports := make([]source.ListReport, 0, len(newest))
-	for at, r := range newest {
-		reports = append(reports, source.ListReport{
-			Resource: at.Resource, Namespace: at.Namespace, Account: cmp.Or(r.verdict.User, r.account), Program: r.program,
-			Outcome: r.outcome(now), Cause: r.cause(), Error: r.verdict.Message, Since: r.since, WatchedAgain: !r.watchedAgain.IsZero(),
-		})
-	}
-	slices.SortFunc(reports, func(a, b source.ListReport) int {
-		return cmp.Or(cmp.Compare(a.Resource.String(), b.Resource.String()), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Account, b.Account), cmp.Compare(a.Program, b.Program))
-	})
-	return reports
-}
-
-// outcome returns "" for a record that is not worth a finding.
-func (r *listRecord) outcome(now time.Time) source.ListOutcome {
-	switch {
-	case r.isReportedFailing(now):
-		return source.ListFails
-	case !caller.IsArgoCD(r.program):
-		return ""
-	}
-	return map[listState]source.ListOutcome{forbidden: source.ListForbidden, unwatchable: source.ListUnwatchable, recovered: source.ListRecovered}[r.state]
 }

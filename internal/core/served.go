@@ -28,7 +28,6 @@ func (c *Core) publish(applied uint64, suspended error) {
 	o.groups.share()
 	o.crdDocuments.share()
 	o.crdsChanged.share()
-	o.lists.share()
 	if previous := c.served.Swap(&served{facts: o.facts, applied: applied, suspended: suspended, replaced: make(chan struct{})}); previous != nil {
 		close(previous.replaced)
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
@@ -51,9 +50,8 @@ func checkConversionWebhookDown(p *ruleRun) {
 		if step, ok := p.serveOnlyStored(crd); ok {
 			finding.Remedy = append(finding.Remedy, step)
 		}
-		p.report(crd.Object.Name, finding)
+		p.report(crd.Object.Name, withEffectOnArgoCD(finding, failures))
 	}
-	p.reportRecoveries(RecoveredConversion, func(resource schema.GroupVersionResource) string { return resource.GroupResource().String() })
 }
 
 // Converts reports whether the API server can have cause to call the CRD's

@@ -25,8 +25,12 @@ type ListFailure struct {
 	Caller string
 	// InConversion is true if a CRD's conversion webhook is the cause.
 	InConversion bool
-	// WorkedAround is true if Breakwater keeps agents from listing it.
-	WorkedAround bool
+	// Withheld is true if Breakwater keeps Argo CD from this list, and Blinds if Argo CD then sees none of the objects.
+	Withheld, Blinds bool
+	// StaleCache is true if a running Argo CD has the kind cached, and keeps failing to follow it.
+	StaleCache bool
+	// Obstacle is why Breakwater did not withhold the kind from a load that failed on it.
+	Obstacle string
 }
 
 // ForbiddenList is a list or a watch that the cluster's RBAC refuses.
@@ -41,25 +45,12 @@ type ForbiddenList struct {
 	Error     string
 }
 
-// RecoveredFrom is the fault that a resource had. Its rule reports the recovery.
-type RecoveredFrom int
-
-// The faults that make Breakwater keep agents from listing a resource.
-const (
-	RecoveredLists RecoveredFrom = iota
-	RecoveredConversion
-	RecoveredAPI
-)
-
-// Recovery is a resource that works again, after Breakwater kept a caller from listing it.
+// Recovery is a withheld resource that works again, and that Argo CD is late to watch.
 type Recovery struct {
 	Resource schema.GroupVersionResource
-	From     RecoveredFrom
 	Since    time.Time
-	// User and Program are as in [ForbiddenList]. ArgoCD is true if the program is one of Argo CD's.
+	// User and Program are as in [ForbiddenList].
 	User, Program string
-	ArgoCD        bool
-	WatchedAgain  bool
 }
 
 // CallerName names a caller for people, from what is known of it.

@@ -2,52 +2,22 @@ package diagnose
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 )
 
-// reportRecoveries gives each fault that has passed a last finding, under the name that
-// it had. Call it after the present faults are reported, so that those win.
-func (p *ruleRun) reportRecoveries(from RecoveredFrom, subject func(schema.GroupVersionResource) string) {
-	recovered := slices.DeleteFunc(slices.Clone(p.Lists.Recovered), func(r Recovery) bool { return r.From != from })
-	for name, recoveries := range groupBy(recovered, func(r Recovery) string { return subject(r.Resource) }) {
-		p.report(name, p.recoveryFinding(recoveries))
+// reportRecoveries is for an Argo CD that could not be made to catch up. Call it after the present faults are reported, so that those win.
+func (p *ruleRun) reportRecoveries() {
+	for _, r := range p.Lists.Recovered {
+		p.report(apiNameOf(r.Resource), Finding{
+			Severity: Warning,
+			Summary:  resourceName(r.Resource) + " works again, and Argo CD does not watch it yet",
+			Evidence: []string{fmt.Sprintf("Its list has worked since %s, and %s has not made it", timestamp(r.Since), CallerName(r.User, r.Program))},
+			Impact:   "Applications with objects of this kind go on waiting.",
+			Remedy:   []Step{p.refreshArgoCD(r.User)},
+		})
 	}
-}
-
-func (s *State) recoveryFinding(recoveries []Recovery) Finding {
-	finding := Finding{Severity: Info, Impact: "None. This finding ends by itself.", Remedy: []Step{{Text: "Nothing needs doing."}}}
-	var names []string
-	state := "is watched again"
-	for _, r := range recoveries {
-		names = append(names, r.Resource.GroupResource().String())
-		watching := "watches it again"
-		if !r.WatchedAgain {
-			watching, state = "does not watch it yet", "is not watched yet"
-		}
-		finding.Evidence = append(finding.Evidence, fmt.Sprintf("%s has worked since %s, and %s %s",
-			resourceName(r.Resource), timestamp(r.Since), CallerName(r.User, r.Program), watching))
-		switch {
-		case r.WatchedAgain || finding.Severity == Warning:
-		case r.ArgoCD:
-			finding.Severity = Warning
-			finding.Impact = "Until its next CRD event or full reload, Argo CD does not see these objects change, so it neither heals nor prunes them."
-			finding.Remedy = []Step{s.refreshArgoCD(r.User)}
-		default:
-			finding.Impact = "A client that keeps what it discovered does not watch these objects until it reads discovery again."
-			finding.Remedy = []Step{{Text: "kubectl, Helm and Flux need nothing. Restart a controller that reads discovery only when it starts."}, s.refreshArgoCD(r.User)}
-		}
-	}
-	slices.Sort(finding.Evidence)
-	slices.Sort(names)
-	if names = slices.Compact(names); len(names) > 1 {
-		names = []string{fmt.Sprintf("The API %s", recoveries[0].Resource.GroupVersion())}
-	}
-	finding.Summary = fmt.Sprintf("%s works again, and %s", names[0], state)
-	return finding
 }
 
 // refreshArgoCD makes Argo CD reload the cluster. The command is for the cluster that

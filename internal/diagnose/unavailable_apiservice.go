@@ -57,5 +57,4 @@ func checkUnavailableAPIService(p *ruleRun) {
 			})
 		}
 	}
-	p.reportRecoveries(RecoveredAPI, apiNameOf)
 }

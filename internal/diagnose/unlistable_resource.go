@@ -43,9 +43,23 @@ func checkUnlistableResource(p *ruleRun) {
 		} else {
 			finding.Remedy = append(finding.Remedy, Step{Text: "If the API server cannot decrypt an object, put the old key back in its EncryptionConfiguration, and rewrite the objects."})
 		}
-		p.report(apiName(gv), finding)
+		p.report(apiName(gv), withEffectOnArgoCD(finding, failures))
 	}
-	p.reportRecoveries(RecoveredLists, apiNameOf)
+	p.reportRecoveries()
+}
+
+// withEffectOnArgoCD says what a running Breakwater has seen the failures do, in place of what they may do.
+func withEffectOnArgoCD(finding Finding, failures []ListFailure) Finding {
+	switch {
+	case slices.ContainsFunc(failures, func(f ListFailure) bool { return f.StaleCache && !f.Withheld }):
+		finding.Impact = "Argo CD keeps failing to watch this kind, and does not show that. Applications with such objects stay Synced and Healthy " +
+			"on a stale cache, so their drift is not healed. Do not trust their status until this is mended. Argo CD then catches up by itself."
+	case slices.ContainsFunc(failures, func(f ListFailure) bool { return f.Blinds }):
+		finding.Impact = "Applications with objects of this kind wait, and cannot be deleted. All others go on. Argo CD catches up by itself once this is mended."
+		finding.Remedy = append(finding.Remedy, Step{Text: withCost("If the fix is in one of the Applications that wait, set the chart value hold.deployAnyway, or --withheld-applications=deploy",
+			"Argo CD neither prunes these objects nor sees them drift meanwhile")})
+	}
+	return finding
 }
 
 func (s *State) listCommand(resource schema.GroupVersionResource) string {
@@ -94,8 +108,11 @@ func listEvidence(failures []ListFailure) []string {
 			caller = " for " + failure.Caller
 		}
 		lines.Insert(fmt.Sprintf("Listing %s fails%s: %s", name, caller, failure.Cause))
-		if failure.WorkedAround {
-			lines.Insert("Through Breakwater, which works around it, agents do not list " + name + "; Argo CD's charts still see the kind")
+		switch {
+		case failure.Withheld:
+			lines.Insert("Breakwater works around it, so Argo CD does not list " + name + "; its charts still see the kind")
+		case failure.Obstacle != "":
+			lines.Insert("Breakwater does not withhold " + name + " from Argo CD, because " + failure.Obstacle)
 		}
 	}
 	return sets.List(lines)

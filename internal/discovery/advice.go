@@ -3,7 +3,6 @@ package discovery
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
@@ -27,7 +26,7 @@ type Failure struct {
 	Cause    source.Cause
 	// Detail goes into a Warning header, so it names no object.
 	Detail string
-	// StoredVersion is set if all objects of a CRD are stored in that version, which then needs no conversion.
+	// StoredVersion, if set, needs no conversion and becomes the group's preferred version. Otherwise the resource is withheld.
 	StoredVersion string
 }
 
@@ -38,7 +37,7 @@ type Advice struct {
 	// fingerprint is equal for equal advice.
 	fingerprint      string
 	remembered       map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery
-	withheld         map[schema.GroupVersionResource]bool
+	withheld         map[schema.GroupResource]bool
 	preferred        map[string]string // Group to version.
 	keepCapabilities bool
 }
@@ -49,7 +48,7 @@ func Advise(view *View, trouble Trouble) *Advice {
 		return &Advice{}
 	}
 	a := &Advice{
-		remembered: map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery{}, withheld: map[schema.GroupVersionResource]bool{},
+		remembered: map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery{}, withheld: map[schema.GroupResource]bool{},
 		preferred: map[string]string{}, keepCapabilities: trouble.KeepCapabilities,
 	}
 	for _, gv := range trouble.Down {
@@ -63,95 +62,31 @@ func Advise(view *View, trouble Trouble) *Advice {
 		})
 	}
 
-	unconvertible := map[string]map[string]*Failure{} // By group, then resource.
 	for _, f := range trouble.Failures {
-		gv, plural := f.Resource.GroupVersion(), f.Resource.Resource
-		if _, remembered := a.remembered[gv]; remembered || !view.Offers(f.Resource) {
+		resource := f.Resource.GroupResource()
+		if _, remembered := a.remembered[f.Resource.GroupVersion()]; remembered || !view.Offers(f.Resource) {
 			continue
 		}
-		if f.Cause != source.ConversionWebhook {
-			a.withhold(f)
-			continue
+		action := "list and watch are not advertised to Argo CD"
+		if f.StoredVersion != "" {
+			a.preferred[resource.Group], action = f.StoredVersion, "the stored version "+f.StoredVersion+" is advertised to Argo CD as preferred"
+		} else {
+			a.withheld[resource] = true // At every version, since a client takes the first that it finds.
 		}
-		if unconvertible[gv.Group] == nil {
-			unconvertible[gv.Group] = map[string]*Failure{}
-		}
-		first := cmp.Or(unconvertible[gv.Group][plural], &f)
-		if unconvertible[gv.Group][plural] = first; first.StoredVersion == gv.Version {
-			first.StoredVersion = ""
-		}
-	}
-	for group, faults := range unconvertible {
-		a.steer(view, group, slices.Collect(maps.Values(faults)))
-	}
-	slices.SortFunc(a.Notes, func(a, b source.Note) int { return cmp.Compare(a.String(), b.String()) })
-	a.fingerprint = fmt.Sprint(view.document.digest, a.keepCapabilities, a.preferred, a.Notes)
-	return a
-}
-
-func (a *Advice) withhold(f Failure) {
-	if !a.withheld[f.Resource] {
-		a.withheld[f.Resource] = true
-		a.note(f, f.Resource.Version, "list and watch are not advertised")
-	}
-}
-
-func (a *Advice) note(f Failure, version, action string) {
-	a.Notes = append(a.Notes, source.Note{
-		GroupVersion: schema.GroupVersion{Group: f.Resource.Group, Version: version}, Resource: f.Resource.Resource,
-		State: source.Withheld, Cause: f.Cause, Detail: action + ", because " + f.Detail,
-	})
-}
-
-// steer puts first the version that lets the most of a group's faulty kinds be
-// listed, and withholds the others. The order is the group's, not each kind's.
-func (a *Advice) steer(view *View, group string, faults []*Failure) {
-	servedAt := func(f *Failure, order []string) []string {
-		return slices.DeleteFunc(slices.Clone(order), func(version string) bool {
-			return !view.Offers(schema.GroupVersionResource{Group: group, Version: version, Resource: f.Resource.Resource})
+		a.Notes = append(a.Notes, source.Note{
+			GroupVersion: f.Resource.GroupVersion(), Resource: resource.Resource, State: source.Withheld, Cause: f.Cause, Detail: action + ", because " + f.Detail,
 		})
 	}
-	best, most := view.order[group], -1
-	for _, first := range view.order[group] {
-		order := slices.Clone(view.order[group])
-		moveToFront(order, func(version string) bool { return version == first })
-		saved := 0
-		for _, f := range faults {
-			// A client takes each kind at the first version that has it.
-			if servedAt(f, order)[0] == f.StoredVersion {
-				saved++
-			}
-		}
-		if saved > most {
-			best, most = order, saved
-		}
-	}
-	if best[0] != view.order[group][0] {
-		a.preferred[group] = best[0]
-	}
-
-	for _, f := range faults {
-		versions := servedAt(f, best)
-		if versions[0] == f.StoredVersion {
-			if usual := servedAt(f, view.order[group])[0]; usual != f.StoredVersion {
-				a.note(*f, usual, "the stored version "+f.StoredVersion+" is advertised as preferred")
-			}
-			continue
-		}
-		for _, version := range versions {
-			if version != f.StoredVersion {
-				at := *f
-				at.Resource.Version = version
-				a.withhold(at)
-			}
-		}
-	}
+	slices.SortFunc(a.Notes, func(a, b source.Note) int { return cmp.Compare(a.String(), b.String()) })
+	a.Notes = slices.Compact(a.Notes)
+	a.fingerprint = fmt.Sprint(view.document.digest, a.keepCapabilities, a.preferred, a.Notes)
+	return a
 }
 
 // NotesFor returns the notes that bear on one document.
 func (a *Advice) NotesFor(key Key) (notes []source.Note) {
 	for _, note := range a.Notes {
-		if key.Covers(note.GroupVersion) {
+		if key.Covers(note.GroupVersion) || note.State == source.Withheld && key.level == versionLevel && key.gv.Group == note.GroupVersion.Group {
 			notes = append(notes, note)
 		}
 	}

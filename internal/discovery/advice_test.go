@@ -1,58 +1,38 @@
 package discovery
 
 import (
-	"maps"
-	"slices"
-	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"breakwater.dev/breakwater/internal/source"
 )
 
-func TestSteeringAroundDeadWebhooks(t *testing.T) {
+func TestAdviceOnFailedLists(t *testing.T) {
+	at := func(version string) schema.GroupVersionResource {
+		return schema.GroupVersionResource{Group: "g", Version: version, Resource: "as"}
+	}
 	for name, c := range map[string]struct {
-		// stored gives each kind's stored versions. Every kind is served at v2 and v1, and failed at failedAt.
-		stored            map[string][]string
-		failedAt          string
-		preferred, denied string
+		failures  []Failure
+		preferred string
+		withheld  bool
+		notes     int
 	}{
-		"the stored version goes first":    {stored: map[string][]string{"as": {"v1"}}, failedAt: "v2", preferred: "v1"},
-		"it is first already":              {stored: map[string][]string{"as": {"v2"}}, failedAt: "v1"},
-		"two stored versions":              {stored: map[string][]string{"as": {"v1", "v2"}}, failedAt: "v2", denied: "as.v1 as.v2"},
-		"the stored version failed too":    {stored: map[string][]string{"as": {"v1"}}, failedAt: "v1", denied: "as.v1 as.v2"},
-		"the stored version is not served": {stored: map[string][]string{"as": {"v0"}}, failedAt: "v2", denied: "as.v1 as.v2"},
-		"the majority decides the order":   {stored: map[string][]string{"as": {"v1"}, "bs": {"v1"}, "cs": {"v2"}}, preferred: "v1", denied: "cs.v1"},
+		"the stored version goes first": {failures: []Failure{{Resource: at("v2"), StoredVersion: "v1"}}, preferred: "v1", notes: 1},
+		"no version is safe":            {failures: []Failure{{Resource: at("v2")}}, withheld: true, notes: 1},
+		"the stored version failed too": {failures: []Failure{{Resource: at("v2"), StoredVersion: "v1"}, {Resource: at("v1")}}, preferred: "v1", withheld: true, notes: 2},
+		"two namespaces fail alike":     {failures: []Failure{{Resource: at("v2")}, {Resource: at("v2")}}, withheld: true, notes: 1},
+		"the version is gone":           {failures: []Failure{{Resource: at("v3")}}},
 	} {
 		view := &View{document: &Document{}, Versions: map[schema.GroupVersion]Version{}, order: map[string][]string{"g": {"v2", "v1"}}}
 		for _, version := range view.order["g"] {
-			view.Versions[schema.GroupVersion{Group: "g", Version: version}] = Version{Kinds: map[string]string{"as": "A", "bs": "B", "cs": "C"}}
+			view.Versions[at(version).GroupVersion()] = Version{Kinds: map[string]string{"as": "A"}}
 		}
-		var failures []Failure
-		for plural, stored := range c.stored {
-			at := c.failedAt
-			if at == "" {
-				at = map[string]string{"v1": "v2", "v2": "v1"}[stored[0]]
-			}
-			f := Failure{Resource: schema.GroupVersionResource{Group: "g", Version: at, Resource: plural}, Cause: source.ConversionWebhook}
-			if len(stored) == 1 {
-				f.StoredVersion = stored[0]
-			}
-			failures = append(failures, f)
+		a := Advise(view, Trouble{Failures: c.failures})
+		if a.preferred["g"] != c.preferred || a.withheld[at("v1").GroupResource()] != c.withheld || len(a.Notes) != c.notes {
+			t.Errorf("%s: got %+v", name, a)
 		}
-		a := Advise(view, Trouble{Failures: failures})
-
-		var denied []string
-		for resource := range maps.Keys(a.withheld) {
-			denied = append(denied, resource.Resource+"."+resource.Version)
-		}
-		slices.Sort(denied)
-		if got := strings.Join(denied, " "); a.preferred["g"] != c.preferred || got != c.denied {
-			t.Errorf("%s: %q is preferred and %q withheld", name, a.preferred["g"], got)
-		}
-		if changed := c.preferred+c.denied != ""; changed != (len(a.Notes) > 0) {
-			t.Errorf("%s: the notes are %v", name, a.Notes)
+		// A client that reads each version's own document must find the kind withheld in all of them.
+		if other := (Key{level: versionLevel, gv: at("v1").GroupVersion()}); len(a.NotesFor(other)) != c.notes {
+			t.Errorf("%s: the notes for another version are %v", name, a.NotesFor(other))
 		}
 	}
 }

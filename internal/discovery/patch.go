@@ -97,7 +97,7 @@ func (a *Advice) patchResources(gv schema.GroupVersion, list *metav1.APIResource
 // takeVerbs removes list and watch where they would fail: one failed list costs Argo CD the whole cluster.
 // It reports whether the kind then needs a [capabilitySubresource].
 func (a *Advice) takeVerbs(resource schema.GroupVersionResource, verbs *[]string) bool {
-	if _, down := a.remembered[resource.GroupVersion()]; !down && !a.withheld[resource] {
+	if _, down := a.remembered[resource.GroupVersion()]; !down && !a.withheld[resource.GroupResource()] {
 		return false
 	}
 	wasCapability := hasListAndWatch(*verbs)

@@ -109,6 +109,18 @@ func (v *View) Watchable(gv schema.GroupVersion) (resources []string) {
 	return resources
 }
 
+// VersionsOf returns the versions at which discovery has a resource, the preferred one first.
+func (v *View) VersionsOf(resource schema.GroupResource) []string {
+	return slices.DeleteFunc(slices.Clone(v.order[resource.Group]), func(version string) bool { return !v.Offers(resource.WithVersion(version)) })
+}
+
+// IsWritable reports whether a client can make or change objects of the resource.
+func (v *View) IsWritable(resource schema.GroupVersionResource) bool {
+	return slices.ContainsFunc(v.lastGood[resource.GroupVersion()].Resources, func(r apidiscoveryv2.APIResourceDiscovery) bool {
+		return r.Resource == resource.Resource && slices.ContainsFunc(r.Verbs, func(verb string) bool { return verb != "get" && verb != "list" && verb != "watch" })
+	})
+}
+
 // Has reports whether the cluster has the group or group/version that key names, if it names one.
 func (v *View) Has(key Key) bool {
 	if key.level == versionLevel {

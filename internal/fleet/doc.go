@@ -54,5 +54,5 @@
 // repeat. A connection that comes too late for its request is still completed, and serves the next.
 //
 // A replica asks Argo CD to refresh at most one cluster in 5 seconds, by the annotation argocd.argoproj.io/refresh on
-// its Secret. A cluster with no Secret, as in-cluster may be, is not refreshed.
+// its Secret.
 package fleet

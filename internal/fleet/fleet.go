@@ -25,8 +25,8 @@ import (
 
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/fleetstatus"
+	"breakwater.dev/breakwater/internal/hold"
 	"breakwater.dev/breakwater/internal/printable"
-	"breakwater.dev/breakwater/internal/source"
 	"breakwater.dev/breakwater/internal/upstream"
 )
 
@@ -43,7 +43,6 @@ type Upstream interface {
 	Ready() error
 	State() (fleetstatus.State, error)
 	Status() fleetstatus.Cluster
-	ListReports() []source.ListReport
 }
 
 // Config is what a Fleet needs.
@@ -55,6 +54,10 @@ type Config struct {
 	Local        Upstream
 	LocalAccount *rest.Config
 	LocalTargets []string
+
+	// Holds has the withheld kinds of all clusters. Refresher is nil without --refresh-recovered.
+	Holds     *hold.Keeper
+	Refresher *Refresher
 
 	// Certificates is not called before Run, or before the first TLS handshake.
 	Certificates func() Certificates
@@ -105,7 +108,7 @@ func New(ctx context.Context, config Config) (*Fleet, error) {
 }
 
 // Run runs the local cluster and follows the sources of the others, until the fleet's context ends. client is the local cluster's.
-func (f *Fleet) Run(client kubernetes.Interface, metrics prometheus.Registerer) error {
+func (f *Fleet) Run(client kubernetes.Interface) error {
 	tasks, ctx := errgroup.WithContext(f.ctx)
 	tasks.Go(func() error { return f.config.Local.Run(ctx) })
 	tasks.Go(func() error { wait.Until(f.sweep, sweepInterval, ctx.Done()); return nil })
@@ -114,9 +117,6 @@ func (f *Fleet) Run(client kubernetes.Interface, metrics prometheus.Registerer) 
 	}
 	if f.config.Folder != "" {
 		tasks.Go(func() error { f.followFolder(ctx, f.config.Folder); return nil })
-	}
-	if f.config.RefreshRecovered {
-		tasks.Go(func() error { f.refreshRecovered(ctx, client, metrics); return nil })
 	}
 	if err := tasks.Wait(); err != nil {
 		return err

@@ -19,7 +19,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.Selector, "cluster-selector", "", "Front only the clusters whose Secrets match this label selector.")
 	flags.StringVar(&o.Folder, "clusters-dir", "", "Also front the clusters of the kubeconfigs in this folder, through --proxy-port. Changes to it need no restart.")
 	flags.DurationVar(&o.IdleTimeout, "cluster-idle-timeout", 10*time.Minute, "How long one of those clusters may have no request and no open watch before Breakwater stops following it.")
-	flags.BoolVar(&o.RefreshRecovered, "refresh-recovered", false, "Ask Argo CD to refresh a cluster when a withheld kind works again. Breakwater's account needs patch on the cluster Secrets.")
+	flags.BoolVar(&o.RefreshRecovered, "refresh-recovered", false, "Withhold kinds from an Argo CD that watches no CRD too, and ask it to refresh the cluster when they work again. Breakwater's account needs patch on the cluster Secrets.")
 }
 
 // Enabled reports whether there may be more clusters than the local one.

@@ -2,91 +2,64 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/diagnose"
-	"breakwater.dev/breakwater/internal/source"
 )
 
-// A refresh makes Argo CD list every kind of a cluster again, so both rates are bounded.
-const (
-	// refreshSpacing is the least time between refreshes of any two clusters by one replica.
-	refreshSpacing = 5 * time.Second
-	// clusterRefreshSpacing is the least time between refreshes of one cluster. Replicas learn of each other's from the Secret.
-	clusterRefreshSpacing = 5 * time.Minute
-)
+// refreshSpacing is the least time between refreshes of any two clusters, since each makes Argo CD list every kind again.
+const refreshSpacing = 5 * time.Second
 
-// refreshRecovered asks Argo CD to reload each cluster in which a withheld kind works again, until
-// ctx ends. Argo CD would otherwise not watch that kind before its next full sync.
-func (f *Fleet) refreshRecovered(ctx context.Context, client kubernetes.Interface, metrics prometheus.Registerer) {
-	refreshes := promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
+// Refresher asks Argo CD to reload a cluster, through the cluster's Secret.
+type Refresher struct {
+	client        kubernetes.Interface
+	pace          *rate.Limiter
+	asked, failed prometheus.Counter
+}
+
+// NewRefresher returns a Refresher for the Secrets that client can patch.
+func NewRefresher(client kubernetes.Interface, metrics prometheus.Registerer) *Refresher {
+	results := promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "breakwater_cluster_refreshes_total", Help: "Requests to Argo CD to reload a cluster in which a kind has recovered, by result.",
 	}, []string{"result"})
-	asked, failed := refreshes.WithLabelValues("asked"), refreshes.WithLabelValues("failed")
-
-	// tried also spaces the attempts that fail, and so leave no mark on the Secret.
-	tried := map[diagnose.Object]time.Time{}
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		for secret, at := range tried {
-			if time.Since(at) >= clusterRefreshSpacing {
-				delete(tried, secret)
-			}
-		}
-		for s, upstream := range f.inUse {
-			if _, recently := tried[s.source]; recently || !needsRefresh(upstream.ListReports(), s.refreshed) {
-				continue
-			}
-			tried[s.source] = time.Now()
-			log := klog.FromContext(ctx).WithValues("cluster", s.name, "secret", s.source.Name)
-			if err := askForRefresh(ctx, client, s.source); err != nil {
-				failed.Inc()
-				log.Error(err, "Cannot ask Argo CD to refresh a cluster; --refresh-recovered needs patch on its Secret")
-			} else {
-				asked.Inc()
-				log.Info("Asked Argo CD to refresh a cluster, since a kind works again")
-			}
-			return
-		}
-	}, refreshSpacing)
+	return &Refresher{client: client, pace: rate.NewLimiter(rate.Every(refreshSpacing), 1), asked: results.WithLabelValues("asked"), failed: results.WithLabelValues("failed")}
 }
 
-// inUse yields each cluster that has both an upstream and a source.
-func (f *Fleet) inUse(yield func(spec, Upstream) bool) {
-	current := f.current.Load()
-	for _, s := range current.local {
-		if s.name = LocalName; !yield(s, f.config.Local) {
-			return
-		}
+// Refresh waits for its turn.
+func (r *Refresher) Refresh(ctx context.Context, secret diagnose.Object) error {
+	if secret.Kind != kindSecret {
+		return errors.New("the cluster has no Secret through which to ask for a refresh")
 	}
-	for _, m := range current.members {
-		if view := m.view(); view.session != nil && !yield(view.cluster.spec, view.session.upstream) {
-			return
-		}
+	if err := r.pace.Wait(ctx); err != nil {
+		return err
 	}
-}
-
-func needsRefresh(reports []source.ListReport, refreshed time.Time) bool {
-	return time.Since(refreshed) >= clusterRefreshSpacing && slices.ContainsFunc(reports, func(report source.ListReport) bool {
-		// The annotation holds whole seconds.
-		return report.Outcome == source.ListRecovered && !report.WatchedAgain && refreshed.Before(report.Since.Truncate(time.Second))
-	})
-}
-
-func askForRefresh(ctx context.Context, client kubernetes.Interface, secret diagnose.Object) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, argocd.RefreshAnnotation, time.Now().UTC().Format(time.RFC3339))
-	_, err := client.CoreV1().Secrets(secret.Namespace).Patch(ctx, secret.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "breakwater"})
-	return err
+	if _, err := r.client.CoreV1().Secrets(secret.Namespace).Patch(ctx, secret.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "breakwater"}); err != nil {
+		r.failed.Inc()
+		return fmt.Errorf("--refresh-recovered needs patch on the Secret %s: %w", secret.Name, err)
+	}
+	r.asked.Inc()
+	klog.FromContext(ctx).Info("Asked Argo CD to refresh a cluster, since a kind works again", "secret", secret.Name)
+	return nil
+}
+
+// LocalSecret returns the Secret that names the local cluster, if any, and the destinations by which Applications then refer to it.
+func (f *Fleet) LocalSecret() (secret diagnose.Object, destinations []string) {
+	for _, s := range f.current.Load().local {
+		secret, destinations = s.source, append(destinations, s.destinations...)
+	}
+	return secret, destinations
 }

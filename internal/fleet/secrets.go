@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -103,7 +104,7 @@ func (r *secretReader) readAll(objects []any, self identity) []spec {
 func (r *secretReader) read(secret *corev1.Secret, self identity) *spec {
 	parsed, parseErr := argocd.Parse(secret)
 	s := &spec{name: parsed.Name, source: diagnose.Object{Kind: kindSecret, Namespace: secret.Namespace, Name: secret.Name}, created: secret.CreationTimestamp.Time}
-	s.refreshed, _ = time.Parse(time.RFC3339, secret.Annotations[argocd.RefreshAnnotation]) // Argo CD ignores a bad one too.
+	s.destinations = []string{parsed.Name, strings.TrimRight(parsed.Server, "/")}
 	serverErr := s.setServer(parsed.Server)
 
 	tlsConfig := parsed.Config.TLS

@@ -60,6 +60,10 @@ func (f *Fleet) open(c *cluster, earlier <-chan struct{}) (*session, error) {
 	}
 	config.Account = &rest.Config{Host: c.server.String(), UserAgent: f.config.LocalAccount.UserAgent, Transport: roundTripper(s.sendOwn)}
 	config.Callers = roundTripper(s.sendForCaller)
+	config.Record = f.config.Holds.Record(c.server.String(), func() []string { return c.destinations })
+	if f.config.Refresher != nil {
+		config.Refresh = func(ctx context.Context) error { return f.config.Refresher.Refresh(ctx, c.source) }
+	}
 	config.AwaitTurn = func(ctx context.Context) { f.starts.take(ctx, s) }
 	s.upstream, err = f.newUpstream(ctx, config)
 	if err != nil {

@@ -24,7 +24,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"breakwater.dev/breakwater/internal/argocd"
-	"breakwater.dev/breakwater/internal/source"
+	"breakwater.dev/breakwater/internal/diagnose"
 )
 
 func newKeyPair(t *testing.T) (cert, key []byte) {
@@ -172,33 +172,18 @@ func TestRefreshesAreBounded(t *testing.T) {
 			}
 		}
 
-		f := newTestFleet(t)
-		recovered := source.ListReport{Outcome: source.ListRecovered, Since: time.Now()}
-		watched, failing := recovered, source.ListReport{Outcome: source.ListFails, Since: time.Now()}
-		watched.WatchedAgain = true
-		names, reports := []string{"watched", "failing", "a", "b", "by-another-replica"}, []source.ListReport{watched, failing, recovered, recovered, recovered}
-		specs := make([]spec, len(names))
-		for i, name := range names {
-			specs[i] = specOf(t, name, "https://"+name+".test", i)
-		}
-		specs[4].refreshed = time.Now()
-		f.set(specs)
-		hold := make(chan struct{})
-		defer close(hold)
-		for i, s := range specs {
-			_, upstream := f.use(s.address.target)
-			upstream.hold = hold
-			upstream.reports.Store(&[]source.ListReport{reports[i]})
-			go f.get(s.address.target, "/api?watch=true", nil)
-		}
-		go f.refreshRecovered(f.ctx, client, prometheus.NewRegistry())
+		refresher := NewRefresher(client, prometheus.NewRegistry())
+		go func() {
+			for _, name := range []string{"a", "b"} {
+				if err := refresher.Refresh(t.Context(), diagnose.Object{Kind: kindSecret, Namespace: "argocd", Name: name}); err != nil {
+					t.Error(err)
+				}
+			}
+		}()
 		expectAfter(time.Second, "a")
 		expectAfter(refreshSpacing, "a", "b")
-		expectAfter(clusterRefreshSpacing-2*refreshSpacing, "a", "b")
-
-		// The annotation now shows that a has been refreshed since it recovered. That of b has been taken off.
-		specs[2].refreshed = recovered.Since
-		f.set(specs)
-		expectAfter(time.Minute, "a", "b", "b")
+		if refresher.Refresh(t.Context(), diagnose.Object{Kind: kindFile, Name: "c"}) == nil {
+			t.Error("a kubeconfig was refreshed")
+		}
 	})
 }

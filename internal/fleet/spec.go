@@ -29,8 +29,8 @@ type spec struct {
 	created time.Time
 	// routed says that the source sends its clients to this Breakwater.
 	routed bool
-	// refreshed is when Argo CD was last asked to reload the cluster.
-	refreshed time.Time
+	// destinations are the name and the server as Argo CD's Applications spell them.
+	destinations []string
 	// problem says why the cluster cannot be fronted. With one, the fields below may be empty.
 	problem string
 	// distrust says why the source's clients will refuse Breakwater's certificate. Other clients are served.

@@ -23,7 +23,6 @@ import (
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/internal/front"
-	"breakwater.dev/breakwater/internal/source"
 	"breakwater.dev/breakwater/internal/upstream"
 )
 
@@ -40,7 +39,7 @@ type fakeUpstream struct {
 	upstream.Config
 	*prometheus.Registry
 	running, starting, suspended, watchesEnded atomic.Bool
-	reports                                    atomic.Pointer[[]source.ListReport]
+
 	// hold, if set, keeps requests open until it is closed.
 	hold chan struct{}
 }
@@ -71,13 +70,6 @@ func (u *fakeUpstream) State() (fleetstatus.State, error) {
 		return fleetstatus.Starting, nil
 	}
 	return fleetstatus.Serving, nil
-}
-
-func (u *fakeUpstream) ListReports() []source.ListReport {
-	if reports := u.reports.Load(); reports != nil {
-		return *reports
-	}
-	return nil
 }
 
 type testFleet struct {

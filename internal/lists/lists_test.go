@@ -8,9 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -105,30 +103,7 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
-type witness struct {
-	mu    sync.Mutex
-	signs []Sign
-}
-
-func (*witness) Offers(r schema.GroupVersionResource) (offered, aggregated bool) {
-	return r.Resource == "reports" || r.Resource == "namespaces", r.Group != ""
-}
-func (*witness) Passed(*http.Request) {}
-func (w *witness) Saw(_ *http.Request, _ List, sign Sign) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.signs = append(w.signs, sign)
-}
-
-type slowReader struct{ io.Reader }
-
-func (s slowReader) Read(p []byte) (int, error) {
-	time.Sleep(Silence + time.Second)
-	return s.Reader.Read(p)
-}
-
-func TestWhatTheObserverSees(t *testing.T) {
-	const reports = "/apis/g/v1/reports"
+func TestWhichRepliesRaiseASuspicion(t *testing.T) {
 	var packed bytes.Buffer
 	packer := gzip.NewWriter(&packed)
 	_, _ = io.WriteString(packer, lastPage)
@@ -138,41 +113,45 @@ func TestWhatTheObserverSees(t *testing.T) {
 		target, body, encoding string
 		status                 int
 		through                func(io.Reader) io.Reader
-		want                   []Sign
+		fromKubectl, suspected bool
 	}{
-		"a good list":              {target: reports + "?limit=500&resourceVersion=0", body: lastPage},
-		"a compressed one":         {target: reports, body: packed.String(), encoding: "gzip"},
-		"an error":                 {target: "/api/v1/namespaces?timeout=32s", status: http.StatusInternalServerError, want: []Sign{Failed}},
-		"on a later page":          {target: "/apis/g/v1/namespaces/n/reports?continue=x", status: http.StatusGone, want: []Sign{Failed}},
-		"a refusal":                {target: reports, status: http.StatusForbidden, want: []Sign{Refused}},
-		"an unknown caller":        {target: "/api/v1/namespaces", status: http.StatusUnauthorized},
-		"the caller's selector":    {target: reports + "?labelSelector=a", status: http.StatusInternalServerError},
-		"the caller's timeout":     {target: reports + "?timeout=1s", status: http.StatusGatewayTimeout},
-		"one object":               {target: "/api/v1/namespaces/default", status: http.StatusInternalServerError},
+		"a good list":              {target: widgets + "?limit=500", body: lastPage},
+		"a compressed one":         {target: widgets, body: packed.String(), encoding: "gzip"},
+		"an error":                 {target: widgets + "?timeout=32s", status: http.StatusInternalServerError, suspected: true},
+		"another client's error":   {target: widgets + "?resourceVersion=0", status: http.StatusInternalServerError, fromKubectl: true, suspected: true},
+		"on a later page":          {target: "/apis/g/v1/namespaces/n/widgets?continue=x", status: http.StatusGone, suspected: true},
+		"a refusal":                {target: widgets, status: http.StatusForbidden, suspected: true},
+		"a person's refusal":       {target: widgets, status: http.StatusForbidden, fromKubectl: true},
+		"an unknown caller":        {target: crdsPath, status: http.StatusUnauthorized},
+		"a person's selector":      {target: widgets + "?labelSelector=a", status: http.StatusInternalServerError, fromKubectl: true},
+		"a malformed selector":     {target: widgets + "?labelSelector=!", status: http.StatusBadRequest},
+		"the caller's timeout":     {target: widgets + "?timeout=1s", status: http.StatusGatewayTimeout},
+		"one object":               {target: widgets + "/a", status: http.StatusInternalServerError},
 		"a made-up resource":       {target: "/apis/g/v1/other", status: http.StatusNotFound},
-		"a cut body":               {target: "/api/v1/namespaces", body: lastPage[:9], through: cut, want: []Sign{Failed}},
-		"a body that is no list":   {target: reports, body: "<html>", want: []Sign{Failed}},
-		"the same page again":      {target: reports + "?continue=next", body: firstPage, want: []Sign{Failed}},
-		"no resourceVersion":       {target: reports, body: `{"kind":"List"}`, want: []Sign{NoVersion}},
-		"a slow body":              {target: reports, body: lastPage, through: func(r io.Reader) io.Reader { return slowReader{r} }, want: []Sign{Silent, SlowPage}},
-		"a watch":                  {target: reports + "?watch=true", want: []Sign{Watched}},
-		"more than the copy holds": {target: reports, body: fmt.Sprintf(`{"kind":"List","metadata":{"resourceVersion":"1"},"items":[%s{}]}`, strings.Repeat("{},", maxUnread))},
+		"a cut body":               {target: crdsPath, body: lastPage[:9], through: cut, suspected: true},
+		"a body that is no list":   {target: widgets, body: "<html>", suspected: true},
+		"the same page again":      {target: widgets + "?continue=next", body: firstPage, suspected: true},
+		"no resourceVersion":       {target: widgets, body: `{"kind":"List"}`, suspected: true},
+		"more than the copy holds": {target: widgets, body: fmt.Sprintf(`{"kind":"List","metadata":{"resourceVersion":"1"},"items":[%s{}]}`, strings.Repeat("{},", maxUnread))},
 	} {
-		synctest.Test(t, func(t *testing.T) {
-			w := &witness{}
-			observer := &Observer{Server: server, Witness: w, Next: transport(func(*http.Request) *http.Response {
+		inBubble(t, func(b *bed) {
+			b.aggregated = true
+			tracker, _ := b.replica()
+			b.setFault("/apis", func(*http.Request) *http.Response {
 				response := answer(max(c.status, http.StatusOK), c.body, "Content-Encoding", c.encoding)
 				if c.through != nil {
 					response.Body = io.NopCloser(c.through(response.Body))
 				}
 				return response
-			})}
-			response, _ := observer.RoundTrip(httptest.NewRequest(http.MethodGet, server.String()+c.target, nil))
-			body, _ := io.ReadAll(response.Body)
-			response.Body.Close()
-			synctest.Wait()
-			if string(body) != c.body || !slices.Equal(slices.Compact(w.signs), c.want) || unread.Load() != 0 {
-				t.Errorf("%s: saw %v, want %v; the caller got %d bytes, and %d are still held", name, w.signs, c.want, len(body), unread.Load())
+			})
+			sender := b.argo("1")
+			if c.fromKubectl {
+				sender.program = "kubectl"
+			}
+			_, body := sender.get(tracker, c.target)
+			time.Sleep(10 * time.Second)
+			if probed := b.count("/api/v1/serviceaccounts", "/api/v1/namespaces/n/serviceaccounts") > 0; body != c.body || probed != c.suspected || unread.Load() != 0 {
+				t.Errorf("%s: probed: %t; the caller got %d bytes, and %d are still held", name, probed, len(body), unread.Load())
 			}
 		})
 	}

@@ -11,14 +11,13 @@ type ListOutcome string
 
 // The outcomes.
 const (
-	// ListFails: the list does not reach its last page, so Breakwater works around the resource for that caller.
+	// ListFails: the list does not reach its last page.
 	ListFails ListOutcome = "fails"
 	// ListForbidden: the cluster's RBAC refuses the list. Nothing is hidden.
 	ListForbidden ListOutcome = "forbidden"
-	// ListUnwatchable: the list works, and has no resourceVersion to start a watch from.
+	// ListUnwatchable: the list works, and no watch can follow it.
 	ListUnwatchable ListOutcome = "unwatchable"
-	// ListRecovered: a resource that was withheld or remembered works again. The report ends
-	// a few minutes after the agent watches it again, or after an hour if it does not.
+	// ListRecovered: a withheld resource works again, and Argo CD is late to watch it.
 	ListRecovered ListOutcome = "recovered"
 )
 
@@ -31,12 +30,17 @@ type ListReport struct {
 	Account, Program string
 
 	Outcome ListOutcome
-	// Cause is ConversionWebhook, Unavailable or ListsFail.
+	// Cause is ConversionWebhook or ListsFail.
 	Cause Cause
 	// Error is the API server's own message. It can name objects, so it is for findings and not for other callers.
 	Error string
 	// Since is when the outcome began.
 	Since time.Time
-	// WatchedAgain says, for ListRecovered, that the caller has listed or watched the resource since.
-	WatchedAgain bool
+
+	// Withheld says that discovery keeps the caller from this list, and Blinds that it then sees none of the objects.
+	Withheld, Blinds bool
+	// StaleCache says that a running controller has the kind cached, and keeps failing to follow it.
+	StaleCache bool
+	// Obstacle is why the kind was not withheld from a load that failed on it.
+	Obstacle string
 }

@@ -64,7 +64,7 @@ func (u *instance) newMonitor() (*monitor.Monitor, error) {
 		Sources: func() ([]source.Status, bool) {
 			return u.core.Sources(), u.core.Ready() && (synced.Load() || u.cluster.Limited())
 		},
-		Lists:       u.core.Lists,
+		Lists:       u.lists.Reports,
 		Definitions: documents.Definitions,
 	}), nil
 }

@@ -19,6 +19,7 @@ import (
 	"breakwater.dev/breakwater/internal/core"
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
 	"breakwater.dev/breakwater/internal/front"
+	"breakwater.dev/breakwater/internal/lists"
 	"breakwater.dev/breakwater/internal/reply"
 )
 
@@ -33,6 +34,7 @@ type instance struct {
 	informers informers.SharedInformerFactory
 	builder   *build.Builder
 	core      *core.Core
+	lists     *lists.Tracker
 	guards    guards
 	handler   *front.Handler
 	// monitor is nil if no rule runs.
@@ -62,10 +64,13 @@ func newInstance(ctx context.Context, config Config) (*instance, error) {
 	server := u.cluster.Server()
 	u.informers = informers.NewSharedInformerFactory(u.cluster.Client, 0)
 	u.builder = u.Builds.NewBuilder(u.metrics)
+	u.lists = lists.NewTracker(lists.Config{
+		Server: server, Callers: u.Callers, APIs: u, Record: u.record(), MayDeploy: u.withheldApplications.value == deployAnyway, Refresh: u.Refresh, Metrics: u.metrics,
+	})
 	u.core = core.New(core.Config{
-		API: u.cluster, Builder: u.builder, Server: server, Callers: u.Callers,
+		API: u.cluster, Builder: u.builder, Lists: u.lists,
 		Options: core.Options{
-			RememberUnavailable: u.UnavailableAPIs == rememberUnavailable, WithholdUnlistable: u.WithholdUnlistable, LeanSchemaFor: u.LeanSchemaFor,
+			RememberUnavailable: u.UnavailableAPIs == rememberUnavailable, LeanSchemaFor: u.LeanSchemaFor,
 			PollAPIs: u.Pace.pollAPIs, PollRest: u.Pace.pollRest, PrepareFullV2: u.Pace.prepareFullV2,
 		},
 	})
@@ -75,13 +80,12 @@ func newInstance(ctx context.Context, config Config) (*instance, error) {
 	for _, store := range u.core.Stores() {
 		stores = append(stores, pausedStore{store, u.Pause})
 	}
-	observed := u.core.Observe(u.Callers)
-	guarded, err := u.guard(ctx, observed)
+	guarded, err := u.guard(ctx, u.lists)
 	if err != nil {
 		return nil, err
 	}
 	u.handler = front.NewHandler(front.Config{
-		Server: server, Transport: observed, Guarded: guarded, Stores: stores, Grace: u.AccessGrace, Metrics: u.metrics,
+		Server: server, Transport: u.lists, Guarded: guarded, Stores: stores, Grace: u.AccessGrace, Metrics: u.metrics,
 		Access: access.NewChecker(ctx, access.Upstream{Server: server, Transport: u.Callers, Restarting: u.cluster.Restarting}, u.AccessGrace, u.metrics),
 	})
 	if u.Findings != nil {
@@ -109,6 +113,7 @@ func (u *instance) run(ctx context.Context) error {
 	defer u.informers.Shutdown()
 	parts, ctx := errgroup.WithContext(ctx)
 	start := func(part func() error) { parts.Go(func() error { return catch(ctx, part) }) }
+	start(func() error { u.lists.Run(ctx); return nil })
 	if u.monitor != nil {
 		// The rules run while the API server is away too, to report just that.
 		start(func() error { u.Findings.Follow(ctx, u.monitor); return nil })

@@ -16,6 +16,12 @@ const (
 	staleUnavailable    = "stale"
 )
 
+// The values of --withheld-applications.
+const (
+	waitForKind  = "wait"
+	deployAnyway = "deploy"
+)
+
 // Options are the settings that "serve" and "exec" share, and that hold for all their clusters.
 type Options struct {
 	CacheDir string
@@ -25,7 +31,8 @@ type Options struct {
 	LeanSchemaFor      []string
 	AccessGrace        time.Duration
 
-	guardOptions guardOptions
+	withheldApplications choice
+	guardOptions         guardOptions
 }
 
 // AddDocumentFlags adds the flags about discovery and OpenAPI, and sets their defaults.
@@ -33,7 +40,10 @@ func (o *Options) AddDocumentFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.UnavailableAPIs, "unavailable-apis", rememberUnavailable,
 		`What discovery says of a dead aggregated API: "remember" gives its last known kinds without list and watch, and "stale" passes on the API server's answer.`)
 	flags.BoolVar(&o.WithholdUnlistable, "withhold-unlistable", true,
-		"Steer clients away from kinds whose lists fail: prefer a CRD's stored version, or else do not advertise list and watch.")
+		"Keep a kind whose list has failed Argo CD's load out of its next one: prefer the CRD's stored version, or else do not advertise list and watch.")
+	o.withheldApplications = choice{waitForKind, []string{waitForKind, deployAnyway}}
+	flags.Var(&o.withheldApplications, "withheld-applications",
+		`What an Application with objects of a withheld kind does. Under "deploy" it syncs, but neither prunes those objects nor sees them drift. Its deletion waits either way.`)
 	flags.StringSliceVar(&o.LeanSchemaFor, "lean-schema-for", []string{"argocd"},
 		"Programs that get the lean OpenAPI v2 document, which is cheaper to load and has no descriptions. Each name matches the start of a user agent. An empty list turns this off.")
 	flags.DurationVar(&o.AccessGrace, "access-grace", 15*time.Minute,

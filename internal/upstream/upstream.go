@@ -16,7 +16,7 @@ import (
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
 	"breakwater.dev/breakwater/internal/fleetstatus"
-	"breakwater.dev/breakwater/internal/source"
+	"breakwater.dev/breakwater/internal/lists"
 )
 
 // Config says how to stand in front of one API server.
@@ -34,6 +34,10 @@ type Config struct {
 	Findings *monitor.Fleet
 	// Cluster names the cluster in findings. It is zero for that of --kubeconfig.
 	Cluster diagnose.Cluster
+	// Record holds the kinds that are withheld from Argo CD. If it is nil, none is.
+	Record lists.Record
+	// Refresh, if set, makes Argo CD reload the cluster.
+	Refresh func(context.Context) error
 	// FailFast makes Run fail at the start if Account leads to no API server that can be trusted.
 	FailFast bool
 	// Pause puts off the start. Until it ends, every request is forwarded.
@@ -123,9 +127,6 @@ func (u *Upstream) ForwardDiscoveryUntilReady() { u.current.Load().core.ForwardD
 
 // Cluster returns the API server as Breakwater's own account sees it.
 func (u *Upstream) Cluster() *cluster.Cluster { return u.current.Load().cluster }
-
-// ListReports describes the resources whose lists fail, are forbidden or have lately recovered.
-func (u *Upstream) ListReports() []source.ListReport { return u.current.Load().core.Lists() }
 
 // Gather returns the cluster's metrics, with no label that names it.
 func (u *Upstream) Gather() ([]*dto.MetricFamily, error) {

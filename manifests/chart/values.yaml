@@ -32,12 +32,20 @@ fleet:
   argocdNamespace: ""
   # Only the clusters whose Secrets have these labels, such as env=prod.
   clusterSelector: ""
-  # Asks Argo CD to reload a cluster when a withheld kind works again. This adds
-  # the right to patch the Secrets in that namespace.
+  # Lets Breakwater withhold kinds where Argo CD watches no CRD, by asking it to reload
+  # the cluster when they work again. This adds the right to patch the Secrets in that namespace.
   refreshRecovered: false
   # In place of argocdNamespace: a Secret in Breakwater's namespace whose keys are
   # kubeconfigs. It is mounted as --clusters-dir, and needs no right to read Secrets.
   kubeconfigsSecret: ""
+
+# While a kind's list fails, the Applications that have such objects wait.
+hold:
+  # The admission policy that makes their deletion wait, on Kubernetes 1.30 or later.
+  # Without it, a failed list costs Argo CD the whole cluster, as it does directly.
+  enabled: true
+  # Lets them sync meanwhile. They neither prune those objects nor see them drift.
+  deployAnyway: false
 
 # Installs only an account, its rights and a token: what a cluster needs when
 # its Breakwater runs elsewhere, with upstream.kubeconfigSecret.

@@ -3,3 +3,4 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - breakwater.yaml
+  - hold.yaml # Needs Kubernetes 1.30 or later.

@@ -29,44 +29,58 @@ var (
 
 func TestNoFailedListCostsTheCluster(t *testing.T) {
 	t.Parallel()
-	for _, version := range []harness.Version{harness.Oldest, harness.Newest} {
-		t.Run(string(version), func(t *testing.T) {
-			t.Parallel()
-			b := withFront(t, harness.NewCluster(t, harness.ClusterOptions{Version: version}), harness.BreakwaterOptions{})
-			reports := b.newPagedBackend(t, "lists.example.com")
-			for _, c := range []struct {
-				name  string
-				fault backend.ListFault
-			}{
-				{"401", backend.ListFault{Status: http.StatusUnauthorized}},
-				{"403", backend.ListFault{Status: http.StatusForbidden}},
-				{"404", backend.ListFault{Status: http.StatusNotFound}},
-				{"405", backend.ListFault{Status: http.StatusMethodNotAllowed}},
-				{"504 for a full page alone", backend.ListFault{Status: http.StatusGatewayTimeout, MinLimit: 500}},
-				{"410 on page two", backend.ListFault{Status: http.StatusGone, Page: 2}},
-				{"429 for this kind alone", backend.ListFault{Status: http.StatusTooManyRequests}},
-				{"a last page that is cut", backend.ListFault{Body: backend.CutBody, Page: 3}},
-				{"a 200 that ends halfway", backend.ListFault{Body: backend.ShortBody}},
-				{"a 200 that is a web page", backend.ListFault{Body: backend.HTMLBody}},
-			} {
-				t.Run(c.name, func(t *testing.T) { b.testListFault(t, reports, c.fault) })
-			}
-			t.Run("an object in a dropped version", func(t *testing.T) {
-				widgets, repair, err := b.cluster.StoreInDroppedVersion(t.Context(), "dropped.example.com", "Widget")
-				harness.Must(t, err)
-				b.expectContained(t, widgets, "Widget", repair)
-			})
-			t.Run("a Secret under a lost key", func(t *testing.T) {
-				repair, err := b.cluster.StoreUnderLostKey(t.Context())
-				harness.Must(t, err)
-				b.expectContained(t, schema.GroupVersionResource{Version: "v1", Resource: "secrets"}, "Secret", repair)
-			})
-			t.Run("a kind that RBAC forbids is not hidden", b.testForbiddenKind)
-			t.Run("one failure withholds nothing", func(t *testing.T) { b.testOneFailure(t, reports) })
-			t.Run("a new token is told at once", func(t *testing.T) { b.testTokenRotation(t, reports) })
-			t.Run("a server that fails all lists withholds nothing", b.testAllListsFail)
-		})
+	b := newBed(t)
+	reports := b.newPagedBackend(t, "lists.example.com")
+	for _, c := range []struct {
+		name  string
+		fault backend.ListFault
+	}{
+		{"401", backend.ListFault{Status: http.StatusUnauthorized}},
+		{"403", backend.ListFault{Status: http.StatusForbidden}},
+		{"404", backend.ListFault{Status: http.StatusNotFound}},
+		{"405", backend.ListFault{Status: http.StatusMethodNotAllowed}},
+		{"504 for a full page alone", backend.ListFault{Status: http.StatusGatewayTimeout, MinLimit: 500}},
+		{"410 on page two", backend.ListFault{Status: http.StatusGone, Page: 2}},
+		{"429 for this kind alone", backend.ListFault{Status: http.StatusTooManyRequests}},
+		{"a last page that is cut", backend.ListFault{Body: backend.CutBody, Page: 3}},
+		{"a 200 that ends halfway", backend.ListFault{Body: backend.ShortBody}},
+		{"a 200 that is a web page", backend.ListFault{Body: backend.HTMLBody}},
+	} {
+		t.Run(c.name, func(t *testing.T) { b.testListFault(t, reports, c.fault) })
 	}
+	t.Run("an object in a dropped version", func(t *testing.T) {
+		widgets, repair, err := b.cluster.StoreInDroppedVersion(t.Context(), "dropped.example.com", "Widget")
+		harness.Must(t, err)
+		b.expectContained(t, widgets, "Widget", repair)
+	})
+	t.Run("a Secret under a lost key", func(t *testing.T) {
+		repair, err := b.cluster.StoreUnderLostKey(t.Context())
+		harness.Must(t, err)
+		b.expectContained(t, schema.GroupVersionResource{Version: "v1", Resource: "secrets"}, "Secret", repair)
+	})
+	t.Run("a kind that RBAC forbids is not hidden", b.testForbiddenKind)
+	t.Run("one failure is repeated, and withholds nothing", func(t *testing.T) { b.testOneFailure(t, reports) })
+	t.Run("a new token is told at once", func(t *testing.T) { b.testTokenRotation(t, reports) })
+	t.Run("a server that fails all lists withholds nothing", b.testAllListsFail)
+}
+
+// Kubernetes 1.29 has no admission policy, so nothing could hold an Application's deletion.
+func TestOnTheOldestReleaseNoApplicationIsBlinded(t *testing.T) {
+	t.Parallel()
+	b := withFront(t, harness.NewCluster(t, harness.ClusterOptions{Version: harness.Oldest}), harness.BreakwaterOptions{})
+	webhook := backend.NewWebhook(t, backend.Conversion())
+	crd := crdgen.Simple("converted.example.com", "Widget", "v1beta1", "v1")
+	crd.Spec.Conversion = backend.ConvertWith(webhook.ClientConfig())
+	b.installConverted(t, crd)
+	webhook.Stop()
+	b.awaitArgoFailure(t, "conversion webhook for")
+	if watched := b.syncThrough(t, 3).Watched; !slices.Contains(watched, "converted.example.com/v1beta1/Widget") {
+		t.Errorf("the stored version needs no hold, yet it watches %v", watched)
+	}
+
+	_, err := b.cluster.StoreUnderLostKey(t.Context())
+	harness.Must(t, err)
+	b.expectNotWithheld(t, "Kubernetes 1.30")
 }
 
 func TestAnyFailingListIsContained(t *testing.T) {
@@ -99,6 +113,8 @@ func randomListFault(random *rand.Rand) backend.ListFault {
 
 // newPagedBackend registers Reports, of which Argo CD gets three pages.
 func (b *bed) newPagedBackend(t *testing.T, group string) *backend.Backend {
+	// Without a CRD, Argo CD could not be made to catch up.
+	harness.Must(t, b.cluster.InstallCRDs(t.Context(), crdgen.Simple("any."+group, "Thing")))
 	reports := backend.New(t, b.cluster, backend.Options{Group: group})
 	reports.Fill(1001)
 	harness.Must(t, reports.Register(t.Context()))
@@ -173,11 +189,11 @@ func (b *bed) testForbiddenKind(t *testing.T) {
 
 func (b *bed) testOneFailure(t *testing.T, reports *backend.Backend) {
 	defer reports.SetListFault(backend.ListsWork)
-	for _, config := range []*rest.Config{b.direct, b.through} {
+	for config, failedLoads := range map[*rest.Config]int{b.direct: 1, b.through: 0} {
 		reports.SetListFault(backend.ListFault{Status: http.StatusInternalServerError, Times: 1})
 		result, err := harness.ArgoSyncCluster(t.Context(), config, 2)
 		harness.Must(t, err)
-		if len(result.ClusterErrors) != 1 || !slices.Contains(result.Watched, reports.GVK.Group+"/v1/Report") {
+		if len(result.ClusterErrors) != failedLoads || reports.ListFailures() == 0 || !slices.Contains(result.Watched, reports.GVK.Group+"/v1/Report") {
 			t.Errorf("%s: got the errors %q, and it watches %v", config.Host, result.ClusterErrors, result.Watched)
 		}
 	}

@@ -25,9 +25,9 @@ import (
 func TestUnlistableKinds(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)
+	b.through = asArgo(b.through)
 	t.Run("lists that fail", b.testFailingLists)
 	t.Run("a dead conversion webhook", b.testDeadWebhook)
-	t.Run("a CRD that gives up its dead webhook", b.testWebhookRemoved)
 	t.Run("a webhook's Service with no endpoints", b.testWebhookEndpoints)
 }
 
@@ -39,11 +39,9 @@ func status(t *testing.T, config *rest.Config, path string) int {
 }
 
 func (b *bed) testFailingLists(t *testing.T) {
-	reports := backend.New(t, b.cluster, backend.Options{Group: "failing.example.com"})
-	harness.Must(t, reports.Register(t.Context()))
-	awaitAdvertised(t, b.through, reports.GVR, "v1", true)
+	reports := b.newPagedBackend(t, "failing.example.com")
 	const list = "/apis/failing.example.com/v1/reports"
-	bystander := b.front.Config(b.cluster.Nobody)
+	bystander, backupTool := b.front.Config(b.cluster.Nobody), b.front.Config(b.cluster.Admin)
 	listable := func(t *testing.T, config *rest.Config) {
 		t.Helper()
 		get(t, config, "/apis")
@@ -56,7 +54,7 @@ func (b *bed) testFailingLists(t *testing.T) {
 
 	t.Run("a caller's own mistake or refusal teaches nothing", func(t *testing.T) {
 		for range 3 {
-			if refused, mistaken := status(t, bystander, list), status(t, b.through, list+"?labelSelector=a"); refused != http.StatusForbidden || mistaken < 500 {
+			if refused, mistaken := status(t, bystander, list), status(t, backupTool, list+"?labelSelector=a"); refused != http.StatusForbidden || mistaken < 500 {
 				t.Fatalf("got %d and %d", refused, mistaken)
 			}
 		}
@@ -65,12 +63,10 @@ func (b *bed) testFailingLists(t *testing.T) {
 	})
 	t.Run("the flag turns it off", func(t *testing.T) {
 		off := withFront(t, b.cluster, harness.BreakwaterOptions{Flags: []string{"--withhold-unlistable=false"}})
-		for range 3 {
-			if got := status(t, off.through, list); got != http.StatusInternalServerError {
-				t.Fatalf("got %d", got)
-			}
+		if _, err := harness.ArgoSyncCluster(t.Context(), off.through, 2); err == nil {
+			t.Error("the engine has the cluster")
 		}
-		listable(t, off.through)
+		listable(t, asArgo(off.through))
 	})
 
 	if result := b.syncThrough(t, 2); len(result.ClusterErrors) != 1 || slices.Contains(result.Watched, "failing.example.com/v1/Report") {
@@ -78,6 +74,10 @@ func (b *bed) testFailingLists(t *testing.T) {
 	}
 	awaitAdvertised(t, b.through, reports.GVR, "v1", false)
 	listable(t, bystander)
+	if got := status(t, backupTool, list); got != http.StatusInternalServerError {
+		t.Errorf("another program's list gives %d", got)
+	}
+	listable(t, backupTool)
 	b.awaitSaid(t, "/apis", reports.GVK.GroupVersion(), "withheld")
 
 	reports.SetListFault(backend.ListsWork)
@@ -104,17 +104,26 @@ func TestHangingLists(t *testing.T) {
 			}
 		})
 	}
+	// These are the requests of a load that waits for the lists, and is then restarted.
+	get(t, asArgo(b.through), "/apis/apiextensions.k8s.io/v1/customresourcedefinitions?limit=500")
+	harness.Eventually(t, "both to be named", func() error {
+		if count := b.metric(t, "breakwater_findings", "rule=unlistable-resource"); count != 2 {
+			return fmt.Errorf("there are %v findings", count)
+		}
+		return nil
+	})
+	giveUp()
+	lists.Wait()
 	for _, reports := range hanging {
 		awaitAdvertised(t, asArgo(b.through), reports.GVR, "v1", false)
 	}
-	giveUp()
-	lists.Wait()
 
 	result := b.syncThrough(t, 1)
 	for _, reports := range hanging {
 		expectWithheld(t, result, reports.GVK.Group+"/v1/Report")
 		reports.SetListFault(backend.ListsWork)
 	}
+	b.through = asArgo(b.through)
 	b.awaitUpstreamsDiscovery(t)
 }
 
@@ -154,31 +163,6 @@ func (b *bed) testDeadWebhook(t *testing.T) {
 	for _, resource := range []schema.GroupVersionResource{widgets, gadgets} {
 		b.deleteCRD(t, resource)
 	}
-}
-
-func (b *bed) testWebhookRemoved(t *testing.T) {
-	webhook := backend.NewWebhook(t, backend.Conversion())
-	crd := crdgen.Simple("removed.example.com", "Widget", "v1beta1", "v1")
-	crd.Spec.Conversion = backend.ConvertWith(webhook.ClientConfig())
-	b.installConverted(t, crd)
-	webhook.Stop()
-	withheld := func() float64 { return b.metric(t, "breakwater_sources", "state=withheld") }
-	harness.Eventually(t, "a failed list to be noted", func() error {
-		code := status(t, b.through, "/apis/removed.example.com/v1/widgets")
-		if get(t, b.through, "/apis"); withheld() == 0 {
-			return fmt.Errorf("nothing is withheld after a %d", code)
-		}
-		return nil
-	})
-
-	// The caller whose list failed never comes back.
-	harness.Must(t, b.cluster.EditCRD(t.Context(), crd.Name, func(crd *harness.CRD) { crd.Spec.Conversion = nil }))
-	harness.Eventually(t, "the note to go", func() error {
-		if withheld() > 0 {
-			return errors.New("the kind is still withheld")
-		}
-		return nil
-	})
 }
 
 func (b *bed) deleteCRD(t *testing.T, resource schema.GroupVersionResource) {

@@ -163,11 +163,13 @@ func (b *bed) testUnwatchableResource(t *testing.T) {
 	})
 }
 
+// testRecovery plays a controller that never reads the event that it is sent.
 func (b *bed) testRecovery(t *testing.T) {
 	ctx := t.Context()
 	harness.Must(t, b.EnsureNamespace(ctx, "argocd"))
 	secrets := b.Client.CoreV1().Secrets("argocd")
 	harness.Must(t, created(secrets.Create(ctx, parse[corev1.Secret](t, `metadata: {name: cluster, labels: {argocd.argoproj.io/secret-type: cluster}}`), metav1.CreateOptions{})))
+	harness.Must(t, b.InstallCRDs(ctx, crdgen.Simple("any.mended.example.com", "Thing")))
 	server := b.register(t, backend.Options{Group: "mended.example.com"})
 	name := "unlistable-resource." + server.APIServiceName()
 	const list = "/apis/mended.example.com/v1/reports?limit=500"
@@ -179,16 +181,18 @@ func (b *bed) testRecovery(t *testing.T) {
 		})
 	}
 	server.SetListFault(backend.ListsFail)
+	harness.Must(t, b.asArgoCD(ctx, b.Admin, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions?limit=1"))
 	summaryAfter(list, "cannot be listed")
 	b.serverFinds(t, name, "the backend's database is down", "works around it")
 
 	server.SetListFault(backend.ListsWork)
-	summaryAfter("/apis", "works again, and is not watched yet")
+	summaryAfter("/apis", "works again, and Argo CD does not watch it yet")
 	findings, err := b.served(ctx)
 	harness.Must(t, err)
 	harness.Must(t, created(b.shell(t, ".", findings[name].Remedy[0].Command)))
 	secret, err := secrets.Get(ctx, "cluster", metav1.GetOptions{})
 	harness.Must(t, err)
 	harness.Must(t, created(time.Parse(time.RFC3339, secret.Annotations["argocd.argoproj.io/refresh"])))
-	summaryAfter("/apis/mended.example.com/v1/reports?watch=true&timeoutSeconds=1", "works again, and is watched again")
+	harness.Must(t, b.asArgoCD(ctx, b.Admin, list))
+	b.quiet(t, name)
 }

@@ -33,6 +33,7 @@ func parts() []part {
 		{name: "cache", shuns: []string{"k8s.io", "sigs.k8s.io"}},
 		{name: "openapi", uses: []string{"cache"}, shuns: clients},
 		{name: "apiserver"},
+		{name: "manifests"},
 
 		{name: "internal/printable", shuns: []string{"k8s.io", "sigs.k8s.io"}},
 		{name: "internal/endpoints", shuns: clients},
@@ -48,18 +49,19 @@ func parts() []part {
 		{name: "internal/certs", uses: []string{"cache", "internal/endpoints"}},
 		{name: "internal/argocd", uses: []string{"internal/certs"}},
 		{name: "internal/kubeconfig"},
-		{name: "internal/connect", uses: []string{"internal/argocd", "internal/endpoints", "internal/fleetstatus", "internal/printable"}},
+		{name: "internal/discovery", uses: []string{"cache", "internal/source"}, shuns: clients},
+		{name: "internal/lists", uses: []string{"internal/caller", "internal/discovery", "internal/printable", "internal/source", "internal/status"}, shuns: clients},
+		{name: "internal/hold", uses: []string{"manifests", "internal/argocd", "internal/lists"}},
+		{name: "internal/connect", uses: []string{"internal/argocd", "internal/hold", "internal/endpoints", "internal/fleetstatus", "internal/printable"}},
 
 		// What handles callers' requests has no client, and so no credentials of its own.
 		{name: "internal/access", uses: []string{"internal/caller", "internal/reply"}, shuns: clients},
 		{name: "internal/front", uses: []string{"cache", "internal/budget", "internal/printable", "internal/replay", "internal/caller", "internal/status", "internal/reply", "internal/access", "internal/source"}, shuns: credentials},
-		{name: "internal/lists", uses: []string{"internal/caller", "internal/printable"}, shuns: clients},
 
 		// A change moves from the cluster, through the core, into the documents.
 		{name: "internal/cluster", uses: []string{"openapi", "internal/source"}},
-		{name: "internal/discovery", uses: []string{"cache", "internal/source"}, shuns: clients},
 		{name: "internal/core", shuns: credentials, uses: []string{
-			"cache", "openapi", "internal/build", "internal/caller", "internal/cluster", "internal/discovery", "internal/lists", "internal/reply", "internal/source",
+			"cache", "openapi", "internal/build", "internal/caller", "internal/cluster", "internal/discovery", "internal/reply", "internal/source",
 		}},
 
 		// The rules are pure. Only the survey and the monitor read a cluster for them.
@@ -73,7 +75,7 @@ func parts() []part {
 		{name: "internal/upstream", uses: []string{"cache", "internal"}},
 		{name: "internal/exec", uses: []string{"cache", "internal"}},
 		// The fleet holds clusters' credentials, and sees what is served with them only through an upstream.
-		{name: "internal/fleet", uses: []string{"internal/caller", "internal/argocd", "internal/diagnose", "internal/fleetstatus", "internal/front", "internal/upstream", "internal/printable", "internal/source", "internal/status"}},
+		{name: "internal/fleet", uses: []string{"internal/caller", "internal/argocd", "internal/diagnose", "internal/fleetstatus", "internal/front", "internal/hold", "internal/upstream", "internal/printable", "internal/status"}},
 
 		{name: "internal/app", uses: []string{"cache", "openapi", "apiserver", "internal"}},
 		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/argocd", "internal/connect", "internal/diagnose", "internal/fleetstatus", "internal/hotloop", "internal/kubeconfig", "internal/printable", "internal/exec"}},

@@ -41,24 +41,22 @@ func faults(t *testing.T, fleet *Fleet) (found []v1alpha1.Finding) {
 	return found
 }
 
-func TestARecoveredKindSaysWhetherItIsWatched(t *testing.T) {
-	for cause, name := range map[source.Cause]string{
-		source.ListsFail: "unlistable-resource.v1.g", source.ConversionWebhook: "conversion-webhook-down.things.g", source.Unavailable: "unavailable-apiservice.v1.g",
+func TestWhatAFailingListDoesToArgoCD(t *testing.T) {
+	for want, report := range map[string]source.ListReport{
+		"stay Synced and Healthy on a stale cache":  {Outcome: source.ListFails, StaleCache: true},
+		"wait, and cannot be deleted":               {Outcome: source.ListFails, Withheld: true, Blinds: true},
+		"from Argo CD, because it watches no CRDs":  {Outcome: source.ListFails, Obstacle: "it watches no CRDs"},
+		"annotate secret/cluster-1 --namespace=cd ": {Outcome: source.ListRecovered},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			fleet := (&world{}).start(t)
-			w := &world{lists: []source.ListReport{{Resource: things, Outcome: source.ListRecovered, Cause: cause, Program: "argocd-application-controller"}}}
+			report.Resource, report.Program = things, "argocd-application-controller"
+			w := &world{lists: []source.ListReport{report}}
 			w.join(t.Context(), fleet, diagnose.Cluster{Name: "prod", Secret: diagnose.Object{Kind: "Secret", Namespace: "cd", Name: "cluster-1"}}, "")
-			f := faults(t, fleet)[0]
-			const command = "kubectl annotate secret/cluster-1 --namespace=cd --overwrite argocd.argoproj.io/refresh="
-			if f.Name != "prod."+name || f.Severity != "warning" || !strings.HasSuffix(f.Summary, "not watched yet") || len(f.Remedy) != 1 || !strings.HasPrefix(f.Remedy[0].Command, command) {
-				t.Errorf("before the agent watches it: %+v", f)
+			if f := faults(t, fleet)[0]; f.Name != "prod.unlistable-resource.v1.g" || !strings.Contains(fmt.Sprint(f.Impact, f.Evidence, f.Remedy), want) {
+				t.Errorf("want %q in %+v", want, f)
 			}
-			w.after(time.Minute, func() { w.lists[0].WatchedAgain = true })
-			if f := faults(t, fleet)[0]; f.Severity != "info" || !strings.HasSuffix(f.Summary, "is watched again") || f.Remedy[0].Command != "" {
-				t.Errorf("after that: %+v", f)
-			}
-			w.after(3*time.Second, func() { w.lists = nil })
+			w.after(time.Minute, func() { w.lists = nil })
 			if left := faults(t, fleet); len(left) > 0 {
 				t.Errorf("it lingers: %+v", left)
 			}

@@ -125,6 +125,9 @@ func TestEveryInterventionIsAFinding(t *testing.T) {
 			} else {
 				w.apis = []diagnose.APIService{{GroupVersion: gv}}
 			}
+			if cause == source.ConversionWebhook || cause == source.ListsFail {
+				w.lists = []source.ListReport{{Resource: gv.WithResource("things"), Outcome: source.ListFails, Cause: cause, Withheld: true}}
+			}
 			began := time.Now()
 			monitor := w.start(t)
 			time.Sleep(time.Minute)

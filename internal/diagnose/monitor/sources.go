@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/source"
 )
@@ -39,10 +38,6 @@ func addSources(state *diagnose.State, sources []source.Status) {
 				}
 			case source.Unavailable:
 				state.StaleAPIs = append(state.StaleAPIs, diagnose.StaleAPI{GroupVersion: gv, Remembered: true})
-			case source.ConversionWebhook, source.ListsFail:
-				state.Lists.Failures = append(state.Lists.Failures, diagnose.ListFailure{
-					Resource: gv.WithResource(note.Resource), Cause: note.Detail, InConversion: note.Cause == source.ConversionWebhook, WorkedAround: true,
-				})
 			}
 		}
 		if len(defect.Problems) > 0 {
@@ -70,52 +65,27 @@ func clashingResources(status source.Status, down bool) sets.Set[string] {
 	return resources
 }
 
-// addLists adds what forwarded lists have shown. It follows addSources, whose account of
-// a failure it replaces: a report has the caller and the API server's own error.
+// addLists adds what forwarded lists have shown.
 func addLists(state *diagnose.State, reports []source.ListReport) {
-	reports = slices.SortedFunc(slices.Values(reports), func(a, b source.ListReport) int {
-		return cmp.Or(cmp.Compare(a.Resource.String(), b.Resource.String()), cmp.Compare(a.Account, b.Account), cmp.Compare(a.Program, b.Program))
-	})
 	lists := &state.Lists
-	withheld, reported := sets.New[schema.GroupResource](), sets.New[schema.GroupResource]()
-	for _, failure := range lists.Failures {
-		withheld.Insert(failure.Resource.GroupResource())
-	}
-	var failures []diagnose.ListFailure
 	for _, r := range reports {
-		resource := r.Resource.GroupResource()
 		failure := diagnose.ListFailure{
 			Resource: r.Resource, Cause: r.Error, Caller: diagnose.CallerName(r.Account, r.Program), InConversion: r.Cause == source.ConversionWebhook,
+			Withheld: r.Withheld, Blinds: r.Blinds, StaleCache: r.StaleCache, Obstacle: r.Obstacle,
 		}
 		switch r.Outcome {
 		case source.ListFails:
 			// A dead API has its own finding.
 			if !slices.ContainsFunc(state.StaleAPIs, func(s diagnose.StaleAPI) bool { return s.GroupVersion == r.Resource.GroupVersion() }) {
-				failure.WorkedAround = withheld.Has(resource)
-				failures = append(failures, failure)
-				reported.Insert(resource)
+				lists.Failures = append(lists.Failures, failure)
 			}
 		case source.ListUnwatchable:
 			failure.Cause = cmp.Or(r.Error, "its list has no resourceVersion to start a watch from")
 			lists.Unwatchable = append(lists.Unwatchable, failure)
 		case source.ListForbidden:
-			lists.Forbidden = append(lists.Forbidden, diagnose.ForbiddenList{Resource: resource, Namespace: r.Namespace, User: r.Account, Program: r.Program, Error: r.Error})
+			lists.Forbidden = append(lists.Forbidden, diagnose.ForbiddenList{Resource: r.Resource.GroupResource(), Namespace: r.Namespace, User: r.Account, Program: r.Program, Error: r.Error})
 		case source.ListRecovered:
-			lists.Recovered = append(lists.Recovered, diagnose.Recovery{
-				Resource: r.Resource, From: recoveredFrom(r.Cause), Since: r.Since,
-				User: r.Account, Program: r.Program, ArgoCD: caller.IsArgoCD(r.Program), WatchedAgain: r.WatchedAgain,
-			})
+			lists.Recovered = append(lists.Recovered, diagnose.Recovery{Resource: r.Resource, Since: r.Since, User: r.Account, Program: r.Program})
 		}
 	}
-	lists.Failures = append(failures, slices.DeleteFunc(lists.Failures, func(f diagnose.ListFailure) bool { return reported.Has(f.Resource.GroupResource()) })...)
-}
-
-func recoveredFrom(cause source.Cause) diagnose.RecoveredFrom {
-	switch cause {
-	case source.ConversionWebhook:
-		return diagnose.RecoveredConversion
-	case source.Unavailable:
-		return diagnose.RecoveredAPI
-	}
-	return diagnose.RecoveredLists
 }

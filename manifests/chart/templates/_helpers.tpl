@@ -104,6 +104,13 @@ of a Prometheus that selects it. As kube-prometheus-stack comes, it ignores obje
 {{- with $labels }}{{ toYaml . }}{{ end -}}
 {{- end }}
 
+{{/* The name of the policy that holds Applications, or nothing. It is on unless turned off. */}}
+{{- define "breakwater.holdName" -}}
+{{- if and (ne (toString (.Values.hold).enabled) "false") (not .Values.accountOnly) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) -}}
+{{ include "breakwater.clusterName" . }}-hold
+{{- end -}}
+{{- end }}
+
 {{- define "breakwater.validate" -}}
 {{- if and (.Values.fleet).kubeconfigsSecret (or .Values.fleet.argocdNamespace .Values.accountOnly) -}}
 {{- fail "fleet.kubeconfigsSecret goes with neither fleet.argocdNamespace nor accountOnly" -}}

@@ -91,6 +91,12 @@ spec:
             {{- if (.Values.fleet).kubeconfigsSecret }}
             - --clusters-dir=/etc/breakwater/clusters
             {{- end }}
+            {{- if ne (include "breakwater.clusterName" .) "breakwater" }}
+            - --hold-policy={{ include "breakwater.clusterName" . }}-hold
+            {{- end }}
+            {{- if (.Values.hold).deployAnyway }}
+            - --withheld-applications=deploy
+            {{- end }}
             {{- range .Values.proxyTargets }}
             - {{ printf "--proxy-target=%s" . | quote }}
             {{- end }}
