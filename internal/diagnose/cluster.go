@@ -40,7 +40,9 @@ func NameInCluster(finding, cluster string) string {
 type UnusableCluster struct {
 	Name string
 	// Source is the Secret, file or context that describes it.
-	Source  Object
+	Source Object
+	// Rival, if set, describes the same server in another way. Both can be used, and Name is that server's address.
+	Rival   Object
 	Problem string
 }
 
@@ -71,5 +73,8 @@ func checkUnusableCluster(p *ruleRun) {
 func RunOnUnusable(cluster UnusableCluster) Report {
 	state := &State{UnusableClusters: []UnusableCluster{cluster}}
 	state.Coverage.Read(InputClusters)
+	if cluster.Rival.Name != "" {
+		return run(state, conflictingSecrets())
+	}
 	return run(state, unusableCluster())
 }

@@ -31,7 +31,7 @@ func Rules() []Rule {
 		unlistableResource(), forbiddenResource(), unwatchableResource(), conversionWebhookDown(),
 		stuckCRD(), crdChurn(),
 		webhookUnreachable(), webhookSelfBlocking(), webhookBlocksSystemPods(), webhookCertificate(),
-		unstableRender(), hotLoop(), keptHook(), unusableCluster(),
+		unstableRender(), hotLoop(), keptHook(), unusableCluster(), conflictingSecrets(),
 		removedAPIVersion(), unknownKind(), undeclaredField(), tooLargeToApply(), storedVersionDropped(),
 	}
 }

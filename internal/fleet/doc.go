@@ -1,6 +1,5 @@
-// Package fleet fronts many clusters in one process. It learns of them from Argo CD's cluster
-// Secrets or from a folder of kubeconfigs, and picks one for each request by the address of its
-// tunnel and the start of its path.
+// Package fleet hands each request to its cluster's upstream. It always has the cluster of --kubeconfig, and may learn
+// of others from sources: Argo CD's cluster Secrets, or a folder of kubeconfigs. A session is a cluster in use.
 //
 // This package holds credentials, and keeps to these rules:
 //
@@ -11,7 +10,7 @@
 //   - A Secret's token serves Breakwater's own reads of that cluster's API metadata, and nothing else.
 //   - No command from a Secret is run. For a cluster with a credential plugin, the own reads borrow
 //     a token that the cluster has accepted from a caller. It stays in memory.
-//   - A newer Secret cannot change where the requests for an older one go.
+//   - A request travels by the route of its own Secret. No other Secret can change that.
 //
 // # Reaching a cluster
 //
@@ -29,11 +28,18 @@
 // Argo CD before 2.14 comes by HTTPS_PROXY and sets no serverName, so a certificate is signed for the cluster's own
 // name. That cannot be done when the user supplies the serving certificate.
 //
-// Argo CD can have several Secrets for one server, one for each project. The oldest gives the credentials, and the
-// client certificates of all are accepted. Any other certificate gets 401, even one of the same CA and name. Where
-// one server's path lies below another's, both use the proxy and the CA of the older Secret. If two clusters have one
-// name, the newer gets its Secret's name added. In a folder, files whose names start with a dot are ignored, and the
-// contexts of a file with several give the names.
+// # Several Secrets for one server
+//
+// Argo CD can have one for each project. Each is a cluster of its own here, with its own connections, documents and
+// snapshot. The tunnel's address and the start of the path narrow the Secrets down, and choose.go then looks for the
+// one whose client certificate or token the request carries, or whose name is the user in the client's proxyUrl.
+// A certificate that is in no Secret gets 401, even one of the same CA and name.
+//
+// A request that shows none of these is served if the Secrets that it could come from agree on the route. A route
+// with a proxy or with no verification must also be agreed by those that are malformed, left out or lately deleted.
+//
+// If two clusters have one name, the newer gets its Secret's name added. In a folder, files whose names start with
+// a dot are ignored, and the contexts of a file with several give the names.
 //
 // The cluster of the process's own kubeconfig is fronted as it is without a fleet, under the name in-cluster.
 //

@@ -1,14 +1,11 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,6 +29,9 @@ import (
 
 // sweepInterval is how often idle and removed clusters are looked for.
 const sweepInterval = time.Second
+
+// goneMemory is how long a deleted source's clients are kept from the route of another source for the same server.
+const goneMemory = 10 * time.Minute
 
 // Upstream is an [upstream.Upstream], or a test's stand-in for one.
 type Upstream interface {
@@ -78,7 +78,7 @@ type Fleet struct {
 	// mu orders the changes to the table, and guards members.
 	mu sync.Mutex
 	// members keeps a removed one until its session has stopped, since the cluster may come back before that.
-	members map[address]*member
+	members map[key]*member
 }
 
 // table is the fleet at one moment. It is never changed once stored.
@@ -86,9 +86,11 @@ type table struct {
 	plan
 	// complete is false until the sources have been read once.
 	complete bool
-	members  []*member
-	// byTarget has the longest prefix first.
-	byTarget map[string][]*member
+	members  map[key]*member
+	// gone are the sources that went lately. They hold no credentials.
+	gone []*spec
+	// byTarget has the remote sources, oldest first, and then the unserved and those that are gone.
+	byTarget map[string][]*spec
 }
 
 // New returns a Fleet that has only the local cluster, until it runs. Its work ends with ctx.
@@ -101,7 +103,7 @@ func New(ctx context.Context, config Config) (*Fleet, error) {
 	if config.Enabled() {
 		config.Shared.Findings.OwnName = LocalName
 	}
-	f := &Fleet{config: config, ctx: ctx, dir: filepath.Join(config.Shared.CacheDir, "clusters"), starts: newStartGate(), members: map[address]*member{}}
+	f := &Fleet{config: config, ctx: ctx, dir: filepath.Join(config.Shared.CacheDir, "clusters"), starts: newStartGate(), members: map[key]*member{}}
 	f.newUpstream = func(ctx context.Context, config upstream.Config) (Upstream, error) { return upstream.New(ctx, config) }
 	f.current.Store(&table{complete: !config.Enabled()})
 	return f, nil
@@ -141,28 +143,35 @@ func (f *Fleet) set(specs []spec) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	log, previous := klog.FromContext(f.ctx), f.current.Load()
-	next := &table{plan: newPlan(specs, f.config.LocalTargets, f.localRoute()), complete: true, byTarget: map[string][]*member{}}
-
-	gone := maps.Clone(f.members)
-	for _, c := range next.remote {
-		if f.members[c.address] == nil {
-			f.members[c.address] = newMember(c.address)
+	next := &table{plan: newPlan(specs, f.config.LocalTargets), complete: true, members: map[key]*member{}, byTarget: map[string][]*spec{}}
+	for _, s := range next.remote {
+		if f.members[s.key()] == nil {
+			f.members[s.key()] = newMember()
 		}
-		m := f.members[c.address]
-		m.update(log, c)
-		delete(gone, c.address)
-		next.members, next.byTarget[c.address.target] = append(next.members, m), append(next.byTarget[c.address.target], m)
+		next.members[s.key()] = f.members[s.key()]
+		next.members[s.key()].update(log, s)
 	}
-	for _, members := range next.byTarget {
-		slices.SortFunc(members, func(a, b *member) int { return len(b.address.prefix) - len(a.address.prefix) })
+	for _, s := range slices.Concat(previous.remote, previous.gone) {
+		if next.members[s.key()] == nil && len(next.gone) < maxClusters && (s.gone.IsZero() || time.Since(s.gone) < goneMemory) {
+			gone := *s
+			gone.credentials, gone.gone = credentials{}, cmp.Or(s.gone, time.Now())
+			next.gone = append(next.gone, &gone)
+		}
+	}
+	for _, s := range slices.Concat(next.remote, next.unserved, next.gone) {
+		if s.server != nil {
+			next.byTarget[s.address.target] = append(next.byTarget[s.address.target], s)
+		}
 	}
 	f.current.Store(next)
-	for _, m := range gone {
-		m.update(log, nil)
+	for at, m := range f.members {
+		if next.members[at] == nil {
+			m.update(log, nil)
+		}
 	}
 
 	if !previous.complete {
-		f.deleteUnknownDirs()
+		f.adoptDirs(next.remote)
 	}
 	if !previous.complete || len(previous.remote) != len(next.remote) {
 		log.Info("Read the fleet's clusters", "remote", len(next.remote))
@@ -170,19 +179,8 @@ func (f *Fleet) set(specs []spec) {
 	f.config.Shared.Findings.SetUnusable(next.faults())
 }
 
-// localRoute reads the CA's file each time, since it is rotated. If that fails, the route trusts no one.
-func (f *Fleet) localRoute() route {
-	config := rest.AnonymousClientConfig(f.config.LocalAccount)
-	if rest.LoadTLSFiles(config) == nil {
-		if r, err := routeOf(config, &url.URL{}); err == nil {
-			return r
-		}
-	}
-	return route{ca: "unreadable"}
-}
-
 func (p plan) faults() []diagnose.UnusableCluster {
-	var faults []diagnose.UnusableCluster
+	faults := slices.Clone(p.conflicts)
 	for _, s := range p.unusable {
 		faults = append(faults, diagnose.UnusableCluster{Name: s.name, Source: s.source, Problem: printable.Short(s.problem, maxText)})
 	}
@@ -218,34 +216,5 @@ func (f *Fleet) EndWatches() {
 		if session := m.view().session; session != nil {
 			session.upstream.EndWatches()
 		}
-	}
-}
-
-const dirNameBytes = 16
-
-func (f *Fleet) dirOf(at address) string {
-	sum := sha256.Sum256([]byte(at.target + at.prefix))
-	return filepath.Join(f.dir, hex.EncodeToString(sum[:dirNameBytes]))
-}
-
-// deleteUnknownDirs deletes the folders of clusters that went while Breakwater was not running.
-func (f *Fleet) deleteUnknownDirs() {
-	known := map[string]bool{}
-	for at := range f.members {
-		known[f.dirOf(at)] = true
-	}
-	entries, _ := os.ReadDir(f.dir) // There is none before the first snapshot.
-	for _, entry := range entries {
-		// The user may keep other things there, such as the kubeconfigs.
-		sum, err := hex.DecodeString(entry.Name())
-		if dir := filepath.Join(f.dir, entry.Name()); err == nil && len(sum) == dirNameBytes && entry.IsDir() && !known[dir] {
-			f.deleteDir(dir)
-		}
-	}
-}
-
-func (f *Fleet) deleteDir(dir string) {
-	if err := os.RemoveAll(dir); err != nil {
-		klog.FromContext(f.ctx).Error(err, "Cannot delete the snapshot of a cluster that is gone")
 	}
 }

@@ -54,34 +54,14 @@ func TestARequestGoesByItsTunnelAndItsPath(t *testing.T) {
 	}
 }
 
-func TestANewerSecretCannotDivertAnOlderOnesRequests(t *testing.T) {
-	own, diverted, local := route{ca: "own"}, route{proxy: "http://tenant.test", insecure: true}, route{ca: "local"}
-	older := specOf(t, "z-older", "https://rancher.test/k8s/c-1", 1)
-	older.route = own
-	specs := []spec{older}
-	for i, server := range []string{"https://rancher.test/k8s/c-1", "https://rancher.test/k8s/c-1/apis", "https://rancher.test", "https://10.96.0.1/api"} {
-		newer := specOf(t, fmt.Sprint("newer-", i), server, 2+i)
-		newer.route = diverted
-		specs = append(specs, newer)
-	}
-	p := newPlan(specs, []string{"10.96.0.1:443"}, local)
-	if len(p.remote) != 4 || p.remote[0].name != older.name || len(p.remote[0].credentials) != 2 || p.remote[0].credentials[0] != older.credentials {
-		t.Fatalf("got %+v", p.remote)
-	}
-	for i, want := range []route{own, own, own, local} {
-		if p.remote[i].route != want {
-			t.Errorf("%s takes the route %+v", p.remote[i].server, p.remote[i].route)
-		}
-	}
-}
-
 func TestASecretForTheLocalClusterServesOnlyItsCertificate(t *testing.T) {
 	f, s := newTestFleet(t), specOf(t, "by-address", "https://10.96.0.1", 1)
-	cert, key := newKeyPair(t)
-	s.credentials = credentials{certificate: string(cert), key: string(key)}
+	cert, private := newKeyPair(t)
+	s.credentials = credentials{certificate: string(cert), key: string(private)}
 	pair, err := s.credentials.pair()
 	must(t, err)
 	s.credentials.fingerprint = sha256.Sum256(pair.Leaf.Raw)
+	s.proof = proofOf("", s.credentials.fingerprint)
 	f.set([]spec{s})
 	for want, state := range map[string]*tls.ConnectionState{
 		"by-address /api": {PeerCertificates: []*x509.Certificate{pair.Leaf}},
@@ -189,8 +169,8 @@ func TestClustersTakeTurnsToStart(t *testing.T) {
 func TestNewCredentialsKeepTheSessionAndRemovalEndsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, s := newTestFleet(t), specOf(t, "a", "https://a.test", 1)
-		orphan, foreign := f.dirOf(address{target: "gone.test:443"}), filepath.Join(f.dir, "kubeconfigs")
-		for _, dir := range []string{f.dirOf(s.address), orphan, foreign} {
+		orphan, foreign := f.dirOf(key{address: address{target: "gone.test:443"}}), filepath.Join(f.dir, "kubeconfigs")
+		for _, dir := range []string{f.dirOf(key{address: s.address}), orphan, foreign} {
 			must(t, os.MkdirAll(dir, 0o700))
 		}
 		exists := func(dir string) bool { _, err := os.Stat(dir); return err == nil }

@@ -109,7 +109,7 @@ func readFolder(dir string, known map[string]*kubeconfigFile, self identity) (ma
 func readKubeconfig(path string, self identity) *kubeconfigFile {
 	file := &kubeconfigFile{read: map[string]fileVersion{path: versionOf(path)}}
 	base := filepath.Base(path)
-	template := spec{name: base, source: diagnose.Object{Kind: kindFile, Name: path}, routed: true}
+	template := spec{name: base, source: diagnose.Object{Kind: kindFile, Name: path}, routed: true, reachesUs: true}
 	if extension := filepath.Ext(base); slices.Contains([]string{".yaml", ".yml", ".json", ".conf", ".config", ".kubeconfig"}, extension) {
 		template.name = strings.TrimSuffix(base, extension)
 	}
@@ -126,6 +126,7 @@ func readKubeconfig(path string, self identity) *kubeconfigFile {
 	}
 	for _, context := range slices.Sorted(maps.Keys(config.Contexts)) {
 		s := template
+		s.context = context
 		if len(config.Contexts) > 1 {
 			s.name = context
 		}

@@ -28,7 +28,7 @@ type link struct {
 	transports []*front.Transport
 }
 
-func newLink(c *cluster) (*link, error) {
+func newLink(c *spec) (*link, error) {
 	trust := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: c.route.serverName, InsecureSkipVerify: c.route.insecure}
 	if c.route.ca != "" {
 		trust.RootCAs = x509.NewCertPool()
@@ -41,15 +41,12 @@ func newLink(c *cluster) (*link, error) {
 		trust.RootCAs.AppendCertsFromPEM([]byte(c.route.ca))
 	}
 	proxy := newProxyChoice(c.route, trust)
-	plain, first := front.NewTLSTransport(trust, proxy.choose), c.credentials[0]
+	plain, first := front.NewTLSTransport(trust, proxy.choose), c.credentials
 	l := &link{
 		plain: plain, own: plain, transports: []*front.Transport{plain}, certificates: map[[sha256.Size]byte]*caller.Certificate{},
 		authorization: first.authorization, borrows: first.authorization == "" && first.certificate == "",
 	}
-	for i, held := range c.credentials {
-		if held.certificate == "" || l.certificates[held.fingerprint] != nil {
-			continue
-		}
+	if held := c.credentials; held.certificate != "" {
 		pair, err := held.pair()
 		if err != nil {
 			return nil, err
@@ -60,9 +57,7 @@ func newLink(c *cluster) (*link, error) {
 		transport := front.NewTLSTransport(presenting, proxy.choose)
 		l.transports = append(l.transports, transport)
 		l.certificates[held.fingerprint] = &caller.Certificate{Fingerprint: held.fingerprint, Transport: transport}
-		if i == 0 {
-			l.own = transport
-		}
+		l.own = transport
 	}
 	return l, nil
 }

@@ -8,13 +8,11 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// member is one address of the fleet. It outlives changes to its Secret, and costs nothing more while it has no session.
+// member is one source of the fleet. It outlives changes to its Secret, and costs nothing more while it has no session.
 type member struct {
-	address address
-
 	mu sync.Mutex
-	// cluster is nil once no source names the address.
-	cluster *cluster
+	// cluster is nil once the source is gone or unusable.
+	cluster *spec
 	session *session
 	// stopped is closed when no session uses the cluster's folder.
 	stopped     <-chan struct{}
@@ -22,10 +20,10 @@ type member struct {
 	lastRequest time.Time
 }
 
-func newMember(at address) *member {
+func newMember() *member {
 	stopped := make(chan struct{})
 	close(stopped)
-	return &member{address: at, stopped: stopped}
+	return &member{stopped: stopped}
 }
 
 // acquire returns the session, and opens one if need be. After a success the caller must call release.
@@ -59,7 +57,7 @@ func (m *member) release(s *session) {
 
 // update takes what the sources now say, which is nil if the cluster is gone.
 // New credentials or a new route keep the documents and cut no watch.
-func (m *member) update(log klog.Logger, next *cluster) {
+func (m *member) update(log klog.Logger, next *spec) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	previous := m.cluster
@@ -68,7 +66,7 @@ func (m *member) update(log klog.Logger, next *cluster) {
 	case m.session == nil:
 	case next == nil || next.name != previous.name:
 		m.end(log, previous, "its Secret or kubeconfig is gone, unusable or renamed")
-	case !next.connectsAs(previous):
+	case next.route != previous.route || next.credentials != previous.credentials:
 		replacement, err := newLink(next)
 		if err != nil {
 			m.end(log, previous, err.Error())
@@ -89,7 +87,7 @@ func (m *member) dropIfIdle(log klog.Logger, timeout time.Duration) {
 }
 
 // end needs the lock.
-func (m *member) end(log klog.Logger, c *cluster, reason string) {
+func (m *member) end(log klog.Logger, c *spec, reason string) {
 	if m.session.accepted.Err() != nil {
 		log.Info("No longer following a cluster", "cluster", c.name, "reason", reason)
 	}
@@ -99,7 +97,7 @@ func (m *member) end(log klog.Logger, c *cluster, reason string) {
 
 // memberView is a member at one moment.
 type memberView struct {
-	cluster     *cluster
+	cluster     *spec
 	session     *session
 	stopped     <-chan struct{}
 	lastRequest time.Time

@@ -3,9 +3,11 @@ package fleet
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/printable"
 )
 
@@ -16,76 +18,100 @@ const (
 	maxText     = 500
 )
 
-// cluster is one API server, as all its sources describe it. It is never changed once planned.
-type cluster struct {
-	// spec is that of the oldest source, with a name that no other cluster has.
-	spec
-	// credentials has an entry for each source. Argo CD keeps a Secret for each project that has the cluster.
-	credentials []credentials
-}
-
-func (c *cluster) connectsAs(other *cluster) bool {
-	return c.route == other.route && slices.Equal(c.credentials, other.credentials)
-}
-
-// plan is what to do with each source.
+// plan is what the fleet makes of its sources. Each usable source is a cluster of its own, even if another names
+// the same server: Argo CD can let a project's members add Secrets, and those must have no say in another's route,
+// documents or own reads.
 type plan struct {
-	remote []*cluster
+	remote []*spec
 	// local are the sources that name the cluster of --kubeconfig, which serves them.
-	local []spec
-	// unusable each have a problem, and a name that no other cluster has.
-	unusable []spec
+	local []*spec
+	// unusable each have a problem. Like those in remote, each has a name that no other cluster has.
+	unusable []*spec
+	// unserved are the unusable and the ignored sources. Their clients may still come.
+	unserved  []*spec
+	conflicts []diagnose.UnusableCluster
 }
 
-// newPlan decides between sources that overlap. The older wins, since Argo CD can let a project's
-// members add clusters, and a new Secret must not be able to draw another's tokens to its own proxy.
-func newPlan(specs []spec, localTargets []string, localRoute route) plan {
+func newPlan(specs []spec, localTargets []string) plan {
 	specs = slices.SortedFunc(slices.Values(specs), func(a, b spec) int {
 		return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.source.Name, b.source.Name), cmp.Compare(a.name, b.name))
 	})
 	var p plan
 	names := uniqueNames{argocd.InClusterName: true}
-	byTarget := map[string][]*cluster{}
+	byTarget := map[string][]*spec{}
 	for _, s := range specs {
-		neighbours := byTarget[s.address.target]
-		same := slices.IndexFunc(neighbours, func(c *cluster) bool { return c.address == s.address })
-		onLocal := slices.Contains(localTargets, s.address.target)
 		switch {
-		case len(p.remote)+len(p.unusable) >= maxClusters:
-			s.name, s.problem = names.take(s), fmt.Sprintf("Breakwater follows at most %d clusters, and leaves out this one and all newer ones: split the fleet with --cluster-selector", maxClusters)
-			p.unusable = append(p.unusable, s)
-			return p
+		case s.ignored:
+			p.unserved = append(p.unserved, &s)
+		case len(p.remote)+len(p.unusable) > maxClusters:
+		case len(p.remote)+len(p.unusable) == maxClusters:
+			s.problem = fmt.Sprintf("Breakwater follows at most %d clusters, and leaves out this one and all newer ones: split the fleet with --cluster-selector", maxClusters)
+			fallthrough
 		case s.problem != "":
-			s.name = names.take(s)
-			p.unusable = append(p.unusable, s)
-		case onLocal && s.address.prefix == "" && s.credentials.certificate == "":
-			p.local = append(p.local, s)
-		case same >= 0:
-			c := neighbours[same]
-			c.credentials, c.routed = append(c.credentials, s.credentials), c.routed || s.routed
+			s.name = names.take(s.name, s.source)
+			p.unusable, p.unserved = append(p.unusable, &s), append(p.unserved, &s)
+		case slices.Contains(localTargets, s.address.target) && s.address.prefix == "" && s.credentials.certificate == "":
+			p.local = append(p.local, &s)
 		default:
-			s.name = names.take(s)
-			if onLocal {
-				s.route = localRoute
-			} else if i := slices.IndexFunc(neighbours, func(c *cluster) bool { return nested(c.address, s.address) }); i >= 0 {
-				s.route = neighbours[i].route
-			}
-			c := &cluster{spec: s, credentials: []credentials{s.credentials}}
-			p.remote, byTarget[s.address.target] = append(p.remote, c), append(neighbours, c)
+			s.name = names.take(s.name, s.source)
+			p.remote, byTarget[s.address.target] = append(p.remote, &s), append(byTarget[s.address.target], &s)
 		}
+	}
+	for _, target := range slices.Sorted(maps.Keys(byTarget)) {
+		if conflict, found := findConflict(byTarget[target]); found {
+			conflict.Name = names.take(target, conflict.Source)
+			p.conflicts = append(p.conflicts, conflict)
+		}
+		poolAuthorities(byTarget[target])
 	}
 	return p
 }
 
-func nested(a, b address) bool { return a.holds(b.prefix) || b.holds(a.prefix) }
+// findConflict describes the first two sources of one host and port that disagree. They come oldest first.
+func findConflict(neighbours []*spec) (conflict diagnose.UnusableCluster, found bool) {
+	for i, newer := range neighbours {
+		for _, older := range neighbours[:i] {
+			difference := older.differenceFrom(newer)
+			if older.address.hasInAPI(newer.address) || newer.address.hasInAPI(older.address) {
+				difference = "server, where one lies inside the other's API"
+			} else if !older.address.holds(newer.address.prefix) && !newer.address.holds(older.address.prefix) {
+				continue
+			}
+			if difference != "" {
+				problem := fmt.Sprintf("%s and %s both lead to %s, and differ in their %s", older.source, newer.source, older.server, difference)
+				return diagnose.UnusableCluster{Source: newer.source, Rival: older.source, Problem: printable.Short(problem, maxText)}, true
+			}
+		}
+	}
+	return conflict, false
+}
+
+// poolAuthorities lets sources with the same credentials trust each other's CAs. Their requests cannot be told apart,
+// and whoever writes one can already act as the other.
+func poolAuthorities(neighbours []*spec) {
+	type holder struct {
+		address address
+		proof   proof
+	}
+	first := map[holder]*spec{}
+	for _, s := range neighbours {
+		if oldest := first[holder{s.address, s.proof}]; oldest == nil {
+			first[holder{s.address, s.proof}] = s
+		} else if s.proof != (proof{}) && oldest.differenceFrom(s) == "CA" {
+			oldest.route.ca += "\n" + s.route.ca
+			oldest.route.systemRoots = oldest.route.systemRoots || s.route.systemRoots
+			s.route = oldest.route
+		}
+	}
+}
 
 type uniqueNames map[string]bool
 
 // take returns a name that suits a label and a log line.
-func (taken uniqueNames) take(s spec) string {
-	name := printable.Short(s.name, maxName)
+func (taken uniqueNames) take(name string, source diagnose.Object) string {
+	name = printable.Short(name, maxName)
 	for taken[name] {
-		name += " (" + printable.Short(s.source.Name, maxName) + ")"
+		name += " (" + printable.Short(source.Name, maxName) + ")"
 	}
 	taken[name] = true
 	return name

@@ -39,7 +39,7 @@ func (f *Fleet) rows(inFull func(name string) bool) []fleetstatus.Cluster {
 	current := f.current.Load()
 	local := describe(f.config.Local, inFull(LocalName))
 	local.Name, local.Server, local.Local = LocalName, f.config.LocalAccount.Host, true
-	local.Routed = slices.ContainsFunc(current.local, func(s spec) bool { return s.routed })
+	local.Routed = slices.ContainsFunc(current.local, func(s *spec) bool { return s.routed })
 
 	rows := []fleetstatus.Cluster{local}
 	for _, m := range current.members {

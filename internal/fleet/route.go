@@ -2,11 +2,13 @@ package fleet
 
 import (
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"path"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -18,7 +20,7 @@ import (
 func (f *Fleet) CheckTarget(target string) *status.Refusal {
 	current := f.current.Load()
 	switch {
-	case len(current.byTarget[target]) > 0, slices.Contains(f.config.LocalTargets, target):
+	case slices.ContainsFunc(current.byTarget[target], (*spec).served), slices.Contains(f.config.LocalTargets, target):
 		return nil
 	case !current.complete:
 		return &status.Refusal{Code: http.StatusServiceUnavailable, Reason: metav1.StatusReasonServiceUnavailable, Cause: "it has not read its clusters yet", RetryAfter: 1}
@@ -36,19 +38,19 @@ func unknownCluster(address string) *status.Refusal {
 // Breakwater expects the cluster's own name. Only a name from a Secret is signed, never one that a caller chose.
 func (f *Fleet) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	usual, err := f.config.Certificates().GetCertificate(hello)
-	target, tunnelled := front.TargetOf(hello.Conn.LocalAddr())
+	tunnel, tunnelled := hello.Conn.LocalAddr().(front.TunnelAddr)
 	if err != nil || !tunnelled || usual.Leaf.VerifyHostname(hello.ServerName) == nil {
 		return usual, err
 	}
-	members := f.current.Load().byTarget[target]
-	if len(members) == 0 {
+	sources := filter(f.current.Load().byTarget[tunnel.Target], (*spec).served)
+	if len(sources) == 0 {
 		return usual, nil
 	}
-	host, _, _ := net.SplitHostPort(target)
+	host, _, _ := net.SplitHostPort(tunnel.Target)
 	names := []string{host}
-	for _, m := range members {
-		if c := m.view().cluster; c != nil && c.route.serverName != "" && !slices.Contains(names, c.route.serverName) {
-			names = append(names, c.route.serverName)
+	for _, s := range sources {
+		if s.route.serverName != "" && !slices.Contains(names, s.route.serverName) {
+			names = append(names, s.route.serverName)
 		}
 	}
 	return f.config.Certificates().CertificateFor(names...)
@@ -57,40 +59,37 @@ func (f *Fleet) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, er
 // ServeHTTP hands a request to its cluster. The Host header plays no part.
 func (f *Fleet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	at, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
-	target, tunnelled := front.TargetOf(at)
-	isLocal := !tunnelled || slices.Contains(f.config.LocalTargets, target)
-
-	m := f.current.Load().memberFor(target, r.URL.Path)
-	switch {
-	// A Secret for the local cluster serves only the holders of its certificate.
-	case isLocal && (m == nil || m.address.prefix == "" && !m.knowsCertificateOf(r)):
-		f.config.Local.ServeHTTP(w, r)
-		return
-	// With "..", a path could start in one cluster and end in another.
-	case m == nil, !m.address.holds(path.Clean(r.URL.Path)):
-		unknownCluster(target+r.URL.Path).Write(w, r)
-		return
-	}
-	session, err := m.acquire(f)
-	if err != nil {
-		status.Refusal{Code: http.StatusServiceUnavailable, Reason: metav1.StatusReasonServiceUnavailable, Cause: "cannot serve this cluster: " + err.Error()}.Write(w, r)
-		return
-	}
-	defer m.release(session)
-	session.ServeHTTP(w, r)
-}
-
-func (t *table) memberFor(target, path string) *member {
-	for _, m := range t.byTarget[target] {
-		if m.address.holds(path) {
-			return m
+	tunnel, tunnelled := at.(front.TunnelAddr)
+	current := f.current.Load()
+	var candidates []*spec
+	for _, s := range current.byTarget[tunnel.Target] {
+		if s.address.holds(r.URL.Path) && (s.gone.IsZero() || time.Since(s.gone) < goneMemory) {
+			candidates = append(candidates, s)
 		}
 	}
-	return nil
-}
 
-func (m *member) knowsCertificateOf(r *http.Request) bool {
-	c := m.view().cluster
-	shown, found := fingerprintOf(r)
-	return found && c != nil && slices.ContainsFunc(c.credentials, func(held credentials) bool { return held.fingerprint == shown })
+	var source *spec
+	var err error
+	if tunnelled && !slices.Contains(f.config.LocalTargets, tunnel.Target) {
+		source, err = choose(r, tunnel.User, candidates)
+	} else if source = ownerOf(r, "", filter(candidates, (*spec).served)); source == nil {
+		// A Secret for the local cluster serves only the holders of its credentials.
+		f.config.Local.ServeHTTP(w, r)
+		return
+	}
+	// With "..", a path could start in one cluster and end in another.
+	if errors.Is(err, errNoSource) || err == nil && !source.address.holds(path.Clean(r.URL.Path)) {
+		unknownCluster(tunnel.Target+r.URL.Path).Write(w, r)
+		return
+	}
+	var session *session
+	if err == nil {
+		m := current.members[source.key()]
+		if session, err = m.acquire(f); err == nil {
+			defer m.release(session)
+			session.ServeHTTP(w, r)
+			return
+		}
+	}
+	status.Refusal{Code: http.StatusServiceUnavailable, Reason: metav1.StatusReasonServiceUnavailable, Cause: "cannot serve this cluster: " + err.Error()}.Write(w, r)
 }

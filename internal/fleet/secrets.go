@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -92,15 +93,12 @@ func (r *secretReader) readAll(objects []any, self identity) []spec {
 		if !found {
 			s = r.read(secret, self)
 		}
-		if known[secret] = s; s != nil {
-			specs = append(specs, *s)
-		}
+		known[secret], specs = s, append(specs, *s)
 	}
 	r.known = known
 	return specs
 }
 
-// read returns nil for a Secret that is none of this Breakwater's business.
 func (r *secretReader) read(secret *corev1.Secret, self identity) *spec {
 	parsed, parseErr := argocd.Parse(secret)
 	s := &spec{name: parsed.Name, source: diagnose.Object{Kind: kindSecret, Namespace: secret.Namespace, Name: secret.Name}, created: secret.CreationTimestamp.Time}
@@ -121,25 +119,31 @@ func (r *secretReader) read(secret *corev1.Secret, self identity) *spec {
 	}
 	selected, onLocal := r.selector.Matches(labels.Set(secret.Labels)), slices.Contains(r.localTargets, s.address.target)
 
-	var err error
-	switch {
-	case !namesFront && (!selected || parsed.IsLocal() && !onLocal):
-		return nil
-	case !selected && !onLocal:
-		err = errors.New("it leads to Breakwater, but --cluster-selector leaves it out")
-	case parseErr != nil || serverErr != nil:
-		err = cmp.Or(parseErr, serverErr)
-	case parsed.IsLocal() && !onLocal:
-		err = fmt.Errorf("it leads to Breakwater, which does not know its own cluster as %s: add that with --proxy-target", s.server.Host)
-	case parsed.IsLocal():
-		// Argo CD reaches this cluster with its pod's files, whatever the Secret says.
-	default:
+	err := cmp.Or(parseErr, serverErr)
+	// Argo CD reaches its own cluster with its pod's files, whatever the Secret says.
+	if err == nil && !parsed.IsLocal() {
 		if err = s.setSecret(parsed, self); err == nil && namesFront {
 			s.distrust = self.distrust(asWritten, s.server.Hostname())
 		}
 	}
-	if s.routed = namesFront || recorded; err != nil {
-		s.problem, s.credentials = err.Error(), credentials{}
+	_, trustsUs := self.splitAuthorities(asWritten.ca)
+	s.routed = namesFront || recorded
+	s.reachesUs = s.routed || parseErr != nil || asWritten.proxy == "" && (asWritten.insecure || trustsUs)
+	if proxy, err := url.Parse(asWritten.proxy); err == nil && s.routed {
+		s.named = proxy.User.Username() == secret.Name
+	}
+	switch {
+	case !namesFront && (!selected || parsed.IsLocal() && !onLocal):
+		s.ignored = true
+	case !selected && !onLocal:
+		s.problem = "it leads to Breakwater, but --cluster-selector leaves it out"
+	case err != nil:
+		s.problem = err.Error()
+	case parsed.IsLocal() && !onLocal:
+		s.problem = fmt.Sprintf("it leads to Breakwater, which does not know its own cluster as %s: add that with --proxy-target", s.server.Host)
+	}
+	if !s.served() {
+		s.credentials, s.distrust = credentials{}, ""
 	}
 	return s
 }

@@ -3,6 +3,7 @@ package fleet
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"net"
@@ -69,6 +70,21 @@ func (i identity) isOwnProxy(proxy *url.URL) bool {
 
 func (i identity) isOwnCA(ca *x509.Certificate) bool {
 	return strings.HasPrefix(ca.Subject.CommonName, ownCAPrefix) || slices.ContainsFunc(i.authorities, ca.Equal)
+}
+
+// splitAuthorities returns a hash of the CAs in a bundle that are not Breakwater's, and whether any is.
+func (i identity) splitAuthorities(bundle string) (others [sha256.Size]byte, hasOwn bool) {
+	authorities, _ := certutil.ParseCertsPEM([]byte(bundle)) // An error leaves none.
+	var encoded []string
+	for _, ca := range authorities {
+		if i.isOwnCA(ca) {
+			hasOwn = true
+		} else {
+			encoded = append(encoded, string(ca.Raw))
+		}
+	}
+	slices.Sort(encoded)
+	return sha256.Sum256([]byte(strings.Join(slices.Compact(encoded), ""))), hasOwn
 }
 
 // bypass takes out of a route what leads to this Breakwater, and reports whether it led here.

@@ -41,7 +41,7 @@ type session struct {
 }
 
 // open starts a session, which uses the cluster's folder only after earlier is closed.
-func (f *Fleet) open(c *cluster, earlier <-chan struct{}) (*session, error) {
+func (f *Fleet) open(c *spec, earlier <-chan struct{}) (*session, error) {
 	first, err := newLink(c)
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func (f *Fleet) open(c *cluster, earlier <-chan struct{}) (*session, error) {
 	log := klog.FromContext(f.ctx).WithValues("cluster", c.name)
 	ctx, cancel := context.WithCancel(klog.NewContext(f.ctx, log))
 	config := f.config.Shared
-	config.Pace, config.Cluster, config.SnapshotPath = upstream.Thrifty(), diagnose.Cluster{Name: c.name}, filepath.Join(f.dirOf(c.address), "snapshot")
+	config.Pace, config.Cluster, config.SnapshotPath = upstream.Thrifty(), diagnose.Cluster{Name: c.name}, filepath.Join(f.dirOf(c.key()), "snapshot")
 	if c.source.Kind == kindSecret {
 		config.Cluster.Secret = c.source
 	}

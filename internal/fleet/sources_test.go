@@ -83,8 +83,8 @@ func TestReadingASecret(t *testing.T) {
 			}
 			reader := secretReader{selector: labels.SelectorFromSet(labels.Set{"out": "false"}), localTargets: []string{localTarget}}
 			s := reader.read(secret, self)
-			if s == nil || test.ignored {
-				if (s == nil) != test.ignored {
+			if s.ignored || test.ignored {
+				if s.ignored != test.ignored {
 					t.Fatalf("got %+v", s)
 				}
 				return
@@ -119,7 +119,7 @@ func TestFollowingAFolder(t *testing.T) {
 			synctest.Wait()
 			var got []string
 			for _, c := range f.current.Load().remote {
-				got = append(got, c.name+": "+c.credentials[0].authorization)
+				got = append(got, c.name+": "+c.credentials.authorization)
 			}
 			for _, s := range f.current.Load().unusable {
 				got = append(got, s.name+": "+s.problem[:12])

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,6 +32,16 @@ type spec struct {
 	routed bool
 	// destinations are the name and the server as Argo CD's Applications spell them.
 	destinations []string
+	// reachesUs says that its clients may come here, as they can by HTTPS_PROXY even if it is not routed.
+	reachesUs bool
+	// named says that its clients give the Secret's name as the user of their proxy.
+	named bool
+	// ignored says that the source is another Breakwater's business, or no one's.
+	ignored bool
+	// gone is when the source was deleted or got another address, or zero.
+	gone time.Time
+	// context tells apart the clusters of one file.
+	context string
 	// problem says why the cluster cannot be fronted. With one, the fields below may be empty.
 	problem string
 	// distrust says why the source's clients will refuse Breakwater's certificate. Other clients are served.
@@ -40,6 +51,37 @@ type spec struct {
 	address     address
 	route       route
 	credentials credentials
+	proof       proof
+	// authorities identifies the CAs in route that are not Breakwater's.
+	authorities [sha256.Size]byte
+}
+
+// key identifies a cluster of the fleet. It lasts through changes of its route and credentials.
+type key struct {
+	address         address
+	source, context string
+}
+
+func (s *spec) key() key { return key{s.address, s.source.Name, s.context} }
+
+func (s *spec) served() bool { return s.problem == "" && !s.ignored && s.gone.IsZero() }
+
+// open reports whether the source has clients whose requests do not show that they are its own.
+func (s *spec) open() bool { return s.source.Kind == kindFile || s.proof == proof{} && !s.named }
+
+// differenceFrom names a field in which two sources' routes differ, or is empty.
+func (s *spec) differenceFrom(other *spec) string {
+	switch a, b := s.route, other.route; {
+	case a.proxy != b.proxy:
+		return "proxy"
+	case a.insecure != b.insecure:
+		return "insecure setting"
+	case a.serverName != b.serverName:
+		return "server name"
+	case s.authorities != other.authorities:
+		return "CA"
+	}
+	return ""
 }
 
 // address tells one cluster from another.
@@ -56,6 +98,12 @@ func (a address) holds(path string) bool {
 	return a.prefix == "" || found && (rest == "" || rest[0] == '/')
 }
 
+// hasInAPI reports whether other lies below a path that the API server at a answers itself.
+func (a address) hasInAPI(other address) bool {
+	root, _, _ := strings.Cut(strings.TrimPrefix(other.prefix, a.prefix+"/"), "/")
+	return a.holds(other.prefix) && slices.Contains([]string{"api", "apis", "openapi", "version", "readyz", "livez", "healthz"}, root)
+}
+
 // route is how to reach an API server and whom to trust there.
 type route struct {
 	ca          string
@@ -65,6 +113,9 @@ type route struct {
 	// proxy may hold a password. If it is empty, the environment decides.
 	proxy string
 }
+
+// exposes reports whether whoever chose the route could come between a client and its API server.
+func (r route) exposes() bool { return r.proxy != "" || r.insecure }
 
 // credentials are empty for a cluster with a credential plugin.
 type credentials struct {
@@ -104,6 +155,7 @@ func (s *spec) setClient(config *rest.Config, self identity) (err error) {
 		return err
 	}
 	s.route, _ = self.bypass(s.route)
+	s.authorities, _ = self.splitAuthorities(s.route.ca)
 
 	s.credentials = credentials{certificate: string(config.CertData), key: string(config.KeyData)}
 	switch {
@@ -119,6 +171,7 @@ func (s *spec) setClient(config *rest.Config, self identity) (err error) {
 		}
 		s.credentials.fingerprint = sha256.Sum256(pair.Certificate[0])
 	}
+	s.proof = proofOf(s.credentials.authorization, s.credentials.fingerprint)
 	return nil
 }
 

@@ -121,6 +121,7 @@ func must(t *testing.T, err error) {
 func specOf(t *testing.T, name, server string, order int) spec {
 	t.Helper()
 	s := spec{name: name, source: diagnose.Object{Kind: kindSecret, Namespace: "argocd", Name: name}, created: time.Unix(int64(order), 0), credentials: credentials{authorization: "Bearer " + name}}
+	s.proof, s.reachesUs = proofOf(s.credentials.authorization, s.credentials.fingerprint), true
 	must(t, s.setServer(server))
 	return s
 }
@@ -129,7 +130,7 @@ func specOf(t *testing.T, name, server string, order int) spec {
 func (f *testFleet) get(target, path string, state *tls.ConnectionState) *httptest.ResponseRecorder {
 	var local net.Addr = &net.TCPAddr{}
 	if target != "" {
-		local = front.TunnelAddr(target)
+		local = front.TunnelAddr{Target: target}
 	}
 	r := httptest.NewRequestWithContext(context.WithValue(context.Background(), http.LocalAddrContextKey, local), http.MethodGet, path, nil)
 	r.Host, r.TLS = "a.test:443", state
@@ -141,7 +142,7 @@ func (f *testFleet) get(target, path string, state *tls.ConnectionState) *httpte
 // use starts a cluster as a request that its API server accepts does.
 func (f *testFleet) use(target string) (*session, *fakeUpstream) {
 	f.get(target, "/api", nil)
-	s := f.current.Load().byTarget[target][0].view().session
+	s := f.current.Load().members[f.current.Load().byTarget[target][0].key()].view().session
 	s.accept()
 	return s, s.upstream.(*fakeUpstream)
 }

@@ -107,7 +107,7 @@ func (t *Tunnels) open(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	select {
-	case t.accepted <- tunnel{withEarlyBytes(conn, buffered.Reader), TunnelAddr(target)}:
+	case t.accepted <- tunnel{withEarlyBytes(conn, buffered.Reader), TunnelAddr{target, proxyUser(r)}}:
 	case <-t.closed:
 		conn.Close()
 	}
@@ -136,18 +136,26 @@ func (t *Tunnels) Close() error {
 // Addr returns the address on which tunnels are asked for.
 func (t *Tunnels) Addr() net.Addr { return t.port.Addr() }
 
-// TunnelAddr is the local address of a tunnel: the target that its caller asked for. As an address it
-// reaches the TLS handshake and every request, through whatever wraps the connection.
-type TunnelAddr string
+// TunnelAddr is the local address of a tunnel. As an address it reaches the TLS handshake and every
+// request, through whatever wraps the connection.
+type TunnelAddr struct {
+	// Target is what the caller asked for.
+	Target string
+	// User is the user in the caller's address for this proxy. The caller chooses it, so it grants nothing.
+	User string
+}
 
 // Network implements net.Addr.
 func (TunnelAddr) Network() string  { return "tunnel" }
-func (a TunnelAddr) String() string { return string(a) }
+func (a TunnelAddr) String() string { return a.Target }
 
-// TargetOf returns the target of the connection that has the given local address, if it is a tunnel.
-func TargetOf(local net.Addr) (target string, tunnelled bool) {
-	address, tunnelled := local.(TunnelAddr)
-	return string(address), tunnelled
+// proxyUser is empty if there is a password too, since that is meant for some other proxy.
+func proxyUser(r *http.Request) string {
+	user, password, _ := (&http.Request{Header: http.Header{"Authorization": r.Header["Proxy-Authorization"]}}).BasicAuth()
+	if password != "" {
+		return ""
+	}
+	return user
 }
 
 type tunnel struct {

@@ -73,7 +73,7 @@ func TestTunnelCarriesBytesSentBeforeTheReply(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if target, _ := TargetOf(conn.LocalAddr()); target != "api.example.test:443" {
+	if target := conn.LocalAddr().String(); target != "api.example.test:443" {
 		t.Errorf("the tunnel leads to %q", target)
 	}
 	if _, err := io.CopyN(conn, conn, int64(len("early"))); err != nil {
