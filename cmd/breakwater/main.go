@@ -1,4 +1,4 @@
-// Breakwater is a front for the Kubernetes API server that serves discovery and OpenAPI itself.
+// Breakwater stands in front of the Kubernetes API server, and serves discovery and OpenAPI itself.
 package main
 
 import (
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"k8s.io/component-base/cli"
@@ -19,7 +20,8 @@ func main() {
 	if err == nil {
 		return
 	}
-	if message := printable.Lines(err.Error()); message != "" {
+	// cobra indents its suggestions with tabs.
+	if message := printable.Lines(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")); message != "" {
 		fmt.Fprintln(os.Stderr, "breakwater:", message)
 	}
 	var coded interface{ ExitCode() int }

@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/sync/errgroup"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/component-base/version"
 	"k8s.io/klog/v2"
 
@@ -75,7 +76,6 @@ func Serve(ctx context.Context, options *Options) (err error) {
 	p.registry.MustRegister(findings)
 	shared := upstream.Config{Options: options.Options, Builds: build.NewPool(), Findings: findings, Pause: pause}
 	own := shared
-	own.Pace, own.Account, own.Callers, own.SnapshotPath, own.FailFast = upstream.Attentive(), account, callers, filepath.Join(p.CacheDir, "snapshot"), true
 	keeper, destinations, err := p.newKeeper(account)
 	if err != nil {
 		return err
@@ -90,11 +90,16 @@ func Serve(ctx context.Context, options *Options) (err error) {
 			return refresher.Refresh(ctx, secret)
 		}
 	}
+	own.Account, own.Callers, own.Redial = account, callers, callers.CloseIdleConnections
+	own.Pace, own.SnapshotPath, own.FailFast = upstream.Attentive(), filepath.Join(p.CacheDir, "snapshot"), true
 	local, err := upstream.New(p.ctx, own)
 	if err != nil {
 		return err
 	}
-	client := local.Cluster().Client
+	client, err := kubernetes.NewForConfig(account)
+	if err != nil {
+		return err
+	}
 
 	// The fleet, which is that cluster alone unless the flags name more.
 	targets, err := p.localTargets(account, local.Cluster().Server())

@@ -32,6 +32,18 @@ func (c *Core) Confirmed() time.Time { return c.served.Load().view.confirmed.at 
 // SchemaConfirmed returns when it last confirmed the v2 document, or zero.
 func (c *Core) SchemaConfirmed() time.Time { return c.served.Load().schema.asOf.at }
 
+// MissingAPIs returns the aggregated APIs that are down, and whose kinds are not remembered.
+func (c *Core) MissingAPIs() (missing []schema.GroupVersion) {
+	if s := c.served.Load(); s.view.value != nil {
+		for gv, version := range s.view.value.Versions {
+			if version.Stale && (!s.options.RememberUnavailable || !s.view.value.Remembers(gv)) {
+				missing = append(missing, gv)
+			}
+		}
+	}
+	return missing
+}
+
 // Sources describes each group/version as it is being served, to any caller.
 func (c *Core) Sources() []source.Status {
 	s, now := c.served.Load(), time.Now()

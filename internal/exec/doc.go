@@ -5,8 +5,8 @@
 // port, so every request must first show a random token, which exists only in
 // memory and in a file that only that user can read.
 //
-// The front's CA exists only in memory too, and a request without the token gets 401. The command's kubeconfig has
-// only the chosen context.
+// The front's CA exists only in memory too, and a request without the token gets 401. In the command's kubeconfig
+// only the chosen context works.
 //
 // kubectl ignores Helm's HELM_KUBE variables, so a script gets one front for each program. If only one of those two
 // starts, the script runs with a warning.

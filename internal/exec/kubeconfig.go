@@ -17,8 +17,8 @@ import (
 type target struct {
 	URL string
 	CA  []byte
-	// Context and Namespace are the user's own, so that a command behaves as it would without the front.
-	Context, Namespace string
+	// User gives the names of the context and the namespace, so that a command behaves as it would without Breakwater.
+	kubeconfig.User
 }
 
 // environment writes into dir a kubeconfig that leads to Breakwater and holds none of the user's
@@ -41,6 +41,13 @@ func (g gate) environment(dir string, to target, helm *target) ([]string, error)
 		}
 		g.addContext(config, name, *helm)
 		environment = append(environment, kubeconfig.HelmContextVariable+"="+name)
+	}
+	// A command that picks another context is told why that cannot work, and not that there is no such context.
+	for _, name := range to.Contexts {
+		if config.Contexts[name] == nil && to.URL != "" {
+			g.addContext(config, name, target{URL: to.URL, CA: to.CA})
+			config.AuthInfos[name].Token = otherContextToken
+		}
 	}
 	// kubectl and Helm cache discovery by port. That would leave a folder behind at
 	// each run, and one day serve another cluster's.

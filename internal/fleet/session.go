@@ -64,6 +64,7 @@ func (f *Fleet) open(c *spec, earlier <-chan struct{}) (*session, error) {
 	if f.config.Refresher != nil {
 		config.Refresh = func(ctx context.Context) error { return f.config.Refresher.Refresh(ctx, c.source) }
 	}
+	config.Redial = func() { s.link.Load().retire() }
 	config.AwaitTurn = func(ctx context.Context) { f.starts.take(ctx, s) }
 	s.upstream, err = f.newUpstream(ctx, config)
 	if err != nil {

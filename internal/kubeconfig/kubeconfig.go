@@ -21,6 +21,8 @@ var ErrNoCluster = errors.New("no kubeconfig names a cluster: set --kubeconfig o
 type User struct {
 	Config             *rest.Config
 	Context, Namespace string
+	// Contexts names all contexts of the kubeconfig.
+	Contexts []string
 }
 
 // ForUser chooses a cluster exactly as kubectl does. It prefers ~/.kube/config
@@ -37,7 +39,7 @@ func forUser(path string, overrides *clientcmd.ConfigOverrides) (User, error) {
 	}
 	raw, rawErr := loader.RawConfig()
 	namespace, _, namespaceErr := loader.Namespace()
-	return User{Config: config, Context: cmp.Or(overrides.CurrentContext, raw.CurrentContext), Namespace: namespace}, errors.Join(rawErr, namespaceErr)
+	return User{Config: config, Context: cmp.Or(overrides.CurrentContext, raw.CurrentContext), Namespace: namespace, Contexts: slices.Collect(maps.Keys(raw.Contexts))}, errors.Join(rawErr, namespaceErr)
 }
 
 // ForServer returns Breakwater's own account in a cluster that it fronts. It tries path,
@@ -56,7 +58,8 @@ func ForServer(path, context string) (*rest.Config, error) {
 		// Whatever listens on plain HTTP, such as kubectl proxy, adds credentials of its own.
 		return nil, fmt.Errorf("the kubeconfig's server is %s: callers' tokens go to it, so give an https:// address with no user in it", server.Redacted())
 	}
-	config.UserAgent = "breakwater/" + version.Get().GitVersion
+	// The API server's flow control limits the rate.
+	config.UserAgent, config.QPS = "breakwater/"+version.Get().GitVersion, -1
 	return config, nil
 }
 

@@ -5,4 +5,6 @@
 // Breakwater's own account, restores the snapshot, and follows the cluster. instance.go wires the parts.
 //
 // No failure is final. If a part panics, run.go replaces the whole instance, and requests are forwarded meanwhile.
+// The same happens when cutover.go finds another cluster at the address, so that no document of the old one is served
+// beside the objects of the new. An account that may not read the kube-system namespace cannot tell clusters apart.
 package upstream

@@ -31,6 +31,7 @@ type instance struct {
 	Config
 	metrics   *prometheus.Registry
 	cluster   *cluster.Cluster
+	identity  *identityCheck
 	informers informers.SharedInformerFactory
 	builder   *build.Builder
 	core      *core.Core
@@ -42,8 +43,8 @@ type instance struct {
 	// tasks start once the API server has accepted the account. Each must return when its context ends.
 	tasks []func(context.Context)
 
-	// failure is what ended the instance before this one, or nil.
-	failure        error
+	// restarted says that another instance came before this one. Pause.Cause says what ended it.
+	restarted      bool
 	unreadyUntil   time.Time
 	ignoreSnapshot bool
 	// unconnected is why the API server has not accepted the account yet, or nil.
@@ -57,8 +58,11 @@ type instance struct {
 // newInstance wires the parts of one cluster, and makes no request.
 func newInstance(ctx context.Context, config Config) (*instance, error) {
 	u := &instance{Config: config, metrics: prometheus.NewRegistry()}
-	var err error
-	if u.cluster, err = cluster.New(u.Account, u.Callers, u.metrics); err != nil {
+	account, identity, err := checkIdentity(u.Account)
+	if u.identity = identity; err == nil {
+		u.cluster, err = cluster.New(account, u.Callers, u.metrics)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
 	server := u.cluster.Server()
@@ -71,7 +75,7 @@ func newInstance(ctx context.Context, config Config) (*instance, error) {
 		API: u.cluster, Builder: u.builder, Lists: u.lists,
 		Options: core.Options{
 			RememberUnavailable: u.UnavailableAPIs == rememberUnavailable, LeanSchemaFor: u.LeanSchemaFor,
-			PollAPIs: u.Pace.pollAPIs, PollRest: u.Pace.pollRest, PrepareFullV2: u.Pace.prepareFullV2,
+			PollAPIs: u.Pace.pollAPIs, PollRest: u.Pace.pollRest, PrepareFullV2: u.Pace.prepareFullV2, LazySchema: u.LazySchema,
 		},
 	})
 	u.metrics.MustRegister(newSourceCollector(u.core))
@@ -138,6 +142,8 @@ func (u *instance) run(ctx context.Context) error {
 		if saved == nil || !u.restore(ctx, saved, identity) {
 			u.readyWithoutDocuments.Store(false)
 		}
+		u.noteIdentity(identity)
+		start(func() error { return u.awaitCutover(ctx) })
 		u.informers.StartWithContext(ctx)
 		for _, task := range append(u.tasks, u.limitUnreadiness, u.logChanges, func(ctx context.Context) { u.keepSnapshot(ctx, identity) }) {
 			start(func() error { task(ctx); return nil })

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"cmp"
 	"errors"
 	"path"
 	"slices"
@@ -22,7 +21,7 @@ func (u *Upstream) Ready() error {
 	case current.core.Ready(), current.readyWithoutDocuments.Load():
 		return nil
 	case time.Now().Before(current.unreadyUntil):
-		return current.failure
+		return current.Pause.Cause
 	case current.Pause.Cause != nil:
 		// It has forwarded since the pause began, and goes on doing so while it builds.
 		return nil
@@ -44,7 +43,7 @@ func (u *Upstream) State() (state fleetstatus.State, problem error) {
 	if current.core.Ready() {
 		return fleetstatus.Serving, current.core.Trouble()
 	}
-	return fleetstatus.Starting, cmp.Or(current.core.Trouble(), current.failure)
+	return fleetstatus.Starting, current.core.Trouble()
 }
 
 // Status describes the cluster. It leaves out the name and the route, which only the fleet knows.

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	dto "github.com/prometheus/client_model/go"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/build"
@@ -27,6 +28,8 @@ type Config struct {
 	Account *rest.Config
 	// Callers carries what callers send. It holds credentials only under "exec".
 	Callers http.RoundTripper
+	// Redial, if set, makes the next requests of Callers and Account take new connections.
+	Redial func()
 	// Builds is shared by all clusters of a process.
 	Builds       *build.Pool
 	SnapshotPath string
@@ -40,6 +43,8 @@ type Config struct {
 	Refresh func(context.Context) error
 	// FailFast makes Run fail at the start if Account leads to no API server that can be trusted.
 	FailFast bool
+	// LazySchema fetches no schema until a client asks for OpenAPI.
+	LazySchema bool
 	// Pause puts off the start. Until it ends, every request is forwarded.
 	Pause Pause
 	// AwaitTurn, if set, is called before each start, and returns when the cluster may take the memory that a start needs.
@@ -122,10 +127,10 @@ func (u *Upstream) EndWatches() { u.current.Load().handler.EndWatches() }
 // Suspend makes requests stop waiting for documents, until Run.
 func (u *Upstream) Suspend(cause error) { u.current.Load().core.Suspend(cause) }
 
-// ForwardDiscoveryUntilReady keeps discovery from waiting for the start. It suits a cluster that is known to have no dead API.
-func (u *Upstream) ForwardDiscoveryUntilReady() { u.current.Load().core.ForwardDiscoveryUntilReady() }
+// MissingAPIs returns the aggregated APIs that are down, and whose kinds discovery therefore lacks.
+func (u *Upstream) MissingAPIs() []schema.GroupVersion { return u.current.Load().core.MissingAPIs() }
 
-// Cluster returns the API server as Breakwater's own account sees it.
+// Cluster returns the API server as Breakwater's own account sees it. Its clients stop working after a cutover.
 func (u *Upstream) Cluster() *cluster.Cluster { return u.current.Load().cluster }
 
 // Gather returns the cluster's metrics, with no label that names it.

@@ -64,27 +64,24 @@ func TestExecRunsHelmWithAClientCertificate(t *testing.T) {
 	}
 }
 
-func TestALaterExecStartsAtOnceUnlessTheClusterHasChanged(t *testing.T) {
+func TestExecRemembersADeadAPIOrWarns(t *testing.T) {
 	t.Parallel()
 	ctx, cacheDir := t.Context(), t.TempDir()
 	cluster := harness.NewCluster(t, harness.ClusterOptions{})
 	reports := backend.New(t, cluster, backend.Options{Group: "reports.example.com"})
 	harness.Must(t, errors.Join(reports.Register(ctx), reports.WaitAvailable(ctx, true)))
-	// run reports whether the snapshot was loaded before the command began.
-	run := func(script string) (output string, waited bool) {
-		args := []string{"exec", "-v=1", "--cache-dir=" + cacheDir, "--", "sh", "-c", "echo begun >&2; " + script, program(t, harness.ProgramKubectl)}
-		result, err := harness.RunClient(ctx, cluster.Config(cluster.Admin), binary(t), args...)
+	run := func(cacheDir string, command ...string) harness.Output {
+		output, err := harness.RunClient(ctx, cluster.Config(cluster.Admin), binary(t), execArgs(cacheDir, command...)...)
 		harness.Must(t, err)
-		before, _, _ := strings.Cut(result.Stderr, "begun")
-		return result.Stdout, strings.Contains(before, "Built the OpenAPI v2 document")
+		return output
 	}
-	if _, waited := run("true"); !waited {
-		t.Fatal("the first run did not wait for the schema")
-	}
-	harness.Eventually(t, "a run that starts at once", func() error {
-		output, waited := run(`"$0" explain deployment --output=plaintext-openapiv2`)
-		if wantText(t, output, "FIELDS"); waited {
-			return errors.New("it waited")
+	chart := filepath.Dir(writeFile(t, "Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0}"))
+	harness.Must(t, os.Mkdir(filepath.Join(chart, "templates"), 0o700))
+	harness.Must(t, os.WriteFile(filepath.Join(chart, "templates", "NOTES.txt"), []byte(`has={{ .Capabilities.APIVersions.Has "reports.example.com/v1/Report" }}`), 0o600))
+	render := []string{program(t, harness.ProgramHelm), "install", "app", chart, "--dry-run=server"}
+	harness.Eventually(t, "the kind to be in discovery", func() error {
+		if output := run(cacheDir, render...); !strings.Contains(output.Stdout, "has=true") {
+			return errors.New(output.Stdout)
 		}
 		return nil
 	})
@@ -97,11 +94,16 @@ func TestALaterExecStartsAtOnceUnlessTheClusterHasChanged(t *testing.T) {
 		}
 		return err
 	})
-	// The second run finds the cluster as the first left it, and must still not forward discovery.
+	const warning = "reports.example.com/v1 is down"
+	// The second run has only what the first saved of the earlier snapshot.
 	for range 2 {
-		output, _ := run(`"$0" api-resources --api-group=reports.example.com`)
-		wantText(t, output, "Report")
+		output := run(cacheDir, render...)
+		if wantText(t, output.Stdout, "has=true"); strings.Contains(output.Stderr, warning) {
+			t.Errorf("it warns of an API that it remembers: %s", output.Stderr)
+		}
 	}
+	output := run(t.TempDir(), render...)
+	wantText(t, output.Stdout+output.Stderr, "has=false", warning)
 }
 
 func TestExecForAUserWhoMayNotListCRDs(t *testing.T) {
