@@ -29,6 +29,7 @@ const (
 // WithheldFrom returns the kinds that the sender of a discovery request is kept from listing. The API
 // server must have accepted that sender. covers says which APIs the document describes.
 func (t *Tracker) WithheldFrom(ctx context.Context, r *http.Request, covers func(schema.GroupVersion) bool) []discovery.Failure {
+	t.recheckFor(r, covers)
 	if !isFromArgoCD(r) {
 		return nil
 	}
@@ -77,6 +78,23 @@ func (t *Tracker) WithheldFrom(ctx context.Context, r *http.Request, covers func
 	return failuresOf(t.withheld(ctx), isWithheld)
 }
 
+// recheckFor repeats the lists that failed for r's sender a while ago, so that their findings end with the fault.
+func (t *Tracker) recheckFor(r *http.Request, covers func(schema.GroupVersion) bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.suspects) == 0 {
+		return
+	}
+	who := caller.Of(r)
+	client := clientOf(who)
+	for k, s := range t.suspects {
+		if k.Client == client && s.verdict.Outcome == Fails && time.Since(s.seen) > recheckOverlap && covers(k.Resource.GroupVersion()) {
+			s.caller = &who
+			s.planProbe(false)
+		}
+	}
+}
+
 // Withheld returns the kinds that any client is kept from listing.
 func (t *Tracker) Withheld() []discovery.Failure {
 	return failuresOf(t.withheld(context.Background()), func(w Withheld) bool { return w.WorksSince.IsZero() })
@@ -120,7 +138,9 @@ func (t *Tracker) Reports() []source.ListReport {
 		}
 		switch outcome := s.verdict.Outcome; {
 		case isWithheld && !w.WorksSince.IsZero() && !s.isRetried():
-			if report.Since = w.WorksSince; time.Since(w.WorksSince) > overdue {
+			// A client that has gone is not late.
+			if a := t.agents[k.Client]; a != nil && a.watches > 0 && time.Since(w.WorksSince) > overdue {
+				report.Since = w.WorksSince
 				report.Outcome = source.ListRecovered
 			}
 		case isWithheld, outcome == Fails:

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"breakwater.dev/breakwater/internal/caller"
 )
 
@@ -40,12 +42,18 @@ func (t *Tracker) startProbes(ctx context.Context) {
 			room--
 			t.startProbe(ctx, k, s)
 		case s.probing > 0 || !s.probeAt.IsZero() || !s.givenUpAt.IsZero():
-		case s.isOver(k, now) && !slices.ContainsFunc(withheld, func(w Withheld) bool { return w.key() == k }):
+		case (s.isOver(k, now) || t.isGone(k.Resource)) && !slices.ContainsFunc(withheld, func(w Withheld) bool { return w.key() == k }):
 			delete(t.suspects, k)
 		default:
 			s.caller = nil
 		}
 	}
+}
+
+// isGone reports whether a resource has left discovery, other than with an API that is down.
+func (t *Tracker) isGone(resource schema.GroupVersionResource) bool {
+	view := t.config.APIs.View()
+	return view != nil && !view.Offers(resource) && !view.Versions[resource.GroupVersion()].Stale
 }
 
 func (s *suspect) isOver(k key, now time.Time) bool {
@@ -68,7 +76,7 @@ func (t *Tracker) planRecheck(w Withheld, now time.Time) {
 	}
 	a := t.agents[w.Client]
 	due := s.probing == 0 && now.Sub(s.probeEnded) >= recheckPause || now.Sub(s.probeBegan) >= recheckOverlap
-	if due && w.WorksSince.IsZero() && s.probeAt.IsZero() && a != nil && a.watches > 0 {
+	if due && w.WorksSince.IsZero() && s.probeAt.IsZero() && a != nil {
 		s.probeAt, s.caller, s.hanging = now, new(a.caller), false
 	}
 }

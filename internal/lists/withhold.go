@@ -216,11 +216,10 @@ func (t *Tracker) saveChanges(ctx context.Context) {
 
 // revise says what becomes of one kind in the record. seen is when this replica last saw its client.
 func (t *Tracker) revise(w Withheld, c change, seen, now time.Time) (_ Withheld, keep bool) {
-	view := t.config.APIs.View()
-	isGone := view != nil && !view.Offers(w.resource()) && !view.Versions[w.resource().GroupVersion()].Stale
+	isGone := t.isGone(w.resource())
 	switch {
 	case c == caughtUp, c == stillWatched && w.WorksSince.IsZero(),
-		isGone && len(view.VersionsOf(w.resource().GroupResource())) == 0,
+		isGone && len(t.config.APIs.View().VersionsOf(w.resource().GroupResource())) == 0,
 		(c == works || isGone) && !w.Blinds():
 		return w, false
 	case c == works, isGone:

@@ -18,7 +18,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicybindings]
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -54,7 +54,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -69,7 +69,7 @@ metadata:
   labels:
     app.kubernetes.io/name: breakwater
     app.kubernetes.io/instance: "breakwater"
-    app.kubernetes.io/version: "v0.1.0"
+    app.kubernetes.io/version: "v0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -108,7 +108,8 @@ spec:
     # "*" is for a cluster whose name in Argo CD Breakwater does not know.
     - name: destinations
       expression: >-
-        [variables.app.spec.?destination.?server.orValue(''), variables.app.spec.?destination.?name.orValue(''), variables.saysItWaits ? '*' : '']
+        [string(variables.app.spec.?destination.?server.orValue('')), string(variables.app.spec.?destination.?name.orValue('')),
+        variables.saysItWaits ? '*' : '']
     # A line has GROUP/KIND, a destination and "wait" or "deploy", with tabs between them.
     # A kind that resource.exclusions names is no longer Argo CD's to manage.
     - name: withheld

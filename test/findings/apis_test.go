@@ -71,11 +71,12 @@ func (b *bed) testUnlistableResource(t *testing.T) {
 	finding := b.doctorFinds(t, failingName, diagnose.Error, "Listing reports.failing.example.com")
 
 	// The server lists nothing itself: it learns from its callers' lists.
-	harness.Eventually(t, "the server to withhold the resource", func() error {
+	harness.Eventually(t, "the server to name the resource", func() error {
 		_, err := harness.Get(ctx, b.front.Config(b.Admin), "/apis/failing.example.com/v1/reports")
 		findings, _ := b.served(ctx)
 		return errors.Join(err, holds(findings[failingName].Summary, "cannot be listed"))
 	})
+	b.failLoad(t, "/apis/failing.example.com/v1/reports")
 	b.kubectlShows(t, "get apisources -l breakwater.dev/state=withheld", failing.APIServiceName())
 
 	b.paste(t, ".", finding)

@@ -163,13 +163,22 @@ func (b *bed) testUnwatchableResource(t *testing.T) {
 	})
 }
 
-// testRecovery plays a controller that never reads the event that it is sent.
+// failLoad makes the requests of a load that fails on a list, and waits until its kind is withheld.
+func (b *bed) failLoad(t *testing.T, list string) {
+	ctx, group := t.Context(), strings.Split(list, "/")[2]
+	// Without a CRD, Argo CD could not be made to catch up.
+	harness.Must(t, b.InstallCRDs(ctx, crdgen.Simple("any."+group, "Thing")))
+	harness.Must(t, b.asArgoCD(ctx, b.Admin, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions?limit=1"))
+	failsWith(t, "500", func() error { return b.asArgoCD(ctx, b.Admin, list) })
+	b.serverFinds(t, "unlistable-resource.v1."+group, "works around it")
+}
+
+// testRecovery plays a controller that has lost its watch of CRDs, and so cannot be told of the recovery.
 func (b *bed) testRecovery(t *testing.T) {
 	ctx := t.Context()
 	harness.Must(t, b.EnsureNamespace(ctx, "argocd"))
 	secrets := b.Client.CoreV1().Secrets("argocd")
 	harness.Must(t, created(secrets.Create(ctx, parse[corev1.Secret](t, `metadata: {name: cluster, labels: {argocd.argoproj.io/secret-type: cluster}}`), metav1.CreateOptions{})))
-	harness.Must(t, b.InstallCRDs(ctx, crdgen.Simple("any.mended.example.com", "Thing")))
 	server := b.register(t, backend.Options{Group: "mended.example.com"})
 	name := "unlistable-resource." + server.APIServiceName()
 	const list = "/apis/mended.example.com/v1/reports?limit=500"
@@ -181,8 +190,8 @@ func (b *bed) testRecovery(t *testing.T) {
 		})
 	}
 	server.SetListFault(backend.ListsFail)
-	harness.Must(t, b.asArgoCD(ctx, b.Admin, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions?limit=1"))
-	summaryAfter(list, "cannot be listed")
+	b.failLoad(t, list)
+	go func() { _ = b.asArgoCD(ctx, b.Admin, "/api/v1/namespaces/argocd/limitranges?watch=true") }() // It lasts until the test ends.
 	b.serverFinds(t, name, "the backend's database is down", "works around it")
 
 	server.SetListFault(backend.ListsWork)

@@ -15,13 +15,18 @@ import (
 // awaitNotice waits until a replica has made a fault known in every way, and records how far it got.
 func (r *run) awaitNotice(ctx context.Context, index int, fault apiFault) {
 	replica, notice := r.replicas[index], history.Notice{Fault: fault.name, Replica: index}
+	// Kinds are withheld only from Argo CD. This name keeps its requests apart from the engine's.
+	asArgoCD := replica.Config(r.agent)
+	asArgoCD.UserAgent = "argocd-notice"
 	get := func(path, accept string) harness.Reply {
-		_, reply := r.send(ctx, request{index, replica.Config(r.agent), http.MethodGet, path, nil, []string{"Accept", accept}})
+		_, reply := r.send(ctx, request{index, asArgoCD, http.MethodGet, path, nil, []string{"Accept", accept}})
 		return reply
 	}
 	names := func(text string) bool { return strings.Contains(text, fault.group) }
 	for deadline := r.now() + harness.Patience/2; !notice.Complete() && r.now() < deadline; sleep(ctx, time.Second) {
 		if fault.listPath != "" && !notice.Warning {
+			get("/version", "application/json")
+			get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions?limit=1", "application/json")
 			get(fault.listPath, "application/json")
 		}
 		notice.Warning = notice.Warning || slices.ContainsFunc(get(fault.shownIn.path, fault.shownIn.accept).Header.Values("Warning"), names)

@@ -38,7 +38,8 @@ spec:
     # "*" is for a cluster whose name in Argo CD Breakwater does not know.
     - name: destinations
       expression: >-
-        [variables.app.spec.?destination.?server.orValue(''), variables.app.spec.?destination.?name.orValue(''), variables.saysItWaits ? '*' : '']
+        [string(variables.app.spec.?destination.?server.orValue('')), string(variables.app.spec.?destination.?name.orValue('')),
+        variables.saysItWaits ? '*' : '']
     # A line has GROUP/KIND, a destination and "wait" or "deploy", with tabs between them.
     # A kind that resource.exclusions names is no longer Argo CD's to manage.
     - name: withheld
