@@ -13,10 +13,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/diagnose/examine"
 	"breakwater.dev/breakwater/internal/diagnose/manifest"
 	"breakwater.dev/breakwater/internal/diagnose/report"
 	"breakwater.dev/breakwater/internal/diagnose/survey"
-	"breakwater.dev/breakwater/internal/hotloop"
 	"breakwater.dev/breakwater/internal/kubeconfig"
 	"breakwater.dev/breakwater/internal/printable"
 )
@@ -45,14 +45,11 @@ func couldNotRun(err error) error {
 }
 
 type doctorOptions struct {
-	kubeconfig, context string
-	files               []string
-	offline, serverSide bool
-	timeout             time.Duration
-	output              report.Format
-	as                  rest.ImpersonationConfig
-	maxPages            int
-	fleet               doctorFleetOptions
+	surveyFlags
+	files                            []string
+	offline, serverSide, allContexts bool
+	output                           report.Format
+	as                               rest.ImpersonationConfig
 }
 
 func newDoctorCommand() *cobra.Command {
@@ -64,7 +61,7 @@ func newDoctorCommand() *cobra.Command {
 		Example: `  breakwater doctor
   breakwater doctor --context production -o json
   breakwater doctor --as system:serviceaccount:argocd:argocd-application-controller
-  breakwater doctor --argocd-namespace argocd
+  breakwater doctor -n argocd --cluster production
   helm template kyverno ./chart --include-crds | breakwater doctor -f -
   breakwater doctor -f rendered/ --offline`,
 		Args: func(command *cobra.Command, args []string) error {
@@ -80,16 +77,14 @@ func newDoctorCommand() *cobra.Command {
 	}
 	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return couldNotRun(err) })
 	flags := command.Flags()
-	flags.StringVar(&options.kubeconfig, "kubeconfig", "", "Path to the kubeconfig. The default is kubectl's.")
-	flags.StringVar(&options.context, "context", "", "The kubeconfig context to use.")
+	options.addTo(flags, 30*time.Second)
+	flags.StringVar(&options.search.Namespace, "argocd-namespace", "", "The same as --namespace.")
+	flags.BoolVar(&options.allContexts, "all-contexts", false, "Examine the cluster of each context in the kubeconfig, in one report.")
 	flags.StringArrayVarP(&options.files, "filename", "f", nil, "Check rendered manifests before an install: a file, a folder, or - for standard input. May be repeated.")
 	flags.BoolVar(&options.offline, "offline", false, "With -f, check the manifests on their own, with no cluster.")
 	flags.BoolVar(&options.serverSide, "server-side", false, "With -f, the manifests are not applied client-side, so their size does not matter: Argo CD has ServerSideApply=true, or Flux or Helm installs them.")
-	flags.DurationVar(&options.timeout, "timeout", 30*time.Second, "How long to read a cluster. What is unread by then is reported as not checked.")
-	flags.IntVar(&options.maxPages, "max-pages", 200, "How many pages of 500 objects to read of one kind. A longer list is reported as not checked.")
 	flags.StringVar(&options.as.UserName, "as", "", "The user to examine the cluster as, such as the agent's service account.")
 	flags.StringArrayVar(&options.as.Groups, "as-group", nil, "With --as, a group of that user. May be repeated.")
-	options.fleet.addFlags(flags)
 	command.PersistentFlags().VarP(&options.output, "output", "o", "Output format: text, json or yaml.")
 	command.AddCommand(newDriftCommand(options))
 	return command
@@ -99,8 +94,10 @@ func doctorHelp() string {
 	var help strings.Builder
 	help.WriteString(`Examine a cluster with your own credentials. It changes nothing, needs no running
 Breakwater, and works while discovery or OpenAPI is broken. It lists and watches
-every kind as Argo CD does, and keeps no object. With -f it reports only what
-involves the given manifests.
+every kind as Argo CD does, and keeps no object. If Argo CD runs there, it also
+examines Argo CD's other clusters, with the credentials in their Secrets, and names
+the Applications that each fault affects. With -f it reports only what involves the
+given manifests.
 
 Exit status: 0 with no error finding, 1 with one, 2 if it could not run.
 
@@ -117,18 +114,14 @@ func (o *doctorOptions) validate() error {
 		return errors.New("--offline needs manifests to check; add -f")
 	case o.serverSide && len(o.files) == 0:
 		return errors.New("--server-side needs manifests to check; add -f")
-	case o.timeout <= 0 || o.maxPages <= 0 || o.fleet.parallel <= 0:
-		return errors.New("--timeout, --max-pages and --parallel must be positive")
 	case len(o.as.Groups) > 0 && o.as.UserName == "":
 		return errors.New("--as-group needs --as")
-	case o.offline && (o.fleet.wanted() || o.as.UserName != ""):
-		return errors.New("--offline uses no cluster; leave out --as, --all-contexts and --argocd-namespace")
-	case o.fleet.allContexts && (o.context != "" || o.fleet.namespace != ""):
-		return errors.New("--all-contexts goes with neither --context nor --argocd-namespace")
-	case o.fleet.selector != "" && o.fleet.namespace == "":
-		return errors.New("--cluster-selector needs --argocd-namespace")
+	case o.offline && (o.allContexts || o.search.Asked() || o.as.UserName != ""):
+		return errors.New("--offline uses no cluster; leave out --as, --all-contexts, --namespace and --cluster")
+	case o.allContexts && (o.search.Kubeconfig.Context != "" || o.search.Asked()):
+		return errors.New("--all-contexts goes with neither --context nor Argo CD's --namespace and clusters")
 	}
-	return nil
+	return o.surveyFlags.validate()
 }
 
 func (o *doctorOptions) examine(command *cobra.Command) (report.Document, error) {
@@ -147,19 +140,48 @@ func (o *doctorOptions) examine(command *cobra.Command) (report.Document, error)
 	}
 	progress := report.StartProgress(command.ErrOrStderr())
 	defer progress.Stop()
-	if o.fleet.wanted() {
-		return o.examineFleet(command.Context(), planned, subject, progress)
+	ctx, options := command.Context(), o.options(progress)
+	options.Planned, options.As = planned, o.as
+	examineAll := func(clusters []examine.Cluster) []report.Cluster {
+		return examine.Each(clusters, o.parallel, options, func(c examine.Cluster, options examine.Options) report.Cluster { return c.Examine(ctx, options) })
 	}
-	user, err := kubeconfig.ForUser(o.kubeconfig, o.context)
+	if o.allContexts {
+		clusters, err := o.search.Kubeconfig.AllContexts()
+		return report.NewFleet(subject+diagnose.Counted(len(clusters), "cluster")+" in the kubeconfig", examineAll(clusters)), err
+	}
+	fleet, err := o.findClusters(ctx, planned != nil)
 	if errors.Is(err, kubeconfig.ErrNoCluster) {
-		return report.Document{}, fmt.Errorf("%w; or check manifests alone with -f and --offline", err)
+		err = fmt.Errorf("%w; or check manifests alone with -f and --offline", err)
 	}
 	if err != nil {
 		return report.Document{}, err
 	}
-	cluster := examinedCluster{config: user.Config, kubectlFlags: o.kubectlFlags(o.context)}
-	result, err := o.examineCluster(command.Context(), cluster, planned, progress)
-	return report.New(subject+user.Config.Host, result), err
+	var document report.Document
+	if fleet.Namespace != "" {
+		document = report.NewFleet(subject+fleet.Subject(), examineAll(fleet.Clusters))
+		document.Unexplained = append(document.Unexplained, diagnose.ErrorsOf(fleet.Homeless, nil)...)
+	} else {
+		state, err := fleet.Clusters[0].Read(ctx, options)
+		if err != nil {
+			return document, err
+		}
+		document = report.New(subject+fleet.Clusters[0].Config.Host, diagnose.Run(state))
+	}
+	document.Notes = fleet.Notes
+	return document, nil
+}
+
+// findClusters goes beyond the kubeconfig's cluster unasked only if no flag is meant for that cluster alone.
+func (o *doctorOptions) findClusters(ctx context.Context, hasManifests bool) (*examine.Fleet, error) {
+	switch {
+	case o.search.Asked():
+	case hasManifests:
+		own := o.search.Kubeconfig.Cluster()
+		return &examine.Fleet{Clusters: []examine.Cluster{own}}, own.Err
+	case o.as.UserName != "":
+		o.search.OnlyOwn = "since --as names an account in this one"
+	}
+	return o.findArgoCD(ctx)
 }
 
 // readPlan returns nil without -f.
@@ -182,41 +204,6 @@ func printNotes(command *cobra.Command, contents manifest.Contents) {
 	for _, note := range contents.Notes {
 		command.PrintErrln(printable.Line(note))
 	}
-}
-
-// examinedCluster says how doctor reaches a cluster, and how a pasted remedy does.
-type examinedCluster struct {
-	config       *rest.Config
-	agent        survey.Agent
-	kubectlFlags []string
-}
-
-func (o *doctorOptions) kubectlFlags(context string) (flags []string) {
-	if o.kubeconfig != "" {
-		flags = append(flags, "--kubeconfig="+o.kubeconfig)
-	}
-	if context != "" {
-		flags = append(flags, "--context="+context)
-	}
-	return flags
-}
-
-func (o *doctorOptions) examineCluster(ctx context.Context, cluster examinedCluster, planned *diagnose.State, progress survey.Progress) (diagnose.Report, error) {
-	config := rest.CopyConfig(cluster.config)
-	config.UserAgent = "breakwater-doctor"
-	if o.as.UserName != "" {
-		config.Impersonate = o.as
-	}
-	ctx, cancel := context.WithTimeout(ctx, o.timeout)
-	defer cancel()
-	state, err := survey.Read(ctx, config, survey.Options{
-		Planned: planned, Progress: progress, Agent: cluster.agent, MaxPages: o.maxPages, WatchWrites: hotloop.Watch,
-	})
-	if err != nil {
-		return diagnose.Report{}, err
-	}
-	state.KubectlFlags = cluster.kubectlFlags
-	return diagnose.Run(state), nil
 }
 
 // conclude prints the report and chooses the exit status.

@@ -21,7 +21,7 @@ OpenAPI itself, forwards everything else untouched, and names what is broken.`,
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %q", err, command.CommandPath()+" --help")
 	})
-	root.AddCommand(newServeCommand(), newDoctorCommand(), newExecCommand(), newConnectCommand(), newDisconnectCommand(), newStatusCommand(), newVersionCommand())
+	root.AddCommand(newServeCommand(), newDoctorCommand(), newTopCommand(), newExecCommand(), newConnectCommand(), newDisconnectCommand(), newStatusCommand(), newVersionCommand())
 	adaptToName(root, os.Args)
 	return root
 }

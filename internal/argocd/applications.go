@@ -19,6 +19,7 @@ const pageSize = "100"
 type Application struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
+		Project     string      `json:"project"`
 		Destination Destination `json:"destination"`
 	} `json:"spec"`
 	Status ApplicationStatus `json:"status"`

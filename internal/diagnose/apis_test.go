@@ -57,7 +57,7 @@ func TestASchemaThatDidNotArriveIsNotCalledBroken(t *testing.T) {
 	api := APIService{GroupVersion: schema.GroupVersion{Group: "a.example.com", Version: "v1"}}
 	defect := SchemaDefect{GroupVersion: api.GroupVersion, WorkedAround: true, Missing: true}
 	_, findings := invalidOpenAPI().run(fullyRead(State{APIServices: []APIService{api}, SchemaDefects: []SchemaDefect{defect}}))
-	if f := findings[0]; !strings.Contains(f.Summary, "cannot get") || strings.Contains(fmt.Sprint(f.Remedy), "delete") {
+	if f := findings[0]; !strings.Contains(f.Summary, "cannot be fetched") || strings.Contains(fmt.Sprint(f.Remedy), "delete") {
 		t.Errorf("got %+v", f)
 	}
 }

@@ -7,6 +7,8 @@ type Cluster struct {
 	Name string
 	// Secret is Argo CD's Secret for it, or zero.
 	Secret Object
+	// Connected says that Argo CD reaches it through Breakwater, and AsAgent that it was read with Argo CD's rights.
+	Connected, AsAgent bool
 }
 
 // KubectlFlags keep a pasted remedy away from the current context, which is another
@@ -70,8 +72,8 @@ func checkUnusableCluster(p *ruleRun) {
 }
 
 // RunOnUnusable returns the report of a cluster that cannot be examined.
-func RunOnUnusable(cluster UnusableCluster) Report {
-	state := &State{UnusableClusters: []UnusableCluster{cluster}}
+func RunOnUnusable(cluster UnusableCluster, applications ...Application) Report {
+	state := &State{UnusableClusters: []UnusableCluster{cluster}, Applications: applications}
 	state.Coverage.Read(InputClusters)
 	if cluster.Rival.Name != "" {
 		return run(state, conflictingSecrets())

@@ -16,6 +16,7 @@ const (
 	InputSchemas     Input = "OpenAPI schemas"
 	InputLists       Input = "lists of every kind"
 	InputCRDLists    Input = "lists of converted resources"
+	InputWeights     Input = "sizes of every kind"
 	InputHooks       Input = "Helm hooks"
 	InputWrites      Input = "writes"
 	InputRenders     Input = "two renders"

@@ -38,6 +38,10 @@ type Finding struct {
 	// Impact is what the fault does to GitOps agents.
 	Impact string `json:"impact"`
 	Remedy []Step `json:"remedy"`
+	// Follows is the name of the finding that causes this one, if there is one.
+	Follows string `json:"follows,omitempty"`
+	// Applications are those of Argo CD's that the fault affects, if they are known.
+	Applications []Affected `json:"applications,omitempty"`
 	// Clusters names the clusters that have the finding, in the report on a fleet.
 	Clusters []string `json:"clusters,omitempty"`
 	// Began is when the fault began, if the cluster records that.

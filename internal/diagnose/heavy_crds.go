@@ -58,7 +58,7 @@ func checkHeavyCRDs(p *ruleRun) {
 	}
 	finding.Remedy = []Step{{Text: withCost("Put Breakwater in front of your agents, or install only the CRDs that you use, starting with the heaviest groups",
 		"removing a CRD deletes all its objects")}}
-	if crd := groups[0].heaviest; !crd.Object.planned() {
+	if crd := groups[0].heaviest; !crd.Object.planned() && finding.Severity != Info {
 		finding.Remedy = append(finding.Remedy, Step{
 			Text: withCost(fmt.Sprintf("The heaviest CRD of the heaviest group is %s (%s). If nothing needs it, this deletes it, unless it has objects", crd.Object.Name, Size(crd.servedBytes())),
 				"a controller that watches it fails without it. "+leavesCapabilities),

@@ -43,13 +43,19 @@ func (p *ruleRun) defectFinding(defect SchemaDefect) Finding {
 		finding.Impact = "Clients behind Breakwater get a usable copy, but the fault is still there. For those that bypass it, the same defect in the " +
 			"API server's /openapi/v2 fails the whole document: Argo CD then loses the cluster."
 	}
+	if defect.OnlyV3 {
+		finding.Severity = Warning
+		finding.Summary = fmt.Sprintf("%s publishes a faulty OpenAPI v3 schema", gv)
+		finding.Impact = "Clients that read v3, such as kubectl, may refuse its kinds or validate them wrongly. " +
+			"If the same defect reaches the API server's /openapi/v2, Argo CD loses the cluster."
+	}
 	api, aggregated := p.apiService(gv)
 	if aggregated {
 		finding.Objects = []Object{api.Object, api.Service.object()}
 	}
 	if defect.Missing {
-		finding.Summary = fmt.Sprintf("Breakwater cannot get the schema of %s", gv)
-		finding.Impact = "Clients behind Breakwater get its last good schema, or one that allows any field, so they may validate and diff its kinds loosely."
+		finding.Summary = fmt.Sprintf("The OpenAPI v3 schema of %s cannot be fetched", gv)
+		finding.Impact = "Clients that ask for it fail or wait. Behind Breakwater they get its last good schema, or one that allows any field, and so validate and diff its kinds loosely."
 		finding.Remedy = []Step{{
 			Text:    "Have its server publish OpenAPI v3, and promptly. This shows what the API server gets from it:",
 			Command: p.kubectl("get", "--raw=/openapi/v3/"+apiPath(gv)),

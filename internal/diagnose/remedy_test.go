@@ -42,6 +42,7 @@ func everyFault(t *testing.T) *State {
 				Written: map[string][]Object{"v0": {secret}},
 			}},
 		},
+		Listed:           []ListedKind{{Objects: floodObjects}},
 		UnusableClusters: []UnusableCluster{{}},
 		Observed: Observed{
 			Loops: []WriteLoop{{Object: secret, Managers: []string{"argocd-controller", "other"}}}, Churn: []CRDChurn{{}},

@@ -1,9 +1,7 @@
 package diagnose
 
 import (
-	"cmp"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apiserver/pkg/admission/plugin/cel"
@@ -26,7 +24,7 @@ type Rule struct {
 // Rules returns every rule.
 func Rules() []Rule {
 	return []Rule{
-		shadowedCRD(), frozenOpenAPI(), invalidOpenAPI(), heavyCRDs(),
+		shadowedCRD(), frozenOpenAPI(), invalidOpenAPI(), heavyCRDs(), heavyResource(),
 		unavailableAPIService(), orphanAPIService(), slowDiscovery(),
 		unlistableResource(), forbiddenResource(), unwatchableResource(), conversionWebhookDown(),
 		stuckCRD(), crdChurn(),
@@ -64,6 +62,8 @@ type Check struct {
 type Report struct {
 	Findings []Finding `json:"findings"`
 	Checks   []Check   `json:"checks"`
+	// Unexplained holds the Applications with an error that no finding explains.
+	Unexplained []Affected `json:"unexplained,omitempty"`
 }
 
 // Count returns the number of findings of one severity.
@@ -97,14 +97,10 @@ func run(state *State, rules ...Rule) Report {
 		report.Checks = append(report.Checks, check)
 		report.Findings = append(report.Findings, findings...)
 	}
-	slices.SortFunc(report.Findings, ByUrgency)
+	linkCauses(report.Findings)
+	report.Unexplained = state.linkApplications(report.Findings)
+	Sort(report.Findings)
 	return report
-}
-
-// ByUrgency orders findings by severity, and then by name.
-func ByUrgency(a, b Finding) int {
-	urgency := Severities()
-	return cmp.Or(slices.Index(urgency, a.Severity)-slices.Index(urgency, b.Severity), strings.Compare(a.Name, b.Name))
 }
 
 func (r Rule) run(state *State) (Check, []Finding) {

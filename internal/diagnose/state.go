@@ -44,6 +44,12 @@ type State struct {
 	Drifts     []Drift
 	Observed   Observed
 
+	// Listed holds each kind that Argo CD would list. NamespaceLabels is by the namespace's name.
+	Listed          []ListedKind
+	NamespaceLabels map[string]map[string]string
+	// Applications are those that deploy to the cluster, if Argo CD was found.
+	Applications []Application
+
 	Plan             Plan
 	RemovedVersions  []RemovedVersion
 	UnusableClusters []UnusableCluster
@@ -186,6 +192,8 @@ type SchemaDefect struct {
 	WorkedAround bool
 	// Missing is true if the schema did not arrive, so that no defect was seen in it.
 	Missing bool
+	// OnlyV3 is true if it was seen in the API's v3 document, and /openapi/v2 shows no fault of this API.
+	OnlyV3 bool
 }
 
 // StaleAPI is a group/version whose discovery the API server cannot fetch.

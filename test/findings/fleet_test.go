@@ -60,6 +60,7 @@ func newFleet(t testing.TB) *fleet {
 	untrusting := front.Route(remote.admin)
 	untrusting.Host, untrusting.CAData = "https://"+harness.NewPort(t).Address(), remote.admin.CAData
 	harness.Must(t, front.Put(ctx, fleetbed.Secret("broken", untrusting)))
+	hub.installArgoCD(t, fleetbed.Namespace, "")
 	return &fleet{hub: hub, remote: remote, front: front, api: api, routed: routed}
 }
 
@@ -75,7 +76,6 @@ func TestDoctorOnArgoCDsClusters(t *testing.T) {
 	ran := filepath.Join(t.TempDir(), "ran")
 	plugin.Host, plugin.ExecProvider = remote.URL+"/other", &clientcmdapi.ExecConfig{Command: "touch", Args: []string{ran}, APIVersion: "client.authentication.k8s.io/v1beta1"}
 	harness.Must(t, front.Put(ctx, fleetbed.Secret("plugin", plugin)))
-	harness.Must(t, created(hub.Client.CoreV1().ConfigMaps(fleetbed.Namespace).Create(ctx, parse[corev1.ConfigMap](t, `metadata: {name: argocd-cm}`), metav1.CreateOptions{})))
 
 	result := examine(t, hub.admin, "--argocd-namespace="+fleetbed.Namespace, "--timeout=3m")
 	if got := clustersWith(result, inBoth) + clustersWith(result, inRemote) + clustersWith(result, "unusable-cluster"); got != "[in-cluster prod][prod][broken]" {

@@ -188,7 +188,6 @@ func (b *bed) testHeavyCRDs(t *testing.T) {
 	b.quiet(t, "heavy-crds")
 
 	harness.Must(t, b.InstallCRDs(ctx, padded("middle.example.com", "Plank", 768)))
-	b.create(t, heaviest, "in-use")
 	finding := b.finds(t, "heavy-crds", diagnose.Info)
 	for rank, want := range []string{"% heavy.example.com: 1.5 MiB in 2 CRDs", "% middle.example.com", "% light.example.com"} {
 		harness.Must(t, holds(finding.Evidence[rank], want))
@@ -215,11 +214,10 @@ func (b *bed) testHeavyCRDs(t *testing.T) {
 	metricIs(1)
 	harness.Must(t, holds(b.front.Log()[logged:], `"New finding" finding="heavy-crds"`, finding.Evidence[0]))
 
-	if _, err := b.shell(t, ".", finding.Remedy[1].Command); err == nil {
-		t.Fatal("the remedy deleted a CRD that has an object")
+	if remedy := fmt.Sprint(finding.Remedy); strings.Contains(remedy, "kubectl") {
+		t.Errorf("an info finding has a command: %s", remedy)
 	}
-	b.kubectlShows(t, "delete anvils/in-use --namespace=default", "deleted")
-	b.paste(t, ".", finding)
+	b.kubectlShows(t, "delete customresourcedefinition/"+heaviest.Name, "deleted")
 	b.doctorQuiet(t, "heavy-crds")
 	metricIs(0)
 }

@@ -25,11 +25,23 @@ type Cluster struct {
 // NewFleet returns one document for many clusters, in which equal findings stand once.
 func NewFleet(subject string, clusters []Cluster) Document {
 	for i := range clusters {
-		clusters[i].Name = printable.Line(clusters[i].Name)
+		clusters[i].Name, clusters[i].Reason = printable.Line(clusters[i].Name), printable.Line(clusters[i].Reason)
 	}
 	document := New(subject, diagnose.Report{Findings: groupFindings(clusters), Checks: mergeChecks(clusters)})
 	document.Clusters = clusters
+	for _, cluster := range clusters {
+		document.Unexplained = append(document.Unexplained, cluster.place(cluster.Unexplained)...)
+	}
 	return document
+}
+
+// place returns a copy of some of the cluster's Applications, with its name.
+func (c Cluster) place(applications []diagnose.Affected) []diagnose.Affected {
+	placed := slices.Clone(applications)
+	for i := range placed {
+		placed[i].Cluster = c.Name
+	}
+	return placed
 }
 
 // groupFindings takes findings as equal if they have the same name, which says the rule and
@@ -52,11 +64,13 @@ func groupFindings(clusters []Cluster) []diagnose.Finding {
 			if !seen {
 				i, position[k] = len(groups), len(groups)
 				groups = append(groups, finding)
+				groups[i].Applications = nil
 			}
+			groups[i].Applications = append(groups[i].Applications, cluster.place(finding.Applications)...)
 			groups[i].Clusters = append(groups[i].Clusters, cluster.Name)
 		}
 	}
-	slices.SortStableFunc(groups, diagnose.ByUrgency)
+	diagnose.Sort(groups)
 	return groups
 }
 

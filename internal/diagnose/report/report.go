@@ -41,6 +41,8 @@ type Document struct {
 	Kind       string `json:"kind"`
 	// Subject says what was examined.
 	Subject string `json:"subject"`
+	// Notes say what was left out, and why.
+	Notes []string `json:"notes,omitempty"`
 	diagnose.Report
 	// IgnoreDifferences covers all findings of doctor drift in one piece of YAML.
 	IgnoreDifferences string `json:"ignoreDifferences,omitempty"`
@@ -55,7 +57,12 @@ func New(subject string, report diagnose.Report) Document {
 
 // Write writes the document. Text is coloured and wrapped if out is a terminal.
 func (d Document) Write(out io.Writer, format Format) error {
-	switch format {
+	return format.Write(out, d, func() string { return d.text(styleFor(out)) })
+}
+
+// Write encodes a document, or else writes its text.
+func (f Format) Write(out io.Writer, d any, text func() string) error {
+	switch f {
 	case JSON:
 		encoder := json.NewEncoder(out)
 		encoder.SetIndent("", "  ")
@@ -69,6 +76,6 @@ func (d Document) Write(out io.Writer, format Format) error {
 		_, err = out.Write(encoded)
 		return err
 	}
-	_, err := io.WriteString(out, d.text(styleFor(out)))
+	_, err := io.WriteString(out, text())
 	return err
 }

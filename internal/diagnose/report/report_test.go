@@ -73,3 +73,27 @@ func TestEqualFindingsStandOnceInAFleet(t *testing.T) {
 		}
 	}
 }
+
+func TestTheSummaryComesFirst(t *testing.T) {
+	finding := diagnose.Finding{
+		Name: "a", Rule: "one", Severity: diagnose.Error, Summary: "It broke",
+		Applications: []diagnose.Affected{{Name: "calm"}, {Name: "shop", Error: "ComparisonError: lost"}},
+	}
+	text := NewFleet("two", []Cluster{
+		{Name: "prod", Examined: true, Report: diagnose.Report{Findings: []diagnose.Finding{finding}}},
+		{Name: "far", Reason: "no route", Report: diagnose.Report{Unexplained: []diagnose.Affected{{Name: "blog", Error: "no repository"}, {Name: "wiki", Error: "no repository"}}}},
+	}).text(style{})
+	const summary = `Examined two
+
+1 error, 0 warnings, 0 info
+  error   one in prod: It broke
+          fails 1 Application: shop
+          affects 1 Application: calm
+No finding explains the error of 2 Applications: blog, wiki
+1 cluster could not be examined: far
+
+ERROR one`
+	if !strings.HasPrefix(text, summary) || !strings.Contains(text, "shop shows ComparisonError: lost") || !strings.Contains(text, "blog, wiki in far: no repository") {
+		t.Error(text)
+	}
+}

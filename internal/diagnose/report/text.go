@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/printable"
 )
 
 // shownObjects bounds a finding's list of objects. JSON and YAML have them all.
@@ -20,7 +21,12 @@ type page struct {
 
 func (d Document) text(s style) string {
 	p := &page{style: s}
-	fmt.Fprintf(p, "%s\n\n", p.paint(dim, "Examined "+d.Subject))
+	fmt.Fprintf(p, "%s\n", p.paint(dim, "Examined "+d.Subject))
+	for _, note := range d.Notes {
+		p.wrapped("", "  ", printable.Line(note))
+	}
+	p.WriteString("\n")
+	p.summary(d)
 	for _, finding := range d.Findings {
 		// The one block below takes the place of each finding's own.
 		if d.IgnoreDifferences != "" {
@@ -33,6 +39,7 @@ func (d Document) text(s style) string {
 		p.verbatim("", d.IgnoreDifferences)
 		p.WriteString("\n")
 	}
+	p.unexplained(d.Unexplained)
 	p.clusters(d.Clusters)
 	p.checks(d.Checks)
 	p.totals(d.Report)
@@ -64,6 +71,20 @@ func (p *page) finding(f diagnose.Finding) {
 	}
 	if len(f.Clusters) > 1 {
 		line("What follows is for " + f.Clusters[0] + ". With -o json each cluster has its own evidence and commands.")
+	}
+	if f.Follows != "" {
+		section("Cause")
+		line("See " + f.Follows + " above, and mend that first.")
+	}
+	failing, others := splitByError(f.Applications)
+	if len(failing) > 0 {
+		section("Fails")
+		line(names(failing, shownNames))
+		line(failing[0].Name + " shows " + failing[0].Error)
+	}
+	if len(others) > 0 {
+		section("Affects")
+		line(names(others, shownNames))
 	}
 	section("Objects")
 	for i, object := range f.Objects {
@@ -135,6 +156,9 @@ func (p *page) totals(report diagnose.Report) {
 		if len(check.Gaps) > 0 {
 			partial++
 		}
+	}
+	if len(report.Unexplained) > 0 {
+		summary += "; " + diagnose.Counted(len(report.Unexplained), "Application") + " with an error that no finding explains"
 	}
 	if partial > 0 {
 		summary += "; " + diagnose.Counted(partial, "rule") + " not checked in full"

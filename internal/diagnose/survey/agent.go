@@ -1,9 +1,12 @@
 package survey
 
 import (
+	"fmt"
 	"path"
 	"slices"
 	"strings"
+
+	"sigs.k8s.io/yaml"
 )
 
 // Agent says which kinds Argo CD lists in a cluster. The zero value is its default: all, in all namespaces.
@@ -25,6 +28,17 @@ type ResourceFilter struct {
 	Clusters  []string `json:"clusters"`
 }
 
+// AgentOf reads the data of argocd-cm.
+func AgentOf(settings map[string]string) (Agent, error) {
+	agent := Agent{RespectRBAC: settings["resource.respectRBAC"] != ""}
+	for key, filters := range map[string]*[]ResourceFilter{"resource.inclusions": &agent.Inclusions, "resource.exclusions": &agent.Exclusions} {
+		if err := yaml.Unmarshal([]byte(settings[key]), filters); err != nil {
+			return Agent{}, fmt.Errorf("cannot read %s in argocd-cm: %w", key, err)
+		}
+	}
+	return agent, nil
+}
+
 // alwaysExcluded are the kinds that Argo CD never lists.
 func alwaysExcluded() []ResourceFilter {
 	return []ResourceFilter{
@@ -38,7 +52,8 @@ func alwaysExcluded() []ResourceFilter {
 func (a Agent) namespacesOf(k kind) []string {
 	inCluster := func(f ResourceFilter) bool { return matchesAny(f.Clusters, a.Server) }
 	matches := func(f ResourceFilter) bool {
-		return inCluster(f) && matchesAny(f.APIGroups, k.resource.Group) && matchesAny(f.Kinds, k.name)
+		return inCluster(f) && matchesAny(f.APIGroups, k.resource.Group) &&
+			(len(f.Kinds) == 0 || slices.Contains(f.Kinds, "*") || slices.Contains(f.Kinds, k.name)) // A kind is no glob.
 	}
 	switch {
 	case slices.ContainsFunc(slices.Concat(alwaysExcluded(), a.Exclusions), matches),

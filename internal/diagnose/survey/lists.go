@@ -19,12 +19,8 @@ import (
 	"breakwater.dev/breakwater/internal/lists"
 )
 
-const (
-	// pagePatience is how long an aggregated API or a conversion webhook may take over one page.
-	pagePatience = 10 * time.Second
-	// watchPatience is how long an aggregated API's watch must last, as some accept one and fail it at once.
-	watchPatience = time.Second
-)
+// pagePatience is how long an aggregated API or a conversion webhook may take over one page.
+const pagePatience = 10 * time.Second
 
 // trial is the attempt to list and watch one collection as Argo CD does.
 type trial struct {
@@ -32,6 +28,10 @@ type trial struct {
 	// converted says that the API server has to call a conversion webhook.
 	converted   bool
 	list, watch lists.Verdict
+	// The rest is set only in Argo CD's own lists, and is what the objects and their changes have shown.
+	seen   diagnose.ListedKind
+	listed time.Time
+	fights []diagnose.WriteLoop
 }
 
 func (t *trial) String() string {
@@ -62,12 +62,14 @@ func (s *survey) newTrial(resource schema.GroupVersionResource, namespace string
 	return t
 }
 
-// listAsAgent judges each kind by the outcome of its list and its watch, whatever the cause.
-func (s *survey) listAsAgent(ctx context.Context, kinds []kind) error {
+// listAsAgent judges each kind by the outcome of its list and its watch, whatever the cause. It returns the fights that the watches saw.
+func (s *survey) listAsAgent(ctx context.Context, kinds []kind) (fights []diagnose.WriteLoop) {
 	var trials []*trial
 	for _, k := range kinds {
 		for _, namespace := range s.Agent.namespacesOf(k) {
-			trials = append(trials, s.newTrial(k.resource, namespace))
+			t := s.newTrial(k.resource, namespace)
+			t.seen = s.newListedKind(k, t)
+			trials = append(trials, t)
 		}
 	}
 	// Kinds that may hang get workers of their own, so that they hold up no others.
@@ -78,29 +80,29 @@ func (s *survey) listAsAgent(ctx context.Context, kinds []kind) error {
 		pools.Go(func() {
 			// All lists come before the watches: a list makes the API server start the cache that a watch needs.
 			each(pool, func(t *trial) {
-				if t.list = s.prober.List(ctx, t.Probe); s.Progress != nil {
+				if s.list(ctx, t); s.Progress != nil {
 					s.Progress.Count(diagnose.InputLists, int(listed.Add(1)), len(trials))
 				}
 			})
-			each(pool, func(t *trial) { s.watch(ctx, t) })
+			// A watch starts with the changes since its list, so none has to be open meanwhile.
+			select {
+			case <-time.After(s.CountChangesFor):
+			case <-ctx.Done():
+			}
+			eachUpTo(parallelWatches, pool, func(t *trial) { s.watch(ctx, t) })
+			each(pool, func(t *trial) { s.weigh(ctx, t) })
 		})
 	}
 	pools.Wait()
 	for _, t := range trials {
 		s.recordTrial(ctx, t)
+		fights = append(fights, t.fights...)
 	}
-	return s.requires(diagnose.InputDiscovery)
-}
-
-func (s *survey) watch(ctx context.Context, t *trial) {
-	if t.list.Outcome != lists.Works {
-		return
-	}
-	var hold time.Duration
-	if t.Aggregated {
-		hold = watchPatience
-	}
-	t.watch = s.prober.Watch(ctx, t.Probe, t.list.ResourceVersion, hold)
+	s.record(func(state *diagnose.State) {
+		state.Listed = sumByKind(trials)
+		state.Coverage.Read(diagnose.InputWeights)
+	})
+	return fights
 }
 
 func (s *survey) recordTrial(ctx context.Context, t *trial) {

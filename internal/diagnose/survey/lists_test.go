@@ -98,9 +98,7 @@ func TestAKindIsJudgedByItsOutcome(t *testing.T) {
 				s.state.APIServices = []diagnose.APIService{{GroupVersion: things.GroupVersion()}}
 			}
 			s.state.Coverage.Read(diagnose.InputDiscovery, diagnose.InputLists)
-			if err := s.listAsAgent(t.Context(), []kind{{resource: things}, {resource: things.GroupVersion().WithResource("others")}}); err != nil {
-				t.Fatal(err)
-			}
+			s.listAsAgent(t.Context(), []kind{{resource: things}, {resource: things.GroupVersion().WithResource("others")}})
 			got, report := "passed", diagnose.Run(&s.state)
 			for _, check := range report.Checks {
 				if check.Rule == "unlistable-resource" && len(check.Gaps) > 0 {

@@ -19,13 +19,19 @@ import (
 )
 
 func (s *survey) readCRDs(ctx context.Context) error {
-	list, err := s.crds.CustomResourceDefinitions().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
 	var live []diagnose.CRD
-	for i := range list.Items {
-		live = append(live, diagnose.SummarizeCRD(&list.Items[i]))
+	// A CRD can take megabytes once it is decoded, and only its summary is kept.
+	for options := (metav1.ListOptions{Limit: 50}); ; {
+		list, err := s.crds.CustomResourceDefinitions().List(ctx, options)
+		if err != nil {
+			return err
+		}
+		for i := range list.Items {
+			live = append(live, diagnose.SummarizeCRD(&list.Items[i]))
+		}
+		if options.Continue = list.Continue; options.Continue == "" {
+			break
+		}
 	}
 	each(live, func(crd diagnose.CRD) { s.readRemaining(ctx, crd) })
 	s.state.Plan.Upgrades = upgradesOf(live, s.state.CRDs)

@@ -18,14 +18,32 @@ import (
 	"breakwater.dev/breakwater/internal/diagnose"
 )
 
+func (s *survey) readSchemas(ctx context.Context, apiServicesRead <-chan struct{}) error {
+	kinds, err := s.readOpenAPI(ctx, apiServicesRead)
+	// An API's first defect is the one reported, so the graver come first.
+	for _, api := range s.state.APIServices {
+		if problems := kinds.ambiguous(func(kind schema.GroupVersionKind) bool { return kind.GroupVersion() == api.GroupVersion }); len(problems) > 0 {
+			s.state.SchemaDefects = append(s.state.SchemaDefects, diagnose.SchemaDefect{GroupVersion: api.GroupVersion, Problems: problems, Ambiguous: true})
+		}
+		if api.Unavailable == "" {
+			s.readV3(ctx, api.GroupVersion, kinds)
+		}
+	}
+	return err
+}
+
 // readOpenAPI puts the API server's document through the parsers that Argo CD
 // uses. Only if that fails does it fetch the JSON form, to see whom to blame.
-func (s *survey) readOpenAPI(ctx context.Context, apiServicesRead <-chan struct{}) error {
+func (s *survey) readOpenAPI(ctx context.Context, apiServicesRead <-chan struct{}) (kinds definitionsByKind, err error) {
 	definitions := &openapiv2.Definitions{}
 	outcome, err := s.raw.scan(ctx, func(entry []byte) error {
 		named := &openapiv2.NamedSchema{}
 		definitions.AdditionalProperties = append(definitions.AdditionalProperties, named)
-		return proto.Unmarshal(entry, named)
+		err := proto.Unmarshal(entry, named)
+		if err == nil && len(entry) > largeDefinition {
+			dropIfSound(named)
+		}
+		return err
 	})
 	s.state.OpenAPI = outcome
 	s.miss(diagnose.InputDefinitions, "", err)
@@ -35,20 +53,19 @@ func (s *survey) readOpenAPI(ctx context.Context, apiServicesRead <-chan struct{
 	symptom := "/openapi/v2 fails as protobuf, the form that clients ask for: " + outcome.Failure
 	switch {
 	case err == nil:
-		kinds, parseErr := parseAsClients(&openapiv2.Document{Definitions: definitions})
-		defer s.blameAmbiguous(kinds)
-		if parseErr == nil {
-			return nil
+		var parseErr error
+		if kinds, parseErr = parseAsClients(&openapiv2.Document{Definitions: definitions}); parseErr == nil {
+			return kinds, nil
 		}
 		symptom = "Clients refuse /openapi/v2: " + parseErr.Error()
 	case outcome.Failure == "":
-		return err
+		return nil, err
 	}
 
 	document, err := s.raw.readJSON(ctx)
 	if err != nil && outcome.Failure != "" {
 		// Neither form can be built, so there is no schema to look at.
-		return err
+		return nil, err
 	}
 	for _, api := range s.state.APIServices {
 		if err := document.parsePartOf(api.GroupVersion); err != nil {
@@ -60,16 +77,7 @@ func (s *survey) readOpenAPI(ctx context.Context, apiServicesRead <-chan struct{
 	if len(s.state.SchemaDefects) == 0 {
 		s.state.SchemaDefects = []diagnose.SchemaDefect{{Problems: []string{symptom}}}
 	}
-	return err
-}
-
-// blameAmbiguous runs last, so that an API's graver defect is the one reported.
-func (s *survey) blameAmbiguous(kinds definitionsByKind) {
-	for _, api := range s.state.APIServices {
-		if problems := kinds.ambiguousIn(api.GroupVersion); len(problems) > 0 {
-			s.state.SchemaDefects = append(s.state.SchemaDefects, diagnose.SchemaDefect{GroupVersion: api.GroupVersion, Problems: problems, Ambiguous: true})
-		}
-	}
+	return kinds, err
 }
 
 // jsonDocument is a v2 document with its parts left encoded.

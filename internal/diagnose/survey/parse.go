@@ -3,6 +3,7 @@ package survey
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	openapiv2 "github.com/google/gnostic-models/openapiv2"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -52,15 +53,29 @@ func (c definitionsByKind) add(definition, encodedKinds string) (repeated bool) 
 	return repeated
 }
 
-// ambiguousIn describes the kinds of an API's own that have several definitions.
-func (c definitionsByKind) ambiguousIn(gv schema.GroupVersion) []string {
+// ambiguous describes those of the chosen kinds that have several definitions.
+func (c definitionsByKind) ambiguous(chosen func(schema.GroupVersionKind) bool) []string {
 	var problems []string
 	for kind, definitions := range c {
-		shared := kind.Kind == "DeleteOptions" || kind.Kind == "WatchEvent" || kind.Kind == "Status"
-		if kind.GroupVersion() == gv && len(definitions) > 1 && !shared {
+		// Every server brings these, from whichever release it was built with.
+		shared := slices.Contains([]string{"DeleteOptions", "WatchEvent", "Status", "Scale"}, kind.Kind) || strings.HasPrefix(definitions[0], "io.k8s.apimachinery.")
+		if len(definitions) > 1 && !shared && chosen(kind) {
 			problems = append(problems, fmt.Sprintf("duplicate entry for %s: %v", kind, definitions))
 		}
 	}
 	slices.Sort(problems)
 	return problems
+}
+
+// largeDefinition is the encoded size from which a definition is worth dropping.
+const largeDefinition = 4 << 10
+
+// dropIfSound keeps only the name and the kinds of a definition that parses on its own, as a CRD's does.
+// Together those of a large cluster would take a gigabyte.
+func dropIfSound(definition *openapiv2.NamedSchema) {
+	objectMeta := &openapiv2.NamedSchema{Name: "io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta", Value: &openapiv2.Schema{}}
+	alone := &openapiv2.Definitions{AdditionalProperties: []*openapiv2.NamedSchema{objectMeta, definition}}
+	if _, err := parseAsClients(&openapiv2.Document{Definitions: alone}); err == nil {
+		definition.Value = &openapiv2.Schema{VendorExtension: definition.GetValue().GetVendorExtension()}
+	}
 }

@@ -18,11 +18,15 @@ import (
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/hotloop"
 	"breakwater.dev/breakwater/internal/lists"
 )
 
 // parallelReads bounds the requests that one step has in flight.
 const parallelReads = 8
+
+// ErrUnreachable says that the API server gave no answer.
+var ErrUnreachable = errors.New("cannot reach")
 
 // Options steer a survey.
 type Options struct {
@@ -35,8 +39,10 @@ type Options struct {
 	Agent Agent
 	// MaxPages bounds the pages that are read of one list.
 	MaxPages int
-	// WatchWrites watches the cluster for a while. It must be set unless Planned is.
-	WatchWrites func(context.Context, *rest.Config) (diagnose.Observed, error)
+	// OnlyWeights reads no more than the State's Listed needs, and weighs every kind.
+	OnlyWeights bool
+	// CountChangesFor is the least time over which a kind's changes are counted.
+	CountChangesFor time.Duration
 }
 
 // Progress hears how far a survey has come.
@@ -73,7 +79,7 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 		case apierrors.IsUnauthorized(err):
 			return nil, fmt.Errorf("%s rejects the kubeconfig's credentials: %w", config.Host, err)
 		case !apierrors.IsForbidden(err):
-			return nil, fmt.Errorf("cannot reach %s: %w", config.Host, err)
+			return nil, fmt.Errorf("%w %s: %w", ErrUnreachable, config.Host, err)
 		case strings.Contains(err.Error(), "cannot impersonate"):
 			return nil, fmt.Errorf("%s does not let you act as that account: %w", config.Host, err)
 		}
@@ -94,13 +100,16 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 	}
 	crds := start(diagnose.InputCRDs, s.readCRDs)
 	apis := start(diagnose.InputAPIServices, s.readAPIServices)
-	// Other steps read the APIServices meanwhile, so the answers are added at the end.
+	// Steps read the State meanwhile, so what these get is added at the end.
 	var answers []discoveryAnswer
-	steps.Go(func() { <-apis; answers = s.askAggregatedAPIs(ctx) })
-	webhooks := start(diagnose.InputWebhooks, s.readWebhooks)
-	start(diagnose.InputServices, s.readServices, crds, apis, webhooks)
-	start(diagnose.InputNamespaces, s.readPodNamespaces, webhooks)
 	var inOtherVersions []diagnose.ListFailure
+	var fights []diagnose.WriteLoop
+	if !s.OnlyWeights {
+		steps.Go(func() { <-apis; answers = s.askAggregatedAPIs(ctx) })
+		webhooks := start(diagnose.InputWebhooks, s.readWebhooks)
+		start(diagnose.InputServices, s.readServices, crds, apis, webhooks)
+		start(diagnose.InputNamespaces, s.readPodNamespaces, webhooks)
+	}
 	if s.Planned != nil {
 		start(diagnose.InputFields, s.readFields, start(diagnose.InputKinds, s.readKinds))
 		start(diagnose.InputVersionUse, s.readVersionUse, crds)
@@ -110,9 +119,14 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 			kinds, err = s.readDiscovery(ctx)
 			return err
 		})
-		start(diagnose.InputLists, func(ctx context.Context) error { return s.listAsAgent(ctx, kinds) }, discovery, apis, crds)
+		start(diagnose.InputLists, func(ctx context.Context) error {
+			fights = s.listAsAgent(ctx, kinds)
+			return s.requires(diagnose.InputDiscovery)
+		}, discovery, apis, crds)
+	}
+	if s.Planned == nil && !s.OnlyWeights {
 		start(diagnose.InputCRDLists, func(ctx context.Context) error { inOtherVersions = s.listConverted(ctx); return nil }, crds, apis)
-		start(diagnose.InputSchemas, func(ctx context.Context) error { return s.readOpenAPI(ctx, apis) })
+		start(diagnose.InputSchemas, func(ctx context.Context) error { return s.readSchemas(ctx, apis) })
 		start(diagnose.InputHooks, s.readHooks)
 		start(diagnose.InputWrites, s.watchWrites)
 		s.record(func(state *diagnose.State) {
@@ -122,6 +136,7 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 	steps.Wait()
 	s.addAnswers(answers)
 	s.state.Lists.Failures = append(s.state.Lists.Failures, inOtherVersions...)
+	s.state.Observed.Loops = append(s.state.Observed.Loops, fights...)
 	s.state.Now = time.Now()
 	return &s.state, nil
 }
@@ -158,6 +173,7 @@ func newSurvey(config *rest.Config, options Options) (*survey, error) {
 	if options.Planned != nil {
 		s.state = plannedOnly(options.Planned)
 	}
+	s.state.NamespaceLabels = map[string]map[string]string{}
 	return s, nil
 }
 
@@ -210,15 +226,17 @@ func (s *survey) get(ctx context.Context, path, accept string) ([]byte, error) {
 }
 
 func (s *survey) watchWrites(ctx context.Context) error {
-	observed, err := s.WatchWrites(ctx, s.config)
+	observed, err := hotloop.Watch(ctx, s.config)
 	s.state.Observed = observed
 	return err
 }
 
 // each calls read for every item, a few at a time.
-func each[T any](items []T, read func(T)) {
+func each[T any](items []T, read func(T)) { eachUpTo(parallelReads, items, read) }
+
+func eachUpTo[T any](limit int, items []T, read func(T)) {
 	var running errgroup.Group
-	running.SetLimit(parallelReads)
+	running.SetLimit(limit)
 	for _, item := range items {
 		running.Go(func() error { read(item); return nil })
 	}
