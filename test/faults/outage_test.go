@@ -33,6 +33,11 @@ func TestAPIServerOutage(t *testing.T) {
 		healthy[d] = string(get(t, b.through, d.path, "Accept", d.accept).Body)
 	}
 	get(t, graceless.through, "/apis")
+	// Only what has passed through could be served again.
+	objects := []string{"/api/v1/namespaces", "/api/v1/namespaces/default"}
+	for _, path := range objects {
+		get(t, b.through, path)
+	}
 
 	servesLastGood := func(t *testing.T) {
 		for d, want := range healthy {
@@ -83,11 +88,16 @@ func TestAPIServerOutage(t *testing.T) {
 		harness.Must(t, refusedForNow(ctx, b.front.Config(b.cluster.Nobody), "/apis"))
 	})
 	t.Run("promise 1: no one gets an object", func(t *testing.T) {
-		for _, path := range []string{"/api/v1/namespaces", "/api/v1/namespaces/default", "/apis/example.com/v1/widgets?watch=1", "/apis/unknown.example.com"} {
+		for _, path := range append(objects, "/apis/example.com/v1/widgets?watch=1", "/apis/unknown.example.com") {
 			harness.Must(t, refusedForNow(ctx, b.through, path))
 		}
 	})
 	t.Run("the grace ends", func(t *testing.T) {
+		// A yes from just before the outage is good for 10 seconds.
+		harness.Eventually(t, "the last yes to expire", func() error {
+			reply, err := harness.Get(ctx, graceless.through, "/apis")
+			return errors.Join(err, reply.Expect(http.StatusServiceUnavailable))
+		})
 		harness.Must(t, refusedForNow(ctx, graceless.through, "/apis"))
 	})
 	t.Run("a replica with a snapshot starts ready, and knows no caller", func(t *testing.T) {
@@ -133,18 +143,16 @@ func probe(ctx context.Context, front *harness.Breakwater, path string) error {
 	return errors.Join(err, reply.Expect(http.StatusOK))
 }
 
-// refusedForNow waits for Breakwater's own 503. A yes from just before the outage is good for 10 seconds.
+// refusedForNow expects Breakwater's own 503. It asks once, because waiting for a refusal would forgive the answers before it.
 func refusedForNow(ctx context.Context, config *rest.Config, path string) error {
-	return harness.Until(ctx, func(ctx context.Context) error {
-		reply, err := harness.Get(ctx, config, path)
-		if err := errors.Join(err, reply.Expect(http.StatusServiceUnavailable)); err != nil {
-			return err
-		}
-		if body := string(reply.Body); reply.Header.Get("Retry-After") == "" || !strings.Contains(body, `"kind":"Status"`) || !strings.Contains(body, "Breakwater") {
-			return fmt.Errorf("got the headers %v and %s", reply.Header, body)
-		}
-		return nil
-	})
+	reply, err := harness.Get(ctx, config, path)
+	if err := errors.Join(err, reply.Expect(http.StatusServiceUnavailable)); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	if body := string(reply.Body); reply.Header.Get("Retry-After") == "" || !strings.Contains(body, `"kind":"Status"`) || !strings.Contains(body, "Breakwater") {
+		return fmt.Errorf("%s: got the headers %v and %s", path, reply.Header, body)
+	}
+	return nil
 }
 
 func (b *bed) testFlood(t *testing.T) {

@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"bytes"
 	"errors"
 	"flag"
 	"fmt"
@@ -25,8 +24,11 @@ var kills = flag.Int("kills", 3, "How often to kill the front in mid-write in th
 
 func TestSnapshot(t *testing.T) {
 	t.Parallel()
-	b := newBed(t)
 	ctx := t.Context()
+	cluster := harness.NewCluster(t, harness.ClusterOptions{})
+	account, err := cluster.BreakwaterAccount(ctx)
+	harness.Must(t, err)
+	b := withFront(t, cluster, harness.BreakwaterOptions{Upstream: cluster.Config(account)})
 	harness.Must(t, b.cluster.InstallCRDs(ctx, crdgen.Simple("example.com", "Widget"), crdgen.Simple("example.com", "Gadget"), crdgen.Simple("example.com", "Doomed")))
 	path := filepath.Join(b.front.CacheDir, "snapshot")
 	tag := func(t *testing.T) string { return get(t, b.through, "/openapi/v2").Header.Get("Etag") }
@@ -58,15 +60,17 @@ func TestSnapshot(t *testing.T) {
 		}
 	})
 	t.Run("it holds no credentials", func(t *testing.T) {
-		account, err := b.cluster.BreakwaterAccount(ctx)
-		harness.Must(t, err)
-		content, err := os.ReadFile(path)
-		harness.Must(t, err)
-		for _, token := range []string{b.direct.BearerToken, b.cluster.Config(account).BearerToken} {
-			if bytes.Contains(content, []byte(token)) || strings.Contains(b.front.Log(), token) {
-				t.Error("a token is in the snapshot or the log")
+		// The front writes this snapshot when it has held both its own token and a caller's.
+		harness.Must(t, b.cluster.InstallCRDs(ctx, crdgen.Simple("example.com", "Canary")))
+		awaitBody(t, b.through, "/openapi/v2", "Canary")
+		stopAndStart(t, func() {
+			if harness.FindCredentials([]string{"canarys.example.com"}, path) == nil {
+				t.Error("the search cannot find a CRD's name in the snapshot, so it would not find a token")
 			}
-		}
+			if err := harness.FindCredentials([]string{account.Token, b.through.BearerToken}, b.front.CacheDir, b.front.LogPath); err != nil {
+				t.Error(err)
+			}
+		})
 	})
 
 	// Package cache tests each kind of damage. One of each path through the front is enough here.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -39,7 +40,7 @@ func TestPromise9WhileClustersComeAndGo(t *testing.T) {
 	defer stopAgents()
 
 	random := rand.New(rand.NewPCG(*seed, 200))
-	var settled fleetFootprint
+	before, after := r.smallestFootprint(ctx), fleetFootprint{}
 	visits := 0
 	for round, deadline := 1, time.Now().Add(*soak); !t.Failed() && (round == 1 || time.Now().Before(deadline)); round++ {
 		var visitors sync.WaitGroup
@@ -53,14 +54,10 @@ func TestPromise9WhileClustersComeAndGo(t *testing.T) {
 			})
 		}
 		visitors.Wait()
-		if round == 1 {
-			settled = r.awaitFootprint(ctx, nil)
-		} else {
-			r.awaitFootprint(ctx, &settled)
-		}
+		after = r.awaitNothingLeft(ctx, before)
 	}
 	stopAgents()
-	t.Logf("seed %d: %d clusters came and went; footprint %+v after the first round and %+v at the end", *seed, visits, settled, r.awaitFootprint(ctx, &settled))
+	t.Logf("seed %d: %d clusters came and went; footprint %+v before them and %+v after", *seed, visits, before, after)
 	for _, c := range r.steady {
 		t.Logf("%s: %d requests, %d new kinds, %d watch events", c.name, c.requests.Load(), c.kinds.Load(), c.events.Load())
 		if c.kinds.Load() == 0 || c.events.Load() == 0 {
@@ -182,8 +179,41 @@ func (r *fleetRun) visit(ctx context.Context, fault fleetFault, random *rand.Ran
 
 type fleetFootprint struct{ Goroutines, Files, HeapMB int }
 
-// awaitFootprint waits until no visitor has a series or a folder, and the front is about as small as it was.
-func (r *fleetRun) awaitFootprint(ctx context.Context, was *fleetFootprint) (now fleetFootprint) {
+func footprintOf(metrics harness.Metrics) fleetFootprint {
+	return fleetFootprint{int(metrics.Sum("go_goroutines")), int(metrics.Sum("process_open_fds")), int(metrics.Sum("go_memstats_heap_alloc_bytes") / 1e6)}
+}
+
+// smallestFootprint watches the front while the steady clusters do some turns, whose passing work must not count as its size.
+func (r *fleetRun) smallestFootprint(ctx context.Context) fleetFootprint {
+	least := fleetFootprint{math.MaxInt, math.MaxInt, math.MaxInt}
+	harness.Eventually(r.t, "the steady clusters to settle", func() error {
+		metrics, err := r.front.Metrics(ctx)
+		if err != nil {
+			return err
+		}
+		for _, c := range r.steady {
+			// The first turn opens connections that stay.
+			if c.kinds.Load() == 0 {
+				return errors.New("they have just begun")
+			}
+		}
+		now := footprintOf(metrics)
+		least = fleetFootprint{min(least.Goroutines, now.Goroutines), min(least.Files, now.Files), min(least.HeapMB, now.HeapMB)}
+		if r.steady[0].kinds.Load() < 4 && !r.t.Failed() {
+			return errors.New("they have done too few turns")
+		}
+		return nil
+	})
+	if min(least.Goroutines, least.Files, least.HeapMB) == 0 {
+		r.t.Fatalf("a metric is missing from %+v", least)
+	}
+	return least
+}
+
+// awaitNothingLeft waits until no visitor has a series or a folder, and the front is as small as before the first came.
+func (r *fleetRun) awaitNothingLeft(ctx context.Context, before fleetFootprint) (now fleetFootprint) {
+	// A round has five visitors, so one goroutine or socket for each is over this.
+	const slack = 4
 	harness.Eventually(r.t, "the visitors to leave nothing behind", func() error {
 		metrics, err := r.front.Metrics(ctx)
 		if err != nil {
@@ -198,12 +228,11 @@ func (r *fleetRun) awaitFootprint(ctx context.Context, was *fleetFootprint) (now
 				}
 			}
 		}
-		if folders, _ := os.ReadDir(filepath.Join(r.front.CacheDir, "clusters")); len(folders) > len(r.steady) {
-			return fmt.Errorf("there are %d folders", len(folders))
+		if folders, err := os.ReadDir(filepath.Join(r.front.CacheDir, "clusters")); err != nil || len(folders) > len(r.steady) {
+			return errors.Join(err, fmt.Errorf("there are %d folders", len(folders)))
 		}
-		now = fleetFootprint{int(metrics.Sum("go_goroutines")), int(metrics.Sum("process_open_fds")), int(metrics.Sum("go_memstats_heap_alloc_bytes") / 1e6)}
-		if was != nil && (now.Goroutines > was.Goroutines+50 || now.Files > was.Files+20 || now.HeapMB > 2*was.HeapMB+20) {
-			return fmt.Errorf("the footprint is %+v, and was %+v", now, *was)
+		if now = footprintOf(metrics); now.Goroutines > before.Goroutines+slack || now.Files > before.Files+slack || now.HeapMB > 2*before.HeapMB+20 {
+			return fmt.Errorf("the footprint is %+v, and was %+v", now, before)
 		}
 		return nil
 	})

@@ -21,6 +21,7 @@ var (
 )
 
 func TestPromisesHoldWhileFaultsComeAndGo(t *testing.T) {
+	t.Parallel()
 	ctx := t.Context()
 	r := &run{t: t, seed: *seed, started: time.Now(), parsed: parser{seen: map[[sha256.Size]byte]func() *history.Document{}}}
 	r.logf("seed %d", r.seed)
