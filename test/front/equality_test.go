@@ -29,6 +29,7 @@ func TestPromise5SameAsUpstreamWhenHealthy(t *testing.T) {
 	}
 	for _, version := range []harness.Version{harness.Oldest, harness.Newest} {
 		t.Run(string(version), func(t *testing.T) {
+			t.Parallel()
 			cluster := harness.NewCluster(t, harness.ClusterOptions{Version: version})
 			harness.Must(t, cluster.InstallCRDs(t.Context(), crds...))
 			harness.Must(t, cluster.WaitServed(t.Context(), crds...))

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
-	"sync"
 
 	"k8s.io/client-go/rest"
 )
@@ -37,13 +35,11 @@ type Breakwater struct {
 	MetricsURL string
 	CacheDir   string
 
-	ca        []byte
-	workspace *workspace
+	ca []byte
+	// credentials are those of its own account and of the cluster's fixed users.
+	credentials []string
+	workspace   *workspace
 }
-
-// coldStart makes fronts start in turn. Under the race detector a first build takes half a minute of
-// CPU, and many at once would each outlast Patience and starve the tests that are running.
-var coldStart sync.Mutex
 
 // StartBreakwater starts a front and waits until it is ready. The caller must close it. The cluster
 // may be nil if options.Upstream is set.
@@ -59,8 +55,11 @@ func StartBreakwater(ctx context.Context, cluster *Cluster, options BreakwaterOp
 		}
 		options.Upstream = cluster.Config(account)
 	}
-	coldStart.Lock()
-	defer coldStart.Unlock()
+	endTurn, err := takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer endTurn()
 	workspace, err := newWorkspace("breakwater")
 	if err != nil {
 		return nil, err
@@ -72,6 +71,10 @@ func StartBreakwater(ctx context.Context, cluster *Cluster, options BreakwaterOp
 		CacheDir:   cmp.Or(options.CacheDir, workspace.path("cache")),
 		ca:         options.CA,
 		workspace:  workspace,
+	}
+	b.credentials = credentialsOf(options.Upstream)
+	if cluster != nil {
+		b.credentials = append(b.credentials, cluster.Admin.Token, cluster.Nobody.Token)
 	}
 	health := "/readyz"
 	if options.Live {
@@ -129,17 +132,9 @@ func (b *Breakwater) Kill() {
 	_ = os.Remove(filepath.Join(b.CacheDir, "running")) // There is none if it was not running.
 }
 
-// Close kills the front and deletes its files. It fails if any run logged a data race or a crash.
+// Close kills the front and deletes its files. It fails if any run logged a data race or a crash, or left a
+// credential in its log or its cache folder.
 func (b *Breakwater) Close() error {
 	b.Kill()
-	return errors.Join(findCrash(b.Log()), b.workspace.remove())
-}
-
-func findCrash(log string) error {
-	for _, marker := range []string{"WARNING: DATA RACE", "\npanic: ", "\nfatal error: ", "http: panic serving", "http2: panic serving"} {
-		if at := strings.Index("\n"+log, marker); at >= 0 {
-			return fmt.Errorf("breakwater's log holds a race or a crash:\n%.8000s", ("\n" + log)[at:])
-		}
-	}
-	return nil
+	return errors.Join(findCrash(b.Log()), FindCredentials(b.credentials, b.LogPath, b.CacheDir), b.workspace.remove())
 }

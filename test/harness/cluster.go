@@ -88,6 +88,11 @@ func (c *Cluster) start(ctx context.Context, options ClusterOptions) (err error)
 	if c.Path, err = ProgramAPIServer.pathAt(ctx, c.Version); err != nil {
 		return err
 	}
+	endTurn, err := takeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	defer endTurn()
 	if c.etcdURL, err = c.startEtcd(ctx); err != nil {
 		return err
 	}
@@ -137,8 +142,8 @@ func (c *Cluster) startEtcd(ctx context.Context) (url string, err error) {
 		"--listen-peer-urls=" + peerURL,
 		"--initial-advertise-peer-urls=" + peerURL,
 		"--initial-cluster=default=" + peerURL,
-		"--heartbeat-interval=20",
-		"--election-timeout=200",
+		"--heartbeat-interval=50",
+		"--election-timeout=250",
 		"--unsafe-no-fsync",
 		// This etcd cannot be asked for progress, and the watch cache of a quiet kind would lag for minutes.
 		"--experimental-watch-progress-notify-interval=2s",

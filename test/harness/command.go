@@ -32,6 +32,7 @@ func Run(command *exec.Cmd) (Output, error) {
 	// The parent-death signal follows the thread that forked, which therefore has to stay alive.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	defer recordCost(command, time.Now())
 	err := command.Run()
 	output := Output{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: command.ProcessState.ExitCode()}
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -47,7 +48,7 @@ func (p *Process) Launch() error {
 	}
 	defer log.Close()
 	command := Command(context.Background(), p.Path, p.Args...)
-	command.Env = append(os.Environ(), p.Env...)
+	command.Env = slices.Concat([]string{raceOptions}, os.Environ(), p.Env)
 	command.Stdout, command.Stderr = log, log
 
 	next, started := &run{done: make(chan struct{})}, make(chan error)
@@ -55,6 +56,7 @@ func (p *Process) Launch() error {
 		runtime.LockOSThread() // see Run
 		defer runtime.UnlockOSThread()
 		defer close(next.done)
+		defer recordCost(command, time.Now())
 		next.err = command.Start()
 		started <- next.err
 		if next.err == nil {
