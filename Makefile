@@ -19,20 +19,43 @@ GO_LDFLAGS := $(foreach setting,gitVersion=$(VERSION) gitMajor=$(word 1,$(VERSIO
 MODULES := . $(patsubst %/go.mod,%,$(wildcard test/*/go.mod))
 PACKAGES ?= ./...
 TESTFLAGS ?=
+# How many end-to-end packages run at once.
+JOBS ?= 4
+
+# Parsers, encoders and compressors run tens of times slower under the race detector, so these are left out of it.
+# Their locks and their use of maps still count. With intrinsics on, the detector would not see their atomic
+# operations, and would report races that are none. RACE=-race watches everything.
+unwatched := compress/... crypto/internal/... encoding/... hash/... reflect regexp/... strconv internal/strconv unicode/... \
+	github.com/... go.yaml.in/... google.golang.org/... sigs.k8s.io/... k8s.io/kube-openapi/...
+RACE ?= -race $(foreach packages,$(unwatched),'-gcflags=$(packages)=-race=false -d=ssa/intrinsics/off')
 
 .PHONY: build test test-unit vet lint demo clean help
 
 build: ## Build bin/breakwater
 	go build -ldflags '$(GO_LDFLAGS)' -o bin/breakwater ./cmd/breakwater
 
-# Many tests mostly wait, so more of them run at once than there are cores.
+# The packages under test/ drive other programs, so the race detector belongs in the program and not in them.
+# They mostly wait, so several run at once, and the slowest start first.
+slowest := $(addprefix %/test/,findings faults differential adopt robustness front fleet guards)
+chosen = $(shell go list $(PACKAGES))
+drivers = $(filter breakwater.dev/breakwater/test/%,$(chosen))
+units = $(filter-out $(drivers),$(chosen))
+slowest_first = $(foreach pattern,$(slowest),$(filter $(pattern),$(drivers))) $(filter-out $(slowest),$(drivers))
+# "make vet" has the vet checks.
+go_test = GORACE=atexit_sleep_ms=0 go test -vet=off -count=1
+
 test: ## Run the tests with the race detector; narrow them with PACKAGES and TESTFLAGS
-	go build -race -o bin/test/breakwater-race ./cmd/breakwater
+	go build $(RACE) -o bin/test/breakwater-race ./cmd/breakwater
 	for client in $(notdir $(filter-out .,$(MODULES))); do go build -C test/$$client -o $(CURDIR)/bin/test/$$client; done
-	BREAKWATER_BINARY=$(CURDIR)/bin/test/breakwater-race go test -race -count=1 -parallel=8 -timeout=45m $(TESTFLAGS) $(PACKAGES)
+	@# Compiling beside running tests would starve them.
+	go list -export -test $(drivers) >/dev/null
+	status=0; \
+	$(if $(units),$(go_test) $(RACE) $(TESTFLAGS) $(units) || status=1;) \
+	$(if $(drivers),BREAKWATER_BINARY=$(CURDIR)/bin/test/breakwater-race $(go_test) -p=$(JOBS) -timeout=30m $(TESTFLAGS) $(slowest_first) || status=1;) \
+	exit $$status
 
 test-unit: ## Run the tests that need no control plane
-	go test -count=1 $(TESTFLAGS) $$(go list ./... | grep -v /test/) ./test/imports ./test/robustness/history
+	$(go_test) $(TESTFLAGS) $$(go list ./... | grep -v /test/) ./test/imports ./test/robustness/history
 
 vet: ## Run go vet on every module
 	for module in $(MODULES); do go vet -C $$module ./...; done

@@ -1,4 +1,5 @@
 // Command tools prints the path of each program named, and installs it first if need be.
+// "tests" stands for all that "make test" runs.
 package main
 
 import (
@@ -15,7 +16,11 @@ func main() {
 		os.Exit(2)
 	}
 	for _, name := range os.Args[1:] {
-		path, err := harness.Program(name).Path(context.Background())
+		find := harness.Program(name).Path
+		if name == "tests" {
+			find = harness.InstallForTests
+		}
+		path, err := find(context.Background())
 		if err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)

@@ -20,8 +20,8 @@
 // A *rest.Config is the one way to name a server and a caller: Kubectl, Helm, Get and
 // WriteKubeconfig all take one.
 //
-// A control plane costs several core-seconds to start, so share one among subtests. Programs are
-// installed on first use; see Program. docs/testing.md lists the settings.
+// A control plane costs several core-seconds to start, so let tests [Share] one. Waiting costs next to
+// nothing, so make each long wait a parallel test. docs/testing.md has the settings and a map of the tests.
 //
 // # Programs
 //
@@ -36,26 +36,14 @@
 //   - go install: Helm, kustomize and golangci-lint.
 //   - Debian's prometheus package, unpacked and not installed: promtool.
 //
-// # The folders under test
-//
-//   - backend is an aggregated API server with faults that switch while it runs, and webhooks.
-//   - crdgen makes seeded CRDs with the size and compressibility of Kyverno's and Crossplane's, and a set with every
-//     schema feature.
-//   - argocd and flux are the agents' engines as small programs, each in its own module.
-//   - front covers forwarding, documents and access, and holds promises 2, 3 and 5 of docs/reliability.md.
-//   - faults covers broken APIs and outages, and holds promises 1, 4 and 6.
-//   - findings covers the rules and doctor, guards the guards, and lean the lean schema.
-//   - adopt covers the ways to install and connect, and holds promise 7.
-//   - differential runs each client under each fault, directly and through Breakwater, and holds promise 8.
-//   - fleet covers many clusters, and holds promise 2 for them.
-//   - robustness is the soak, and holds promise 9.
-//   - bench and load are the benchmarks and the kube-burner jobs, and demo is "make demo".
-//
 // # What to know before you write a test
 //
 //   - The API server's first /openapi/v2 decides how it fails later. If that request succeeds, a shadowed CRD freezes
 //     the document. If the CRD is shadowed first, the document is 503. Backend.WaitOutage asks at the right moment.
-//   - Every wait gives up after [Patience]. A data race or a panic in Breakwater fails the test that started it.
+//   - Every wait gives up after [Patience]. A data race or a panic in Breakwater fails the test that started it, and
+//     so does its own credential or the administrator's in its log or its cache folder.
+//   - [Metrics.Sum] gives 0 for a metric that does not exist, so a check for 0 needs one beside it that sees more.
+//   - To show that something never happens, ask once. [Eventually] would forgive every answer before the right one.
 //   - There are no nodes. Logs, exec, attach and port-forward run against a fake kubelet, through the real API
 //     server.
 //   - No controller runs unless a test starts it. So Argo CD's engine deletes in the background, and not in the

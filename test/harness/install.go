@@ -33,7 +33,11 @@ func Install(ctx context.Context, name string, create func(ctx context.Context, 
 	}
 	prefix := filepath.Join(tools, name)
 	complete := filepath.Join(prefix, ".complete")
+	if _, err := os.Stat(complete); err == nil {
+		return prefix, nil
+	}
 	err = withLock(ctx, filepath.Join(tools, ".lock"), func() error {
+		// Another process may have installed it meanwhile.
 		if _, err := os.Stat(complete); err == nil {
 			return nil
 		}

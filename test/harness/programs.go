@@ -119,6 +119,22 @@ func (p Program) pathAt(ctx context.Context, version Version) (string, error) {
 	return "", fmt.Errorf("cannot find %s: put it on PATH", p)
 }
 
+// InstallForTests installs every program that the test suite runs, and returns the folder of installed programs.
+// An install in mid-run would hold up tests that are waiting for something else.
+func InstallForTests(ctx context.Context) (string, error) {
+	for _, version := range []Version{Oldest, Previous, Newest} {
+		if _, err := ProgramAPIServer.pathAt(ctx, version); err != nil {
+			return "", err
+		}
+	}
+	for _, program := range []Program{ProgramEtcd, ProgramControllerManager, ProgramKubectl, ProgramHelm, ProgramKustomize, ProgramPromtool} {
+		if _, err := program.Path(ctx); err != nil {
+			return "", err
+		}
+	}
+	return toolsDir()
+}
+
 func firstOnPath(names ...string) string {
 	for _, name := range names {
 		if path, err := exec.LookPath(name); err == nil {
