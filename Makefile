@@ -58,7 +58,7 @@ test-unit: ## Run the tests that need no control plane
 	$(go_test) $(TESTFLAGS) $$(go list ./... | grep -v /test/) ./test/imports ./test/robustness/history
 
 vet: ## Run go vet on every module
-	for module in $(MODULES); do go vet -C $$module ./...; done
+	for module in $(MODULES); do go vet -C $$module -tags=argocd ./...; done
 
 # The linter caches findings with their paths, so a cache shared with another checkout reports that one's files.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache

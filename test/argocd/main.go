@@ -3,6 +3,8 @@
 // It loads the cluster cache, as Argo CD does before anything else. Given manifests, it then syncs
 // them, hooks included. The engine's failures are in the report, and leave the exit status 0.
 //
+// With -control it runs until it is killed, as a small controller of Applications.
+//
 // It is a module of its own because the engine pins an older Kubernetes, with replace directives.
 package main
 
@@ -30,6 +32,9 @@ type options struct {
 	serverSide bool
 	measure    string
 	timeout    time.Duration
+	control    string
+	// application is the one whose other objects a sync prunes.
+	application string
 }
 
 type report struct {
@@ -56,6 +61,7 @@ func main() {
 	flag.BoolVar(&o.serverSide, "server-side", false, "use server-side apply")
 	flag.DurationVar(&o.timeout, "timeout", 4*time.Minute, "time after which a sync is reported as still running")
 	flag.StringVar(&o.measure, "measure", "", "for the benchmarks: time a schema \"load\", or \"new-kinds\"")
+	flag.StringVar(&o.control, "control", "", "namespace whose Applications to sync, prune, heal and delete")
 	flag.Parse()
 	if err := run(o); err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -75,6 +81,9 @@ func run(o options) error {
 	config.QPS, config.WarningHandler, config.UserAgent = -1, rest.NoWarnings{}, userAgent
 	if o.measure != "" {
 		return measure(config, o)
+	}
+	if o.control != "" {
+		return control(config, o)
 	}
 	var lists listLog
 	config.Wrap(lists.wrap)

@@ -40,16 +40,24 @@ func syncManifests(cluster cache.ClusterCache, config *rest.Config, o options) (
 	if err != nil {
 		return nil, err
 	}
-	targets, err := kube.SplitYAML(manifests)
+	targets, err := readTargets(cluster, manifests, o.namespace)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", o.manifests, err)
 	}
+	return syncTargets(cluster, config, targets, o), nil
+}
+
+func readTargets(cluster cache.ClusterCache, manifests []byte, namespace string) ([]*unstructured.Unstructured, error) {
+	targets, err := kube.SplitYAML(manifests)
 	for _, target := range targets {
 		if target.GetNamespace() == "" && kube.IsNamespacedOrUnknown(cluster, target.GroupVersionKind().GroupKind()) {
-			target.SetNamespace(o.namespace)
+			target.SetNamespace(namespace)
 		}
 	}
+	return targets, err
+}
 
+func syncTargets(cluster cache.ClusterCache, config *rest.Config, targets []*unstructured.Unstructured, o options) *operation {
 	op := &operation{Phase: common.OperationRunning, started: metav1.Now()}
 	for {
 		if err := op.step(cluster, config, targets, o); err != nil {
@@ -66,13 +74,13 @@ func syncManifests(cluster cache.ClusterCache, config *rest.Config, o options) (
 			Status: r.Status, Hook: r.HookType, Phase: r.HookPhase, Message: r.Message,
 		})
 	}
-	return op, nil
+	return op
 }
 
 // step advances the operation by one wave. As in Argo CD's controller, each step reads the live
 // objects again, and carries over only the results so far.
 func (op *operation) step(cluster cache.ClusterCache, config *rest.Config, targets []*unstructured.Unstructured, o options) error {
-	live, err := cluster.GetManagedLiveObjs(targets, func(*cache.Resource) bool { return false })
+	live, err := cluster.GetManagedLiveObjs(targets, ownedBy(o.application))
 	if err != nil {
 		return err
 	}
@@ -81,6 +89,7 @@ func (op *operation) step(cluster cache.ClusterCache, config *rest.Config, targe
 	engine, cleanUp, err := sync.NewSyncContext("test", sync.Reconcile(targets, live, o.namespace, cluster), config, config,
 		&kube.KubectlCmd{Log: klog.Background(), Tracer: tracing.NopTracer{}}, o.namespace, cluster.GetOpenAPISchema(),
 		sync.WithInitialState(op.Phase, op.Message, op.results, op.started),
+		sync.WithPrune(true),
 		sync.WithPrunePropagationPolicy(&propagation),
 		sync.WithServerSideApply(o.serverSide),
 		sync.WithServerSideApplyManager("argocd-controller"),

@@ -40,6 +40,7 @@ func TestPromise8UnderWriteFaults(t *testing.T) {
 
 	// These borrow the control plane, since its first v2 was a good one.
 	b.compare(t, "weak ETags", weakETags)
+	t.Run("one list in twenty fails once", b.testPassingListErrors)
 	t.Run("a CRD and an APIService that share a group/version", b.testHealthyPair)
 	b.compare(t, "frozen schema and flapping v3", frozenSchema)
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -22,7 +23,7 @@ func NewLink(t testing.TB, cluster *Cluster, intercept Intercept) *Link {
 	t.Helper()
 	target := cluster.URL
 	if intercept != nil {
-		target = newInterceptor(t, cluster, intercept)
+		target = NewInterceptor(t, cluster, "127.0.0.1", intercept)
 	}
 	link, err := StartLink(target)
 	Must(t, err)
@@ -31,7 +32,8 @@ func NewLink(t testing.TB, cluster *Cluster, intercept Intercept) *Link {
 	return link
 }
 
-func newInterceptor(t testing.TB, cluster *Cluster, intercept Intercept) (serverURL string) {
+// NewInterceptor starts that HTTPS proxy alone, on one of this machine's addresses.
+func NewInterceptor(t testing.TB, cluster *Cluster, host string, intercept Intercept) (serverURL string) {
 	t.Helper()
 	target, err := url.Parse(cluster.URL)
 	Must(t, err)
@@ -43,11 +45,14 @@ func newInterceptor(t testing.TB, cluster *Cluster, intercept Intercept) (server
 	upstream.Transport, err = rest.TransportFor(anonymous)
 	Must(t, err)
 
-	pair, err := cluster.Authority.Server()
+	pair, err := cluster.Authority.Server(host)
 	Must(t, err)
 	certificate, err := pair.TLS()
 	Must(t, err)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { intercept(w, r, upstream) }))
+	server.Listener.Close()
+	server.Listener, err = net.Listen("tcp", net.JoinHostPort(host, "0"))
+	Must(t, err)
 	server.TLS, server.EnableHTTP2, server.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{certificate}}, true, quiet
 	server.StartTLS()
 	t.Cleanup(func() {

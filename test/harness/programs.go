@@ -36,6 +36,7 @@ const (
 	ProgramHelm              Program = "helm"
 	ProgramKustomize         Program = "kustomize"
 	ProgramNginx             Program = "nginx"
+	ProgramRedis             Program = "redis-server"
 	ProgramPromtool          Program = "promtool"
 	ProgramLinter            Program = "golangci-lint"
 )
@@ -68,6 +69,8 @@ func (p Program) origin(version Version) origin {
 		return origin{conda: "coredns=1.8.4"}
 	case ProgramNginx:
 		return origin{conda: "nginx=1.31.1"}
+	case ProgramRedis:
+		return origin{conda: "redis-server=8.8.0"}
 	case ProgramPromtool:
 		// conda-forge's prometheus package leaves promtool out.
 		return origin{debian: "prometheus"}
