@@ -157,12 +157,11 @@ spec:
     - expression: request.operation != 'UPDATE' || !has(object.operation) || has(oldObject.operation) || size(variables.waitsFor) == 0
       reason: Forbidden
       messageExpression: "'Breakwater: this Application cannot be synced whole. ' + variables.why"
+    # A status of Unknown is true as it stands. It is refused only in place of one that names the cause and the kind.
     - expression: >-
         request.operation != 'UPDATE' || size(variables.waitsFor) == 0 || !object.?status.?sync.hasValue() || object.status == oldObject.status ||
-        variables.waitsFor.all(kind,
-        object.status.?resources.orValue([]).exists(r, r.?group.orValue('') + '/' + r.kind == kind) ||
-        object.status.sync.?status.orValue('') == 'Unknown' &&
-        !oldObject.status.?resources.orValue([]).exists(r, r.?group.orValue('') + '/' + r.kind == kind))
+        object.status.sync.?status.orValue('') == 'Unknown' && !variables.saysItWaits ||
+        variables.waitsFor.all(kind, object.status.?resources.orValue([]).exists(r, r.?group.orValue('') + '/' + r.kind == kind))
       reason: Forbidden
       messageExpression: "'Breakwater: this status leaves out objects that may still exist. ' + variables.why"
 ---

@@ -117,6 +117,8 @@ func (b *heldBed) testPolicy(t *testing.T) {
 		{"a status without the last such object", here, withReport, dropsKind, true},
 		{"the same, known from the last sync", here, fmt.Sprintf(emptied, aReport), dropsKind, true},
 		{"a status with the error", here, withReport, fails, false},
+		{"a status from the load that failed", here, withReport, `{"status":{"sync":{"status":"Unknown"},"resources":null}}`, false},
+		{"the same, once the cause is shown", here, withReport + "," + saysItWaits, `{"status":{"sync":{"status":"Unknown"},"resources":null}}`, true},
 		{"a kind that Argo CD now excludes", here, withReport, exclusions, false},
 		{"an edit", here, withReport, `{"spec":{"project":"other"}}`, false},
 		{"a finalizer taken off before the delete", here, withReport, `{"metadata":{"finalizers":null}}`, false},
