@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/flate"
+	"github.com/klauspost/compress/gzip"
 )
 
 // Document is an immutable HTTP body, held as one gzip member.
@@ -50,6 +52,30 @@ func NewDocument(contentType string, chunks ...Chunk) *Document {
 	}
 	d.tag = fmt.Sprintf("%X", digest.Sum(nil))
 	return d
+}
+
+// FromGzip makes a document of a gzip file, without compressing it again. It fails if the content is longer than limit.
+func FromGzip(contentType string, file []byte, limit int64) (*Document, error) {
+	rest := bytes.NewReader(file)
+	content, err := gzip.NewReader(rest)
+	if err != nil {
+		return nil, err
+	}
+	content.Multistream(false)
+	headerSize := len(file) - rest.Len()
+	size, err := io.Copy(io.Discard, io.LimitReader(content, limit+1))
+	switch {
+	case err != nil:
+		return nil, err
+	case size > limit:
+		return nil, fmt.Errorf("the document is longer than the limit of %d bytes", limit)
+	case rest.Len() > 0:
+		return nil, errors.New("the document has more than one gzip member")
+	}
+	return &Document{
+		contentType: contentType, tag: fmt.Sprintf("%X", sha256.Sum256(file)),
+		parts: [][]byte{file[:headerSize], file[headerSize:]}, size: size, compressedSize: int64(len(file)),
+	}, nil
 }
 
 // WithTag returns the same document under another entity tag, given without quotes.

@@ -91,3 +91,27 @@ func TestTagFollowsContent(t *testing.T) {
 		t.Errorf("got %s, %s and %s", first, again, tag("two"))
 	}
 }
+
+func TestFromGzip(t *testing.T) {
+	content := bytes.Repeat([]byte("schema"), 1000)
+	var file bytes.Buffer
+	packer := gzip.NewWriter(&file)
+	packer.Name = "a header of another length"
+	_, _ = packer.Write(content)
+	packer.Close()
+	document, err := FromGzip("text/plain", file.Bytes(), int64(len(content)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := io.ReadAll(document.Reader()); err != nil || !bytes.Equal(got, content) || document.Size() != int64(len(content)) {
+		t.Errorf("got %d of %d bytes, %v", len(got), document.Size(), err)
+	}
+	for name, bad := range map[string][]byte{"cut": file.Bytes()[:file.Len()-1], "two members": bytes.Repeat(file.Bytes(), 2), "plain": content} {
+		if _, err := FromGzip("text/plain", bad, 1<<20); err == nil {
+			t.Errorf("%s: it was accepted", name)
+		}
+	}
+	if _, err := FromGzip("text/plain", file.Bytes(), 10); err == nil {
+		t.Error("the limit was ignored")
+	}
+}

@@ -35,6 +35,8 @@ type trimmer struct {
 	err        error
 }
 
+func newTrimmer() *trimmer { return &trimmer{known: map[shapeID]bool{}, referenced: map[string]bool{}} }
+
 // trim returns the part of s that clients read. Under a schema that preserves unknown fields nothing
 // is shared, since structured merge hands that setting down to nested schemas and not through a reference.
 func (t *trimmer) trim(s *gnostic.Schema, mayShare bool) *gnostic.Schema {

@@ -43,7 +43,7 @@ func (f *Fragment) makeLean() error {
 			return err
 		}
 	}
-	t := &trimmer{known: map[shapeID]bool{}, referenced: map[string]bool{}}
+	t := newTrimmer()
 	own := full.GetDefinitions().GetAdditionalProperties()
 	for _, definition := range own {
 		definition.Value = t.trim(definition.Value, true)

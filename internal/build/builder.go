@@ -145,3 +145,9 @@ type assemblyStore[V any] struct{ *store.Holder[V] }
 func (s assemblyStore[V]) Get(key store.Key, create func() (V, error)) (V, error) {
 	return s.Holder.Get(context.Background(), key, create)
 }
+
+// Trim checks an API server's own v2 protobuf, and makes its lean form.
+func (b *Builder) Trim(ctx context.Context, full *cache.Document) (*openapi.Trimmed, error) {
+	cost := 2 * full.Size() // Parsing the lean form takes about that.
+	return run(ctx, b.pool.laneFor(cost), cost, func() (*openapi.Trimmed, error) { return openapi.Trim(full.Reader()) })
+}

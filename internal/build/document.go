@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/sha512"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -56,6 +57,14 @@ func (b *Builder) V3(ctx context.Context, input openapi.V3Source) (*Document, er
 		return err
 	})
 }
+
+// SharedBuiltIn returns a built-in API's document if another cluster has it already, or else nil.
+func (b *Builder) SharedBuiltIn(ctx context.Context, path, hash string) *Document {
+	shared, _ := b.documents.Get(ctx, sourceKey(path, true, hash), func() (*Document, error) { return nil, errNotShared })
+	return shared
+}
+
+var errNotShared = errors.New("no cluster has this document")
 
 // Verbatim checks the v3 document of a CRD group, whose v2 form comes from the CRDs themselves.
 func (b *Builder) Verbatim(ctx context.Context, body []byte) (*Document, error) {

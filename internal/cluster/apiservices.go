@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -67,9 +68,24 @@ func (o *Origins) Of(gv schema.GroupVersion) source.Origin {
 	return source.CRD
 }
 
-func (c *Cluster) origins() *Origins {
+// FetchOrigins asks the API server, for when the watch has yet to deliver.
+func (c *Cluster) FetchOrigins(ctx context.Context) (*Origins, error) {
+	list, err := c.registration.List(ctx, metav1.ListOptions{ResourceVersion: "0"})
+	if apierrors.IsForbidden(err) {
+		return &Origins{Limited: true}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	services := make([]*apiregistrationv1.APIService, len(list.Items))
+	for i := range list.Items {
+		services[i] = &list.Items[i]
+	}
+	return originsOf(services), nil
+}
+
+func originsOf(services []*apiregistrationv1.APIService) *Origins {
 	origins := &Origins{Registered: map[schema.GroupVersion]source.Origin{}}
-	for _, service := range c.ListAPIServices() {
+	for _, service := range services {
 		gv := schema.GroupVersion{Group: service.Spec.Group, Version: service.Spec.Version}
 		if service.Spec.Service != nil {
 			origins.Registered[gv] = source.Aggregated

@@ -32,6 +32,7 @@ type Cluster struct {
 	http         *http.Client
 	documents    *http.Client
 	outages      *outageClock
+	pacer        pacer
 	registration apiregistration.APIServiceInterface
 	failures     *prometheus.CounterVec
 	limited      atomic.Bool
@@ -91,7 +92,7 @@ func New(config *rest.Config, callers http.RoundTripper, metrics prometheus.Regi
 	if err != nil {
 		return nil, err
 	}
-	c.CRDs = newCRDs(crdClient.CustomResourceDefinitions(), metadataClient)
+	c.CRDs = newCRDs(crdClient.CustomResourceDefinitions(), metadataClient, c.Fetch)
 	registration, err := apiregistration.NewForConfigAndClient(config, c.http)
 	if err != nil {
 		return nil, err

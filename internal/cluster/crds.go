@@ -41,6 +41,7 @@ type CRDEvent struct {
 type CRDs struct {
 	client   apiextensions.CustomResourceDefinitionInterface
 	metadata metadata.ResourceInterface
+	download func(context.Context, Request) (Response, error)
 	handlers []func(CRDEvent)
 	// relists carries the channels of those who wait for a new list.
 	relists chan chan error
@@ -51,9 +52,9 @@ type CRDs struct {
 	summaries map[string]*CRD
 }
 
-func newCRDs(client apiextensions.CustomResourceDefinitionInterface, metadataClient metadata.Interface) *CRDs {
+func newCRDs(client apiextensions.CustomResourceDefinitionInterface, metadataClient metadata.Interface, download func(context.Context, Request) (Response, error)) *CRDs {
 	return &CRDs{
-		client: client, metadata: metadataClient.Resource(crdResource),
+		client: client, metadata: metadataClient.Resource(crdResource), download: download,
 		relists: make(chan chan error), summaries: map[string]*CRD{},
 	}
 }
@@ -155,19 +156,37 @@ func (c *CRDs) list(ctx context.Context) (string, error) {
 	for _, summary := range c.List() {
 		gone[summary.Name] = true
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(4)
 	for i := range list.Items {
-		item := &list.Items[i]
-		delete(gone, item.Name)
-		if known := c.Get(item.Name); known == nil || known.UID != item.UID || known.ResourceVersion != item.ResourceVersion {
-			group.Go(func() error { return c.fetch(ctx, item.Name, item.ResourceVersion) })
-		}
+		delete(gone, list.Items[i].Name)
 	}
 	for name := range gone {
 		c.remove(name)
 	}
+	const atOnce = 4
+	if moved := len(c.moved(list)); moved > atOnce && moved > len(list.Items)/4 {
+		// What this leaves out is fetched one by one.
+		if err := c.fetchAll(ctx, list.ResourceVersion); errors.Is(err, errPanic) {
+			return "", err
+		} else if err != nil {
+			klog.FromContext(ctx).V(1).Info("Cannot read all CRDs at once", "cause", err)
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(atOnce)
+	for _, item := range c.moved(list) {
+		group.Go(func() error { return c.fetch(ctx, item.Name, item.ResourceVersion) })
+	}
 	return list.ResourceVersion, group.Wait()
+}
+
+// moved returns the CRDs of a list whose summaries are missing or out of date.
+func (c *CRDs) moved(list *metav1.PartialObjectMetadataList) []metav1.PartialObjectMetadata {
+	return slices.DeleteFunc(slices.Clone(list.Items), func(item metav1.PartialObjectMetadata) bool { return c.holds(&item.ObjectMeta) })
+}
+
+func (c *CRDs) holds(crd *metav1.ObjectMeta) bool {
+	known := c.Get(crd.Name)
+	return known != nil && known.UID == crd.UID && known.ResourceVersion == crd.ResourceVersion
 }
 
 // listMetadata asks the API server's watch cache, which feeds its discovery too. Going

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,11 +13,16 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
+	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/openapi"
 )
 
-// fetchTimeout is what client-go allows for a discovery request.
-const fetchTimeout = 32 * time.Second
+const (
+	// fetchTimeout is what client-go allows for a discovery request, and largeTimeout what the API server allows for any.
+	fetchTimeout, largeTimeout = 32 * time.Second, time.Minute
+	// These bound a large document, as it is sent and inflated. The v2 of 839 large CRDs has 4 and 41 MB.
+	maxLargeSent, maxLargeSize = 48 << 20, 256 << 20
+)
 
 const (
 	reasonUnreachable = "unreachable"
@@ -28,12 +34,15 @@ const (
 
 // Request asks for a document.
 type Request struct {
-	Path   string
-	Accept string
+	Path, Query, Accept string
 	// Known holds the entity tags, without quotes, of versions that need not be sent again.
 	Known []string
 	// ClientAddress is for a document that depends on who asks.
 	ClientAddress string
+	// Background is for a download that may wait while a slow link is busy.
+	Background bool
+	// Large keeps the document compressed, in [Response.Document].
+	Large bool
 }
 
 // Response is a 200, a 304 or a 404.
@@ -43,6 +52,8 @@ type Response struct {
 	// Tag is the entity tag, without quotes.
 	Tag  string
 	Body []byte
+	// Document takes the place of Body for a large document.
+	Document *cache.Document
 }
 
 // StatusError is any other reply.
@@ -67,11 +78,20 @@ func StatusOf(err error) int {
 
 // Fetch gets a document, within a limit of time and size.
 func (c *Cluster) Fetch(ctx context.Context, request Request) (Response, error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	if request.Background {
+		if err := c.pacer.wait(ctx); err != nil {
+			return Response{}, err
+		}
+	}
+	timeout := fetchTimeout
+	if request.Large {
+		timeout = largeTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	reply, err := c.get(ctx, request)
 	if err != nil {
-		c.failures.WithLabelValues(reasonUnreachable).Inc()
+		c.countFailure(ctx, reasonUnreachable)
 		return Response{}, err
 	}
 	defer reply.Body.Close()
@@ -79,12 +99,13 @@ func (c *Cluster) Fetch(ctx context.Context, request Request) (Response, error) 
 	response := Response{Status: reply.StatusCode, ContentType: reply.Header.Get("Content-Type"), Tag: tagOf(reply)}
 	switch reply.StatusCode {
 	case http.StatusOK:
-		if response.Body, err = readBody(reply); err != nil {
-			c.failures.WithLabelValues(reasonBadReply).Inc()
+		if response.Body, response.Document, err = c.readBody(reply, request); err != nil {
+			c.countFailure(ctx, reasonBadReply)
 			return Response{}, fmt.Errorf("reading %s: %w", request.Path, err)
 		}
 		return response, nil
 	case http.StatusNotModified, http.StatusNotFound:
+		_, _ = c.pacer.read(http.NoBody, request.Background) // The next download can start.
 		return response, nil
 	}
 
@@ -95,13 +116,20 @@ func (c *Cluster) Fetch(ctx context.Context, request Request) (Response, error) 
 	} else if reply.StatusCode < http.StatusInternalServerError {
 		reason = reasonRefused
 	}
-	c.failures.WithLabelValues(reason).Inc()
+	c.countFailure(ctx, reason)
 	return Response{}, failure
+}
+
+// countFailure leaves out a fetch that is no longer wanted.
+func (c *Cluster) countFailure(ctx context.Context, reason string) {
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		c.failures.WithLabelValues(reason).Inc()
+	}
 }
 
 func (c *Cluster) get(ctx context.Context, request Request) (*http.Response, error) {
 	target := *c.server
-	target.Path, target.RawPath = strings.TrimSuffix(target.Path, "/")+request.Path, ""
+	target.Path, target.RawPath, target.RawQuery = strings.TrimSuffix(target.Path, "/")+request.Path, "", request.Query
 	r, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {
 		return nil, err
@@ -124,21 +152,32 @@ func tagOf(reply *http.Response) string {
 	return strings.Trim(strings.TrimPrefix(reply.Header.Get("Etag"), "W/"), `"`)
 }
 
-func readBody(reply *http.Response) (content []byte, err error) {
-	body := reply.Body
-	if reply.Header.Get("Content-Encoding") == "gzip" {
-		if body, err = gzip.NewReader(body); err != nil {
-			return nil, err
+// readBody returns the content, or for a large document its compressed form.
+func (c *Cluster) readBody(reply *http.Response, request Request) ([]byte, *cache.Document, error) {
+	limit, contentType := openapi.MaxSourceSize, reply.Header.Get("Content-Type")
+	if request.Large {
+		limit = maxLargeSent
+	}
+	content, err := c.pacer.read(io.LimitReader(reply.Body, int64(limit)+1), request.Background)
+	if err == nil && len(content) <= limit && reply.Header.Get("Content-Encoding") == "gzip" {
+		if request.Large {
+			document, err := cache.FromGzip(contentType, content, maxLargeSize)
+			return nil, document, err
+		}
+		var inflated io.Reader
+		if inflated, err = gzip.NewReader(bytes.NewReader(content)); err == nil {
+			content, err = io.ReadAll(io.LimitReader(inflated, int64(limit)+1))
 		}
 	}
-	content, err = io.ReadAll(io.LimitReader(body, openapi.MaxSourceSize+1))
 	switch {
 	case err != nil:
-		return nil, err
-	case len(content) > openapi.MaxSourceSize:
-		return nil, fmt.Errorf("the document is longer than the limit of %d bytes", openapi.MaxSourceSize)
+		return nil, nil, err
+	case len(content) > limit:
+		return nil, nil, fmt.Errorf("the document is longer than the limit of %d bytes", limit)
 	case len(content) == 0:
-		return nil, errors.New("the document is empty")
+		return nil, nil, errors.New("the document is empty")
+	case request.Large:
+		return nil, cache.NewDocument(contentType, cache.Compress(content)), nil
 	}
-	return content, nil
+	return content, nil, nil
 }

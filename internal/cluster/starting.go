@@ -80,7 +80,7 @@ func (c *Cluster) CheckStarted(ctx context.Context) error {
 		}
 		return &StatusError{Path: "/readyz", Status: reply.StatusCode}
 	}
-	report, err := readBody(reply)
+	report, _, err := c.readBody(reply, Request{})
 	if err != nil {
 		return err
 	}

@@ -98,7 +98,7 @@ func (c *Cluster) Watch(ctx context.Context, watcher Watcher) error {
 		c.limited.Store(false)
 		close(c.synced)
 		for ctx.Err() == nil {
-			watcher.Origins(c.origins())
+			watcher.Origins(originsOf(c.ListAPIServices()))
 			select {
 			case <-changes:
 			case <-ctx.Done():

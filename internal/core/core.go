@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -25,6 +26,8 @@ type API interface {
 	Watch(context.Context, cluster.Watcher) error
 	RelistCRDs(context.Context) error
 	CheckStarted(context.Context) error
+	FetchOrigins(context.Context) (*cluster.Origins, error)
+	CRDNames(context.Context) (map[string]bool, error)
 	HasBackend(context.Context, schema.GroupVersion) bool
 }
 
@@ -78,10 +81,10 @@ type Core struct {
 	// encodedIndex saves encoding an unchanged v3 index again.
 	encodedIndex atomic.Pointer[encodedIndex]
 	// lastForm is the [v2Form] of the latest request for v2 as protobuf.
-	lastForm atomic.Int32
-	// forwardsFirstDiscovery is set by [Core.ForwardDiscoveryUntilReady].
-	forwardsFirstDiscovery atomic.Bool
-
+	lastForm                        atomic.Int32
+	upstreamV2Turn, upstreamV3Turns *semaphore.Weighted
+	// lastUpstreamV2 is dropped once Breakwater has a current document of its own.
+	lastUpstreamV2 atomic.Pointer[checkedV2]
 	// restoredSchema is kept for the next snapshot under [Options.LazySchema], in case no schema is built.
 	restoredSchema storedSchema
 
@@ -95,6 +98,7 @@ func New(config Config) *Core {
 	c := &Core{
 		config:  config,
 		limiter: rate.NewLimiter(fetchesPerSecond, fetchBurst), wholeCRDs: make(chan struct{}, maxWholeCRDs),
+		upstreamV2Turn: semaphore.NewWeighted(1), upstreamV3Turns: semaphore.NewWeighted(maxUpstreamV3),
 		observed: newObserved(config.Options), inbox: inbox{wake: make(chan struct{}, 1)},
 	}
 	c.publish(0, nil)
@@ -103,9 +107,6 @@ func New(config Config) *Core {
 
 // Suspend makes requests stop waiting for a core that cannot run yet. Call it before [Core.Run].
 func (c *Core) Suspend(cause error) { c.publish(0, cause) }
-
-// ForwardDiscoveryUntilReady keeps discovery from waiting for the start. It is for a cluster that is known to have no dead API.
-func (c *Core) ForwardDiscoveryUntilReady() { c.forwardsFirstDiscovery.Store(true) }
 
 // WantSchema ends the wait of [Options.LazySchema].
 func (c *Core) WantSchema() { c.report(func(o *observed, _ moment) { o.schemaWanted = true }) }

@@ -26,16 +26,20 @@ func (discoveryStore) Kind() reply.Kind { return reply.Discovery }
 
 func (c discoveryStore) Route(r *http.Request) reply.Lookup {
 	key, ok := discovery.KeyOf(r)
-	if !ok || c.forwardsFirstDiscovery.Load() && !c.Ready() {
+	if !ok {
 		return nil
 	}
-	return func(ctx context.Context) (reply.Reply, error) { return c.lookUpDiscovery(ctx, key, r) }
+	own := func(ctx context.Context) (reply.Reply, error) { return c.lookUpDiscovery(ctx, key, r) }
+	if c.served.Load().view.value != nil {
+		return own
+	}
+	return func(ctx context.Context) (reply.Reply, error) {
+		return race(ctx, coldHeadStart, own, func(ctx context.Context) (reply.Reply, error) { return c.upstreamDiscovery(ctx, key, r) })
+	}
 }
 
 func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.Request) (reply.Reply, error) {
-	asked, before := c.now(), c.served.Load()
-	ctx, cancel := c.limitFirstWait(ctx, before.view.value != nil)
-	defer cancel()
+	asked := c.now()
 
 	var unconfirmed error
 	var settled bool
@@ -58,7 +62,9 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 		}
 		return s.awaitMemory(key, d, changed, now)
 	})
-	if !settled {
+	if errors.Is(err, context.Canceled) {
+		return reply.Reply{}, err
+	} else if !settled {
 		unconfirmed = cmp.Or(err, errBusy)
 	}
 

@@ -23,6 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/cluster"
 	"breakwater.dev/breakwater/internal/reply"
@@ -39,6 +40,9 @@ type fakeAPI struct {
 	groups map[string]fakeGroup
 	// extraPaths are in the v3 index too.
 	extraPaths []string
+	// v2 is the API server's own, as protobuf. shadowed names a CRD that an APIService shadows.
+	v2       []byte
+	shadowed string
 	// fault may answer a fetch in place of the server.
 	fault func(ctx context.Context, path string) error
 	// notStarted is what /readyz says.
@@ -111,6 +115,8 @@ func (f *fakeAPI) Fetch(ctx context.Context, request cluster.Request) (cluster.R
 		return cluster.Response{Status: http.StatusNotFound}, nil
 	case slices.Contains(request.Known, tag):
 		return cluster.Response{Status: http.StatusNotModified, Tag: tag}, nil
+	case request.Large:
+		return cluster.Response{Status: http.StatusOK, Tag: tag, Document: cache.NewDocument(contentType, cache.Compress(body))}, nil
 	default:
 		return cluster.Response{Status: http.StatusOK, ContentType: contentType, Tag: tag, Body: body}, nil
 	}
@@ -120,6 +126,8 @@ func (f *fakeAPI) document(path string) (contentType string, body []byte) {
 	group := groupVersionAt(strings.TrimPrefix(strings.TrimPrefix(path, v3Root), "/")).Group
 	g, exists := f.groups[group]
 	switch {
+	case path == v2Path:
+		return v2Protobuf, f.v2
 	case path == "/version":
 		return jsonType, []byte(`{"gitVersion":"v1.34.3"}`)
 	case path == "/api", path == "/apis":
@@ -197,20 +205,34 @@ func (f *fakeAPI) Watch(ctx context.Context, watcher cluster.Watcher) error {
 	return nil
 }
 
-func (f *fakeAPI) RelistCRDs(context.Context) error {
+func (f *fakeAPI) RelistCRDs(ctx context.Context) error {
 	f.mu.Lock()
 	groups, watcher := maps.Clone(f.groups), f.watcher
 	f.mu.Unlock()
-	origins := &cluster.Origins{Registered: map[schema.GroupVersion]source.Origin{}}
 	for name, g := range groups {
 		if g.origin == source.CRD {
 			watcher.CRD(cluster.CRDEvent{Whole: crdOf(name, g.kind), Summary: crdOf(name, g.kind)})
-		} else {
-			origins.Registered[schema.GroupVersion{Group: name, Version: "v1"}] = g.origin
 		}
 	}
+	origins, err := f.FetchOrigins(ctx)
 	watcher.Origins(origins)
-	return nil
+	return err
+}
+
+func (f *fakeAPI) FetchOrigins(context.Context) (*cluster.Origins, error) {
+	origins := &cluster.Origins{Registered: map[schema.GroupVersion]source.Origin{}}
+	f.with(func() {
+		for name, g := range f.groups {
+			if g.origin != source.CRD {
+				origins.Registered[schema.GroupVersion{Group: name, Version: "v1"}] = g.origin
+			}
+		}
+	})
+	return origins, nil
+}
+
+func (f *fakeAPI) CRDNames(context.Context) (map[string]bool, error) {
+	return map[string]bool{f.shadowed: true}, nil
 }
 
 func (f *fakeAPI) CheckStarted(context.Context) (err error) {
@@ -287,7 +309,7 @@ func (s sender) request(ctx context.Context, target string) *http.Request {
 
 // lookUp returns an error where the front would forward.
 func (b *bed) lookUp(as sender, path string) (string, reply.Reply, error) {
-	ctx, cancel := context.WithTimeout(b.Context(), 16*time.Second)
+	ctx, cancel := context.WithTimeout(b.Context(), 28*time.Second)
 	defer cancel()
 	for _, store := range b.core.Stores() {
 		if lookUp := store.Route(as.request(ctx, path)); lookUp != nil {

@@ -69,6 +69,12 @@ func (c *Core) refreshGroup(ctx context.Context, s *groupSource, limited bool) (
 	if held != nil && held.Title == build.CRDTitle && t.contested {
 		held = nil // It may be the CRD's, fetched before the watch had delivered that.
 	}
+	// Clusters of one Kubernetes version have the same built-in documents. They take megabytes, which the API server does not compress.
+	if t.essential() && held == nil && t.hash != "" {
+		if shared := c.config.Builder.SharedBuiltIn(ctx, t.path, t.hash); shared != nil && shared.Title == builtInTitle {
+			return fetchedGroup{document: shared}, nil
+		}
+	}
 	draw := groupDraw{core: c, target: t, held: held, ignoredHash: s.ignoredHash, mayHang: !t.essential() && !limited, isRetry: s.err != nil}
 	body, err := draw.fetchOwn(ctx)
 	result := fetchedGroup{document: held, ignoredHash: draw.ignoredHash, cause: source.MissingSchema}
@@ -122,7 +128,7 @@ func (d *groupDraw) fetchOwn(ctx context.Context) ([]byte, error) {
 }
 
 func (d *groupDraw) fetchOnce(ctx context.Context) (cluster.Response, error) {
-	request := cluster.Request{Path: v3Root + "/" + d.target.path, Accept: jsonType}
+	request := cluster.Request{Path: v3Root + "/" + d.target.path, Accept: jsonType, Background: d.target.essential()}
 	if d.held != nil {
 		request.Known = append(request.Known, d.held.Hash)
 	}

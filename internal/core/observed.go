@@ -16,9 +16,13 @@ import (
 type facts struct {
 	options Options
 
-	view    checked[*discovery.View]
-	index   checked[*index]
-	version checked[string]
+	view checked[*discovery.View]
+	// restoredView holds what a snapshot remembers, until there is a view.
+	restoredView *discovery.View
+	// restored says that there was a snapshot with a schema.
+	restored bool
+	index    checked[*index]
+	version  checked[string]
 	// origins is nil until CRDs and APIServices have been listed.
 	origins *cluster.Origins
 
@@ -33,9 +37,6 @@ type facts struct {
 // observed is all that is known of one cluster. It is plain data, and only the loop touches it.
 type observed struct {
 	facts
-	// restoredView holds what a snapshot remembers, until there is a view.
-	restoredView *discovery.View
-
 	// schemaWanted is false only while [Options.LazySchema] holds.
 	schemaWanted, watching bool
 	// watchErr is the panic that ended the watches.
@@ -62,7 +63,7 @@ type observed struct {
 func newObserved(options Options) *observed {
 	const defaultPoll = 5 * time.Second
 	options.PollAPIs, options.PollRest = cmp.Or(options.PollAPIs, defaultPoll), cmp.Or(options.PollRest, defaultPoll)
-	return &observed{facts: facts{options: options}, schemaWanted: !options.LazySchema, restoredView: &discovery.View{}, unbuilt: map[string]bool{}}
+	return &observed{facts: facts{options: options, restoredView: &discovery.View{}}, schemaWanted: !options.LazySchema, unbuilt: map[string]bool{}}
 }
 
 // settle brings what is derived into line with a batch of events.

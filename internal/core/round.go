@@ -194,6 +194,7 @@ func (c *Core) advanceRound(ctx context.Context, p *plan, now moment) {
 		return
 	}
 	o.coveredView = r.view
+	c.lastUpstreamV2.Store(nil)
 	if o.schema.assembled != nil && o.schema.revision == o.revision {
 		if o.roundEnded(r, o.schema.assembled, nil); !r.asOf.covers(o.view.confirmed) {
 			c.report(func(*observed, moment) {}) // The next round can begin.

@@ -6,9 +6,6 @@ import (
 	"time"
 )
 
-// remoteFirstWait is how long a request waits for the first documents of a remote cluster before it is forwarded.
-const remoteFirstWait = 3 * time.Second
-
 var errBusy = errors.New("too many requests are waiting for this cluster's documents")
 
 // served is what requests read. It is immutable.
@@ -81,14 +78,6 @@ func (c *Core) tell(e event) {
 	if c.served.Load().suspended == nil {
 		c.inbox.post(e, maxRequestEvents/2)
 	}
-}
-
-// limitFirstWait keeps a remote cluster that is still starting from holding up a request that the API server could answer.
-func (c *Core) limitFirstWait(ctx context.Context, started bool) (context.Context, context.CancelFunc) {
-	if started || c.config.PollAPIs == 0 {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, remoteFirstWait)
 }
 
 // cannotFallBack reports whether a request should be forwarded, and not get the last good document, after err.

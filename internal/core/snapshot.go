@@ -202,6 +202,7 @@ func (c *Core) Restore(saved *Snapshot) error {
 			o.crds.update(restored.summary.Name, func(s *crdSource) { *s = restored })
 		}
 	}
+	o.restored = sameBuilder && len(saved.Schema.Groups) > 0
 	if c.observed = o; c.config.LazySchema {
 		c.restoredSchema = saved.Schema
 	}

@@ -22,7 +22,7 @@ type v2Store struct{ *Core }
 func (v2Store) Kind() reply.Kind { return reply.OpenAPIV2 }
 
 func (c v2Store) Route(r *http.Request) reply.Lookup {
-	if r.URL.Path != "/openapi/v2" {
+	if r.URL.Path != v2Path {
 		return nil
 	}
 	protobuf, acceptable := negotiate(r, "v2")
@@ -37,16 +37,13 @@ func (c v2Store) Route(r *http.Request) reply.Lookup {
 		if protobuf {
 			c.lastForm.Store(int32(form))
 		}
-		wait := c.currentSchema
-		if form == leanForm {
-			// If it were forwarded, Argo CD would hold the API server's full schema until the next CRD event.
-			wait = c.awaitSchema
-		}
-		s, answer, err := wait(ctx, c.now())
-		if err == nil {
-			answer.Document, err = form.of(ctx, s.schema.v2)
-		}
-		return answer, err
+		return race(ctx, c.served.Load().schemaHeadStart(), func(ctx context.Context) (reply.Reply, error) {
+			s, answer, err := c.awaitSchema(ctx, c.now())
+			if err == nil {
+				answer.Document, err = form.of(ctx, s.schema.v2)
+			}
+			return answer, err
+		}, func(ctx context.Context) (reply.Reply, error) { return c.upstreamV2(ctx, form) })
 	}
 }
 
@@ -89,13 +86,6 @@ func (c *Core) prepareForms(ctx context.Context, v2 *build.V2) (err error) {
 		_, err = v2.Protobuf.Get(ctx)
 	}
 	return err
-}
-
-// currentSchema is [Core.awaitSchema], but soon gives up on a remote cluster's first build.
-func (c *Core) currentSchema(ctx context.Context, asked moment) (*served, reply.Reply, error) {
-	ctx, cancel := c.limitFirstWait(ctx, c.Ready())
-	defer cancel()
-	return c.awaitSchema(ctx, asked)
 }
 
 // awaitSchema waits for a round whose view was confirmed after asked. If that fails or is

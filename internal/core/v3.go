@@ -22,7 +22,9 @@ func (v3Store) Kind() reply.Kind { return reply.OpenAPIV3 }
 
 func (c v3Store) Route(r *http.Request) reply.Lookup {
 	if r.URL.Path == v3Root {
-		return c.lookUpIndex
+		return func(ctx context.Context) (reply.Reply, error) {
+			return race(ctx, c.served.Load().schemaHeadStart(), c.lookUpIndex, c.upstreamIndex)
+		}
 	}
 	path, under := strings.CutPrefix(r.URL.Path, v3Root+"/")
 	if !under || !isCleanPath(path) {
@@ -34,7 +36,11 @@ func (c v3Store) Route(r *http.Request) reply.Lookup {
 	}
 	return func(ctx context.Context) (reply.Reply, error) {
 		hash := r.URL.Query().Get("hash")
-		document, answer, err := c.lookUpV3(ctx, strings.Clone(path), hash)
+		found, err := race(ctx, c.served.Load().schemaHeadStart(), func(ctx context.Context) (found v3Answer, err error) {
+			found.document, found.reply, err = c.lookUpV3(ctx, strings.Clone(path), hash)
+			return found, err
+		}, func(ctx context.Context) (v3Answer, error) { return c.upstreamV3(ctx, path) })
+		document, answer := found.document, found.reply
 		switch {
 		case err != nil:
 			return answer, err
@@ -48,6 +54,12 @@ func (c v3Store) Route(r *http.Request) reply.Lookup {
 		}
 		return answer, err
 	}
+}
+
+// v3Answer is a document, and the rest of its reply.
+type v3Answer struct {
+	document *build.Document
+	reply    reply.Reply
 }
 
 func locationOf(path, hash string) string {
@@ -94,7 +106,7 @@ func (c *Core) lookUpV3(ctx context.Context, path, hash string) (*build.Document
 	if held := last.heldV3(path, hash); held != nil {
 		return held, reply.Reply{Notes: last.notesOf(gv)}, nil
 	}
-	s, answer, err := c.currentSchema(ctx, c.now())
+	s, answer, err := c.awaitSchema(ctx, c.now())
 	if err != nil {
 		return nil, answer, err
 	}

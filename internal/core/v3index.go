@@ -27,7 +27,7 @@ func (c *Core) lookUpIndex(ctx context.Context) (reply.Reply, error) {
 	asked := c.now()
 	wish := func(o *observed, _ moment) { o.index.want(asked) }
 	c.tell(wish) // So that both checks run at once.
-	s, answer, err := c.currentSchema(ctx, asked)
+	s, answer, err := c.awaitSchema(ctx, asked)
 	if err != nil {
 		return answer, err
 	}

@@ -100,11 +100,15 @@ const (
 
 // serveDocument refuses nothing. Whenever it is in doubt, the API server gets the request.
 func (h *Handler) serveDocument(w http.ResponseWriter, r *http.Request, kind reply.Kind, lookUp reply.Lookup) (result string) {
-	// Half of the client's time is left for the API server's own answer.
-	ctx, cancel := context.WithTimeout(r.Context(), clientTimeout(r)/2)
+	// The stores race the API server themselves, so the end of the client's time is needed only for what is forwarded after all.
+	timeout := clientTimeout(r)
+	ctx, cancel := context.WithTimeout(r.Context(), timeout-timeout/8)
 	defer cancel()
 
-	verdict, unreviewed := h.config.Access.Check(ctx, r)
+	// Nothing races the access check, so it leaves the API server more.
+	checking, stopChecking := context.WithTimeout(ctx, timeout/2)
+	verdict, unreviewed := h.config.Access.Check(checking, r)
+	stopChecking()
 	err := unreviewed
 	if verdict == access.Graced {
 		// The access check may have used up the request's patience already.
@@ -135,6 +139,9 @@ func (h *Handler) serveDocument(w http.ResponseWriter, r *http.Request, kind rep
 
 func (h *Handler) writeDocument(w http.ResponseWriter, r *http.Request, kind reply.Kind, answer reply.Reply, unreviewed error) (result string) {
 	result = resultCurrent
+	if answer.FromAPIServer {
+		result = resultForwarded
+	}
 	if answer.Unconfirmed != nil {
 		result = resultStale
 		h.metrics.stale.WithLabelValues(string(kind)).Inc()

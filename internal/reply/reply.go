@@ -34,6 +34,8 @@ const (
 type Reply struct {
 	Document *cache.Document
 	Location string
+	// FromAPIServer says that the API server's document came before Breakwater's own.
+	FromAPIServer bool
 	// Immutable says that the request's URL names these very bytes.
 	Immutable bool
 	// Unconfirmed is why upstream did not confirm the document for this request, or nil.

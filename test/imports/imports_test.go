@@ -29,9 +29,9 @@ func parts() []part {
 	clients := []string{"k8s.io/client-go"}
 	credentials := []string{"k8s.io/client-go/kubernetes", "k8s.io/client-go/dynamic", "k8s.io/client-go/tools/clientcmd"}
 	return []part{
-		// These three know nothing of internal.
+		{name: "internal/protostream"},
 		{name: "cache", shuns: []string{"k8s.io", "sigs.k8s.io"}},
-		{name: "openapi", uses: []string{"cache"}, shuns: clients},
+		{name: "openapi", uses: []string{"cache", "internal/protostream"}, shuns: clients},
 		{name: "apiserver"},
 		{name: "manifests"},
 
@@ -59,7 +59,7 @@ func parts() []part {
 		{name: "internal/front", uses: []string{"cache", "internal/budget", "internal/printable", "internal/replay", "internal/caller", "internal/status", "internal/reply", "internal/access", "internal/source"}, shuns: credentials},
 
 		// A change moves from the cluster, through the core, into the documents.
-		{name: "internal/cluster", uses: []string{"openapi", "internal/source"}},
+		{name: "internal/cluster", uses: []string{"cache", "internal/protostream", "openapi", "internal/source"}},
 		{name: "internal/core", shuns: credentials, uses: []string{
 			"cache", "openapi", "internal/build", "internal/caller", "internal/cluster", "internal/discovery", "internal/reply", "internal/source",
 		}},

@@ -1,0 +1,62 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/internal/build"
+	"breakwater.dev/breakwater/internal/reply"
+)
+
+// The head start that Breakwater's own document gets, before the API server is asked too.
+const (
+	// coldHeadStart is enough for a cluster whose schemas another cluster has built already.
+	coldHeadStart = 200 * time.Millisecond
+	// restoredHeadStart is enough to confirm a snapshot.
+	restoredHeadStart = reply.Patience
+	// readyHeadStart is long because the API server's v2 costs it the most just after a CRD has changed.
+	readyHeadStart = 4 * reply.Patience
+)
+
+// schemaHeadStart returns the head start of an OpenAPI document.
+func (s *served) schemaHeadStart() time.Duration {
+	switch {
+	case s.schema.assembled != nil:
+		return readyHeadStart
+	case s.suspended != nil, s.schema.err != nil:
+		return 0
+	case s.restored:
+		return restoredHeadStart
+	}
+	return coldHeadStart
+}
+
+// race returns Breakwater's own answer, or the API server's if that comes first. upstream must fail
+// unless that answer is good. If both fail, the error is own's, and the request is forwarded.
+func race[T any](ctx context.Context, headStart time.Duration, own, upstream func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var theirs T
+	won := make(chan bool, 1)
+	asking := time.AfterFunc(headStart, func() {
+		var err error
+		if theirs, err = build.Guard(func() (T, error) { return upstream(ctx) }); err == nil {
+			cancel()
+		} else if ctx.Err() == nil {
+			klog.FromContext(ctx).V(2).Info("Waiting for Breakwater's own document, since the API server's is not good", "cause", err)
+		}
+		won <- err == nil
+	})
+	ours, err := own(ctx)
+	if err == nil || errors.Is(err, reply.ErrNoDocument) {
+		asking.Stop()
+		return ours, err
+	}
+	if wasAsked := headStart == 0 || !asking.Stop(); wasAsked && <-won {
+		return theirs, nil
+	}
+	return ours, err
+}
