@@ -45,7 +45,7 @@ func builds(registry *prometheus.Registry) (count uint64) {
 }
 
 func (p *Pool) held() [4]int {
-	return [4]int{p.fragments.Len(), p.documents.Len(), p.derived.Len(), p.chunks.Len()}
+	return [4]int{len(p.fragments.entries), len(p.documents.entries), len(p.derived.entries), len(p.chunks.entries)}
 }
 
 func TestEqualClustersAreBuiltAndHeldOnce(t *testing.T) {

@@ -12,7 +12,6 @@ import (
 
 	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/source"
-	"breakwater.dev/breakwater/internal/store"
 	"breakwater.dev/breakwater/openapi"
 )
 
@@ -22,17 +21,17 @@ type Builder struct {
 	metrics   *metrics
 	assembler openapi.Assembler
 
-	fragments *store.Holder[*Fragment]
-	documents *store.Holder[*Document]
-	derived   *store.Holder[*openapi.Fragment]
-	chunks    *store.Holder[cache.Chunk]
+	fragments *holder[*Fragment]
+	documents *holder[*Document]
+	derived   *holder[*openapi.Fragment]
+	chunks    *holder[cache.Chunk]
 }
 
 // NewBuilder returns a cluster's builder, which must be closed.
 func (p *Pool) NewBuilder(registerer prometheus.Registerer) *Builder {
 	b := &Builder{
 		pool: p, metrics: newMetrics(registerer),
-		fragments: p.fragments.NewHolder(), documents: p.documents.NewHolder(), derived: p.derived.NewHolder(), chunks: p.chunks.NewHolder(),
+		fragments: p.fragments.newHolder(), documents: p.documents.newHolder(), derived: p.derived.newHolder(), chunks: p.chunks.newHolder(),
 	}
 	b.assembler.Fragments = assemblyStore[*openapi.Fragment]{b.derived}
 	b.assembler.Chunks = assemblyStore[cache.Chunk]{b.chunks}
@@ -86,7 +85,7 @@ func schemaInput(crd *apiextensionsv1.CustomResourceDefinition, version string) 
 // RestoreFragment takes up a fragment from a snapshot, with the key that it had.
 func (b *Builder) RestoreFragment(key [32]byte, f *openapi.Fragment) *Fragment {
 	restored := &Fragment{Fragment: f, Key: key}
-	if key == (store.Key{}) {
+	if key == (inputHash{}) {
 		return restored
 	}
 	return b.fragments.Put(key, restored)
@@ -116,18 +115,18 @@ func (b *Builder) RestoreChunks(encoded []byte) error { return b.assembler.Unmar
 
 // Retain makes these the cluster's only references. A value stays usable after it is dropped, and may be retained again.
 func (b *Builder) Retain(fragments []*Fragment, documents []*Document) {
-	b.fragments.Retain(byKey(fragments, func(f *Fragment) store.Key { return f.Key }))
-	b.documents.Retain(byKey(documents, func(d *Document) store.Key { return d.key }))
+	b.fragments.Retain(byKey(fragments, func(f *Fragment) inputHash { return f.Key }))
+	b.documents.Retain(byKey(documents, func(d *Document) inputHash { return d.key }))
 }
 
-func byKey[V any](values []*V, keyOf func(*V) store.Key) map[store.Key]*V {
-	keyed := make(map[store.Key]*V, len(values))
+func byKey[V any](values []*V, keyOf func(*V) inputHash) map[inputHash]*V {
+	keyed := make(map[inputHash]*V, len(values))
 	for _, value := range values {
 		if value != nil {
 			keyed[keyOf(value)] = value
 		}
 	}
-	delete(keyed, store.Key{})
+	delete(keyed, inputHash{})
 	return keyed
 }
 
@@ -140,10 +139,10 @@ func (b *Builder) Close() {
 }
 
 // assemblyStore is a holder as an assembler uses it.
-type assemblyStore[V any] struct{ *store.Holder[V] }
+type assemblyStore[V any] struct{ *holder[V] }
 
-func (s assemblyStore[V]) Get(key store.Key, create func() (V, error)) (V, error) {
-	return s.Holder.Get(context.Background(), key, create)
+func (s assemblyStore[V]) Get(key inputHash, create func() (V, error)) (V, error) {
+	return s.holder.Get(context.Background(), key, create)
 }
 
 // Trim checks an API server's own v2 protobuf, and makes its lean form.

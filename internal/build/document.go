@@ -19,7 +19,6 @@ import (
 
 	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/source"
-	"breakwater.dev/breakwater/internal/store"
 	"breakwater.dev/breakwater/openapi"
 )
 
@@ -43,7 +42,7 @@ type Document struct {
 	// Kinds holds the kinds that a CRD group's document defines.
 	Kinds map[string]bool
 
-	key store.Key
+	key inputHash
 }
 
 // V3 builds the v2 form of a v3 document. It fails if clients could not read even the v3 document.
@@ -78,7 +77,7 @@ func (b *Builder) Verbatim(ctx context.Context, body []byte) (*Document, error) 
 	})
 }
 
-func (b *Builder) document(ctx context.Context, key store.Key, hash string, body []byte, fill func(*Document) error) (*Document, error) {
+func (b *Builder) document(ctx context.Context, key inputHash, hash string, body []byte, fill func(*Document) error) (*Document, error) {
 	return b.documents.Get(ctx, key, func() (*Document, error) {
 		cost := costOfJSON(body)
 		return run(ctx, b.pool.laneFor(cost), cost, func() (*Document, error) {
@@ -112,7 +111,7 @@ func (d *Document) setContent(pool *Pool, chunk cache.Chunk) {
 	})
 }
 
-func sourceKey(path string, builtIn bool, hash string) store.Key {
+func sourceKey(path string, builtIn bool, hash string) inputHash {
 	return sha256.Sum256(fmt.Appendf(nil, "%q %t %s", path, builtIn, hash))
 }
 

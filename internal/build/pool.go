@@ -10,7 +10,6 @@ import (
 
 	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/printable"
-	"breakwater.dev/breakwater/internal/store"
 	"breakwater.dev/breakwater/openapi"
 )
 
@@ -21,10 +20,10 @@ type Pool struct {
 	// assembly runs the steps that join fragments. A request may be waiting, so they queue behind no build.
 	assembly, hugeAssembly lane
 
-	fragments store.Store[*Fragment]
-	documents store.Store[*Document]
-	derived   store.Store[*openapi.Fragment]
-	chunks    store.Store[cache.Chunk]
+	fragments store[*Fragment]
+	documents store[*Document]
+	derived   store[*openapi.Fragment]
+	chunks    store[cache.Chunk]
 }
 
 // The memory, by estimate, that the builds in each lane may use together. A huge build runs alone.

@@ -4,6 +4,7 @@
 package cluster
 
 import (
+	"context"
 	"net"
 	"net/http"
 	"net/url"
@@ -13,6 +14,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
@@ -104,3 +107,23 @@ func New(config *rest.Config, callers http.RoundTripper, metrics prometheus.Regi
 
 // Server returns the API server's URL.
 func (c *Cluster) Server() *url.URL { return c.server }
+
+// Identity names the cluster by the UID of its kube-system namespace, which
+// lasts as long as the cluster does. If that cannot be read, the result is the server's URL.
+func (c *Cluster) Identity(ctx context.Context) (string, error) {
+	namespace, err := c.Client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	switch {
+	case apierrors.IsForbidden(err), apierrors.IsInternalError(err): // The documents do not need etcd, or the right.
+		return c.Address(), nil
+	case err != nil:
+		return "", err
+	}
+	return string(namespace.UID), nil
+}
+
+// Address returns the server's URL without any user or password in it.
+func (c *Cluster) Address() string {
+	address := *c.server
+	address.User = nil
+	return address.String()
+}

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
-	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -291,17 +290,4 @@ func (c *CRDs) notify(event CRDEvent) {
 	for _, handler := range c.handlers {
 		handler(event)
 	}
-}
-
-func summarize(crd *CRD) *CRD {
-	summary := *crd
-	summary.ManagedFields = nil
-	summary.Annotations = maps.Clone(crd.Annotations)
-	delete(summary.Annotations, corev1.LastAppliedConfigAnnotation)
-	summary.Spec.Versions = slices.Clone(crd.Spec.Versions)
-	for i := range summary.Spec.Versions {
-		summary.Spec.Versions[i].Schema, summary.Spec.Versions[i].AdditionalPrinterColumns = nil, nil
-	}
-	noteSchemaSizes(&summary, crd)
-	return &summary
 }

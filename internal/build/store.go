@@ -1,21 +1,20 @@
-// Package store shares immutable values between clusters. A value is found by the
-// hash of what it was made from, is made once, and stays while someone holds it.
-package store
+package build
 
 import (
 	"context"
 	"sync"
 )
 
-// Key is the hash of a value's input.
-type Key = [32]byte
+// inputHash names a value by what it was made from.
+type inputHash = [32]byte
 
-// Store holds values of one type. The zero value is ready, and it is safe for concurrent use.
-type Store[V any] struct {
+// store shares immutable values between clusters. A value is made once, and stays while someone holds it.
+// The zero value is ready, and it is safe for concurrent use.
+type store[V any] struct {
 	mu      sync.Mutex
-	entries map[Key]*entry[V]
+	entries map[inputHash]*entry[V]
 	// making has a channel for each value that is being made. It closes when the attempt ends.
-	making map[Key]chan struct{}
+	making map[inputHash]chan struct{}
 }
 
 type entry[V any] struct {
@@ -23,33 +22,26 @@ type entry[V any] struct {
 	holders int
 }
 
-// Len returns the number of values that are held.
-func (s *Store[V]) Len() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.entries)
-}
-
-// Holder is one user's references into a store.
-type Holder[V any] struct {
-	store *Store[V]
+// holder is one user's references into a store.
+type holder[V any] struct {
+	store *store[V]
 	// held is guarded by the store's lock. It is nil once the holder is closed.
-	held map[Key]*entry[V]
+	held map[inputHash]*entry[V]
 }
 
-// NewHolder returns a holder with no references.
-func (s *Store[V]) NewHolder() *Holder[V] {
+// newHolder returns a holder with no references.
+func (s *store[V]) newHolder() *holder[V] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.entries == nil {
-		s.entries, s.making = map[Key]*entry[V]{}, map[Key]chan struct{}{}
+		s.entries, s.making = map[inputHash]*entry[V]{}, map[inputHash]chan struct{}{}
 	}
-	return &Holder[V]{store: s, held: map[Key]*entry[V]{}}
+	return &holder[V]{store: s, held: map[inputHash]*entry[V]{}}
 }
 
 // Get returns the value for key and holds it. It calls create only if no one has the value or is making it.
 // An error is not shared, since it may be the caller's own cancellation: whoever waited tries in turn.
-func (h *Holder[V]) Get(ctx context.Context, key Key, create func() (V, error)) (value V, err error) {
+func (h *holder[V]) Get(ctx context.Context, key inputHash, create func() (V, error)) (value V, err error) {
 	s := h.store
 	for {
 		s.mu.Lock()
@@ -72,7 +64,7 @@ func (h *Holder[V]) Get(ctx context.Context, key Key, create func() (V, error)) 
 	}
 }
 
-func (h *Holder[V]) make(key Key, create func() (V, error)) (value V, err error) {
+func (h *holder[V]) make(key inputHash, create func() (V, error)) (value V, err error) {
 	s := h.store
 	defer func() {
 		s.mu.Lock()
@@ -87,14 +79,14 @@ func (h *Holder[V]) make(key Key, create func() (V, error)) (value V, err error)
 }
 
 // Put holds the value for key. It returns the store's own if there is one, so that the caller can drop its copy.
-func (h *Holder[V]) Put(key Key, value V) V {
+func (h *holder[V]) Put(key inputHash, value V) V {
 	h.store.mu.Lock()
 	defer h.store.mu.Unlock()
 	return h.hold(key, value)
 }
 
 // Retain makes values the holder's only references. One that had left the store is put back.
-func (h *Holder[V]) Retain(values map[Key]V) {
+func (h *holder[V]) Retain(values map[inputHash]V) {
 	h.store.mu.Lock()
 	defer h.store.mu.Unlock()
 	for key := range h.held {
@@ -110,7 +102,7 @@ func (h *Holder[V]) Retain(values map[Key]V) {
 }
 
 // Close drops every reference. Work that ends later still gets its value, and holds nothing.
-func (h *Holder[V]) Close() {
+func (h *holder[V]) Close() {
 	h.store.mu.Lock()
 	defer h.store.mu.Unlock()
 	for key := range h.held {
@@ -119,7 +111,7 @@ func (h *Holder[V]) Close() {
 	h.held = nil
 }
 
-func (h *Holder[V]) hold(key Key, value V) V {
+func (h *holder[V]) hold(key inputHash, value V) V {
 	e := h.store.entries[key]
 	if e == nil {
 		e = &entry[V]{value: value}
@@ -131,7 +123,7 @@ func (h *Holder[V]) hold(key Key, value V) V {
 	return e.value
 }
 
-func (h *Holder[V]) drop(key Key) {
+func (h *holder[V]) drop(key inputHash) {
 	if h.held[key].holders--; h.held[key].holders == 0 {
 		delete(h.store.entries, key)
 	}

@@ -1,4 +1,4 @@
-package store
+package build
 
 import (
 	"context"
@@ -8,8 +8,8 @@ import (
 )
 
 func TestAValueIsMadeOnceAndStaysWhileItIsHeld(t *testing.T) {
-	var s Store[*int]
-	first, second, key := s.NewHolder(), s.NewHolder(), Key{1}
+	var s store[*int]
+	first, second, key := s.newHolder(), s.newHolder(), inputHash{1}
 	create := func() (*int, error) { return new(int), nil }
 	made, _ := first.Get(t.Context(), key, create)
 	for range 2 {
@@ -27,31 +27,31 @@ func TestAValueIsMadeOnceAndStaysWhileItIsHeld(t *testing.T) {
 	}{
 		{"one holder left", first.Close, 1},
 		{"the other retained nothing", func() { second.Retain(nil) }, 0},
-		{"it retained the value again", func() { second.Retain(map[Key]*int{key: made}) }, 1},
+		{"it retained the value again", func() { second.Retain(map[inputHash]*int{key: made}) }, 1},
 		{"it closed", second.Close, 0},
-		{"work ended after the close", func() { _, _ = second.Get(t.Context(), key, create); second.Retain(map[Key]*int{key: made}) }, 0},
+		{"work ended after the close", func() { _, _ = second.Get(t.Context(), key, create); second.Retain(map[inputHash]*int{key: made}) }, 0},
 	} {
-		if step.do(); s.Len() != step.want {
-			t.Errorf("%s: the store has %d values, want %d", step.what, s.Len(), step.want)
+		if step.do(); len(s.entries) != step.want {
+			t.Errorf("%s: the store has %d values, want %d", step.what, len(s.entries), step.want)
 		}
 	}
 }
 
 func TestWaitersShareAValueButNotAFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var s Store[int]
+		var s store[int]
 		fail, results, made := make(chan error), make(chan int, 3), 0
-		go func() { _, _ = s.NewHolder().Get(t.Context(), Key{}, func() (int, error) { return 0, <-fail }) }()
+		go func() { _, _ = s.newHolder().Get(t.Context(), inputHash{}, func() (int, error) { return 0, <-fail }) }()
 		synctest.Wait()
 		for range cap(results) {
 			go func() {
-				value, _ := s.NewHolder().Get(t.Context(), Key{}, func() (int, error) { made++; return 7, nil })
+				value, _ := s.newHolder().Get(t.Context(), inputHash{}, func() (int, error) { made++; return 7, nil })
 				results <- value
 			}()
 		}
 		cancelled, cancel := context.WithCancel(t.Context())
 		cancel()
-		if _, err := s.NewHolder().Get(cancelled, Key{}, nil); !errors.Is(err, context.Canceled) {
+		if _, err := s.newHolder().Get(cancelled, inputHash{}, nil); !errors.Is(err, context.Canceled) {
 			t.Errorf("a waiter that gave up got: %v", err)
 		}
 		synctest.Wait()
