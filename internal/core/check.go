@@ -22,19 +22,6 @@ func (m moment) covers(other moment) bool { return m.order >= other.order }
 
 func (m moment) isZero() bool { return m.order == 0 }
 
-// retryPace is the first and the longest pause after a failure.
-type retryPace struct{ first, longest time.Duration }
-
-var (
-	// checkPace is quick because a document is stale for that long after the API server has recovered.
-	checkPace   = retryPace{50 * time.Millisecond, 2 * time.Second}
-	builtInPace = retryPace{100 * time.Millisecond, 3 * time.Second}
-	backendPace = retryPace{time.Second, 40 * time.Second}
-)
-
-// longestRetryAfter bounds the pause that the API server can ask for.
-const longestRetryAfter = time.Minute
-
 // check is the state of something that is fetched again and again, one fetch at a time.
 type check struct {
 	// wanted is the latest moment for which someone needs an answer.

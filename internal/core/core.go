@@ -61,12 +61,6 @@ type Config struct {
 	Lists   Lists
 }
 
-// Fetches that no request is waiting for are limited to this rate. The burst lets a cold start run at full speed.
-const fetchesPerSecond, fetchBurst = 50, 300
-
-// maxWholeCRDs bounds the schemas that are in memory, waiting to be built. The watch waits for room.
-const maxWholeCRDs = 4
-
 var errStopped = errors.New("this cluster's documents are no longer being kept")
 
 // Core is one cluster's reconciler.

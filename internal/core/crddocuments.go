@@ -5,21 +5,12 @@ import (
 	"encoding/json"
 	"net/http"
 	"slices"
-	"time"
 
 	"k8s.io/apiextensions-apiserver/pkg/controller/openapi/builder"
 	"k8s.io/kube-openapi/pkg/spec3"
 
 	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/cluster"
-)
-
-const (
-	// v3Lag is how long after a CRD's change the API server's v3 may still lack it. It is a second on an idle server.
-	v3Lag          = 20 * time.Second
-	v3PollInterval = 100 * time.Millisecond
-	// maxCRDDocumentBuilds bounds the groups whose CRDs are in memory for a build of Breakwater's own.
-	maxCRDDocumentBuilds = 2
 )
 
 // crdDocument is the v3 document of a CRD group. These are fetched only when
@@ -37,27 +28,6 @@ func (d *crdDocument) isSettled(changed *moment) bool {
 
 func (d *crdDocument) hasOwnBuild(changed *moment) bool {
 	return d.ownBuild.value != nil && (changed == nil || d.ownBuild.confirmed.covers(*changed))
-}
-
-func (p *plan) decideCRDDocuments(o *observed) {
-	room := maxCRDDocumentBuilds
-	for path, d := range o.crdDocuments.rows {
-		if d.ownBuild.running {
-			room--
-		}
-		if p.isDue(&d.check, onDemand) {
-			p.fetchCRDDocuments = append(p.fetchCRDDocuments, path)
-		}
-		if !d.running || d.ownBuild.running {
-			continue
-		}
-		changed := o.crdsChanged.rows[groupVersionAt(path)]
-		if !d.isSettled(changed) && !d.hasOwnBuild(changed) && p.reached(later(d.overdueAt(), d.ownBuild.retryAt)) {
-			p.buildCRDDocuments = append(p.buildCRDDocuments, path)
-		}
-	}
-	slices.Sort(p.buildCRDDocuments)
-	p.buildCRDDocuments = p.buildCRDDocuments[:min(room, len(p.buildCRDDocuments))]
 }
 
 func (o *observed) forgetGoneCRDGroups(now moment) {

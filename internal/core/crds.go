@@ -116,14 +116,6 @@ func (o *observed) noteCRDChange(summary *cluster.CRD, now moment) {
 	}
 }
 
-func (p *plan) decideCRDs(o *observed) {
-	for name := range o.unbuilt {
-		if o.crds.rows[name].building.isZero() {
-			p.buildCRDs = append(p.buildCRDs, name)
-		}
-	}
-}
-
 func (c *Core) startCRDBuild(ctx context.Context, name string) {
 	whole := c.observed.crds.rows[name].next
 	c.observed.crds.update(name, func(s *crdSource) { s.building, s.next = whole.arrived, nil })

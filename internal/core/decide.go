@@ -1,6 +1,8 @@
 package core
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"breakwater.dev/breakwater/internal/discovery"
@@ -70,4 +72,75 @@ func (p *plan) isDue(c *check, interval time.Duration) bool {
 		return p.reached(c.retryAt)
 	}
 	return interval != onDemand && p.reached(c.started.at.Add(interval))
+}
+
+func (p *plan) decideDocuments(o *observed) {
+	for key, d := range o.documents.rows {
+		switch {
+		case d.running || d.pending():
+			if p.isDue(&d.check, onDemand) {
+				p.fetchDocuments = append(p.fetchDocuments, key)
+			}
+		case d.value == nil && p.reached(d.finishedAt.Add(emptyDocumentLife)):
+			p.forgetDocuments = append(p.forgetDocuments, key)
+		}
+	}
+}
+
+func (p *plan) decideCRDs(o *observed) {
+	for name := range o.unbuilt {
+		if o.crds.rows[name].building.isZero() {
+			p.buildCRDs = append(p.buildCRDs, name)
+		}
+	}
+}
+
+func (p *plan) decideGroups(o *observed) {
+	var due []*groupSource
+	room, builtInsFirst := maxGroupFetches, false
+	for _, s := range o.groups.rows {
+		if s.running {
+			room--
+		}
+		// A backend that hangs stalls all of the API server's /openapi/v3, so the built-in APIs are fetched before any.
+		builtInsFirst = builtInsFirst || s.target.essential() && s.fragment == nil && s.err == nil && s.pending()
+		if !s.running && !s.target.down && (s.pending() || s.err != nil) && p.reached(s.retryAt) {
+			due = append(due, s)
+		}
+	}
+	// While one fetch after another fails, one at a time is tried, at the pace of the cluster's back-off.
+	if o.groupFailures.inARow >= maxGroupFetches && len(due) > 0 {
+		if room -= maxGroupFetches - 1; !p.reached(o.groupFailures.retryAt) {
+			return
+		}
+	}
+	slices.SortFunc(due, func(a, b *groupSource) int {
+		return cmp.Or(a.started.at.Compare(b.started.at), cmp.Compare(a.target.path, b.target.path))
+	})
+	for _, s := range due {
+		if len(p.fetchGroups) < room && (s.target.essential() || !builtInsFirst) {
+			p.fetchGroups = append(p.fetchGroups, s.target.path)
+		}
+	}
+}
+
+func (p *plan) decideCRDDocuments(o *observed) {
+	room := maxCRDDocumentBuilds
+	for path, d := range o.crdDocuments.rows {
+		if d.ownBuild.running {
+			room--
+		}
+		if p.isDue(&d.check, onDemand) {
+			p.fetchCRDDocuments = append(p.fetchCRDDocuments, path)
+		}
+		if !d.running || d.ownBuild.running {
+			continue
+		}
+		changed := o.crdsChanged.rows[groupVersionAt(path)]
+		if !d.isSettled(changed) && !d.hasOwnBuild(changed) && p.reached(later(d.overdueAt(), d.ownBuild.retryAt)) {
+			p.buildCRDDocuments = append(p.buildCRDDocuments, path)
+		}
+	}
+	slices.Sort(p.buildCRDDocuments)
+	p.buildCRDDocuments = p.buildCRDDocuments[:min(room, len(p.buildCRDDocuments))]
 }

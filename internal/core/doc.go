@@ -1,18 +1,20 @@
 // Package core keeps one cluster's discovery and OpenAPI documents current.
 //
-//	watches, fetches, ──► observed ──► decide ──► plan ──► jobs, which report back
-//	requests                  │
-//	                          └──► served (immutable) ──► requests only read
+//	watches, jobs, ──► observed ──► decide ──► plan ──► jobs, which fetch and build
+//	requests' needs        │
+//	                       └──► served (immutable) ──► requests choose their replies
 //
-// One loop, in reconciler.go, alone changes [observed]. Everything else tells it what happened, as an event.
-// After each batch of events, [decide] says what to fetch, build, repeat or forget. It is a pure function of
-// what has been observed and the time. Slow work runs beside the loop, so a backend that hangs holds up no pass.
+// The work is divided in four, and policy.go holds every time and limit:
 //
-// A request takes a [moment] when it arrives, says which documents it needs, and waits until the published
-// value shows a check that began after that moment. Requests that arrive during one check share the next.
+//   - One loop, in reconciler.go, alone changes [observed]. Its methods record what has happened, and so what is out of date.
+//   - [decide] then says what to fetch, build or forget, and when. It is a pure function of that record and the time.
+//   - Jobs run beside the loop, so a backend that hangs holds nothing up. A job repeats a fetch whose answer it cannot believe.
+//   - A request posts a [need], and reads each published value until one has a check that began after the request
+//     arrived. If that is overdue, it chooses between the last good document and being forwarded. Requests that arrive
+//     during one check share the next. While a document is not ready, the request also runs a [race] against the API server.
 //
-// Each subject has a file for its state and decisions, and where it needs them one for its jobs and one for
-// its replies: documents (discovery), crds and groups (the sources of v2), round (joining them), and v3.
+// The catalog is the list of the cluster's APIs, from aggregated discovery. An update is one attempt to bring v2 into
+// line with a catalog. Its sources are CRDs and groups, which are the v3 documents of built-in and aggregated APIs.
 //
 // # Freshness
 //
@@ -62,9 +64,4 @@
 // The snapshot is replaced atomically: after a change, at most every 5 s, and at shutdown. It belongs to the cluster
 // whose kube-system namespace has the stored UID, or to the server's URL if the account may not read that.
 // cache/snapshot.go describes the file's format.
-//
-// # Bounds
-//
-// Each cluster has at most 6 v3 documents and 4 whole CRDs in flight. A request is forwarded if its path is over 400
-// bytes, or beyond 64 discovery documents in forms that client-go does not use, or 1,024 paths with no document.
 package core

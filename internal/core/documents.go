@@ -9,15 +9,6 @@ import (
 	"breakwater.dev/breakwater/internal/source"
 )
 
-const (
-	// maxUnusualDocuments bounds the forms that a caller can make up. The usual ones are bounded by the cluster's APIs.
-	maxUnusualDocuments = 64
-	// maxEmptyDocuments bounds the keys that have yielded no document, which a caller can make up too.
-	maxEmptyDocuments = 1024
-	// emptyDocumentLife lets the requests that wait for such a key read its outcome.
-	emptyDocumentLife = 5 * time.Second
-)
-
 // discoveryDocument is one discovery document in one form. Its value is nil if the API server has none.
 type discoveryDocument struct {
 	checked[*discovery.Document]
@@ -50,19 +41,6 @@ func (o *observed) wantDocument(key discovery.Key, asked moment) {
 		}
 	}
 	o.documents.update(key, func(d *discoveryDocument) { d.want(asked) })
-}
-
-func (p *plan) decideDocuments(o *observed) {
-	for key, d := range o.documents.rows {
-		switch {
-		case d.running || d.pending():
-			if p.isDue(&d.check, onDemand) {
-				p.fetchDocuments = append(p.fetchDocuments, key)
-			}
-		case d.value == nil && p.reached(d.finishedAt.Add(emptyDocumentLife)):
-			p.forgetDocuments = append(p.forgetDocuments, key)
-		}
-	}
 }
 
 func (o *observed) documentFetched(key discovery.Key, now moment, document *discovery.Document, err error) {

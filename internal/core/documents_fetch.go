@@ -14,9 +14,6 @@ import (
 	"breakwater.dev/breakwater/internal/source"
 )
 
-// secondTryPause lies between two requests for a backend's discovery.
-const secondTryPause = 100 * time.Millisecond
-
 // startChecks starts the fetches that requests wait for.
 func (c *Core) startChecks(ctx context.Context, p *plan, now moment) {
 	o := c.observed

@@ -18,10 +18,6 @@ import (
 
 type discoveryStore struct{ *Core }
 
-// standInPatience is how long a request waits for a slow API server before the view stands in. It is
-// longer than reply.Patience, because kinds are being added and the view may lack the newest.
-const standInPatience = 10 * time.Second
-
 func (discoveryStore) Kind() reply.Kind { return reply.Discovery }
 
 func (c discoveryStore) Route(r *http.Request) reply.Lookup {
@@ -45,7 +41,7 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 	var settled bool
 	// changed is fixed when the check ends, so that a flood of CRDs cannot keep the request waiting.
 	var changed moment
-	s, err := c.ask(ctx, func(o *observed, _ moment) { o.wantDocument(key, asked) }, func(s *served, now time.Time) waiting {
+	s, err := c.ask(ctx, need{arrived: asked, document: key}, func(s *served, now time.Time) waiting {
 		d := s.documents.rows[key]
 		if d == nil {
 			return waitOver

@@ -1,17 +1,12 @@
 package core
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/source"
 	"breakwater.dev/breakwater/openapi"
 )
-
-// maxGroupFetches bounds the v3 documents of one cluster that are in memory, on their way to being built.
-const maxGroupFetches = 6
 
 // groupSource is a source of v2 that comes from one of the API server's v3 documents.
 type groupSource struct {
@@ -38,35 +33,6 @@ func (s *groupSource) problem() (source.Cause, error) {
 		return source.MissingSchema, errNoSchemaYet
 	}
 	return "", nil
-}
-
-func (p *plan) decideGroups(o *observed) {
-	var due []*groupSource
-	room, builtInsFirst := maxGroupFetches, false
-	for _, s := range o.groups.rows {
-		if s.running {
-			room--
-		}
-		// A backend that hangs stalls all of the API server's /openapi/v3, so the built-in APIs are fetched before any.
-		builtInsFirst = builtInsFirst || s.target.essential() && s.fragment == nil && s.err == nil && s.pending()
-		if !s.running && !s.target.down && (s.pending() || s.err != nil) && p.reached(s.retryAt) {
-			due = append(due, s)
-		}
-	}
-	// While one fetch after another fails, one at a time is tried, at the pace of the cluster's back-off.
-	if o.groupFailures.inARow >= maxGroupFetches && len(due) > 0 {
-		if room -= maxGroupFetches - 1; !p.reached(o.groupFailures.retryAt) {
-			return
-		}
-	}
-	slices.SortFunc(due, func(a, b *groupSource) int {
-		return cmp.Or(a.started.at.Compare(b.started.at), cmp.Compare(a.target.path, b.target.path))
-	})
-	for _, s := range due {
-		if len(p.fetchGroups) < room && (s.target.essential() || !builtInsFirst) {
-			p.fetchGroups = append(p.fetchGroups, s.target.path)
-		}
-	}
 }
 
 // failureStreak is the back-off that a cluster's v3 documents share.

@@ -15,17 +15,6 @@ import (
 	"breakwater.dev/breakwater/openapi"
 )
 
-const (
-	// maxDraws bounds the fetches of a path for which the API server picks one of
-	// several documents at random. A draw that repeats one costs a 304.
-	maxDraws = 32
-	// backendTimeout is short because the API server holds a lock while it waits for a
-	// backend's document, and all of its /openapi/v3 stalls meanwhile, for every client.
-	backendTimeout = 3 * time.Second
-	// builtInTitle is the title of the documents that the API server itself serves.
-	builtInTitle = "Kubernetes"
-)
-
 var (
 	errNoSchemaYet = errors.New("the API server has not delivered its OpenAPI v3 document")
 	errBackendSlow = errors.New("its OpenAPI v3 document did not arrive within " + backendTimeout.String())
@@ -100,7 +89,7 @@ type groupDraw struct {
 // fetchOwn returns nil for the document that is held.
 func (d *groupDraw) fetchOwn(ctx context.Context) ([]byte, error) {
 	var fallback []byte
-	for draw, started := 0, time.Now(); draw < maxDraws; draw++ {
+	for draw, started := 0, time.Now(); draw < maxAttempts; draw++ {
 		response, err := d.fetchOnce(ctx)
 		switch {
 		case err != nil:
@@ -124,7 +113,7 @@ func (d *groupDraw) fetchOwn(ctx context.Context) ([]byte, error) {
 		d.ignoredHash = ""
 		return fallback, nil // A distribution may have given its server another title.
 	}
-	return nil, fmt.Errorf("the API server served another server's document for it %d times running", maxDraws)
+	return nil, fmt.Errorf("the API server served another server's document for it %d times running", maxAttempts)
 }
 
 func (d *groupDraw) fetchOnce(ctx context.Context) (cluster.Response, error) {

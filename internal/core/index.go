@@ -15,11 +15,6 @@ import (
 	"breakwater.dev/breakwater/internal/cluster"
 )
 
-const (
-	v3Root   = "/openapi/v3"
-	jsonType = "application/json"
-)
-
 // index is the API server's v3 index. It is immutable.
 type index struct {
 	digest [sha256.Size]byte

@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"maps"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -61,7 +60,6 @@ type observed struct {
 }
 
 func newObserved(options Options) *observed {
-	const defaultPoll = 5 * time.Second
 	options.PollAPIs, options.PollRest = cmp.Or(options.PollAPIs, defaultPoll), cmp.Or(options.PollRest, defaultPoll)
 	return &observed{facts: facts{options: options, restoredView: &discovery.View{}}, schemaWanted: !options.LazySchema, unbuilt: map[string]bool{}}
 }

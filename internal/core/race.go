@@ -11,16 +11,6 @@ import (
 	"breakwater.dev/breakwater/internal/reply"
 )
 
-// The head start that Breakwater's own document gets, before the API server is asked too.
-const (
-	// coldHeadStart is enough for a cluster whose schemas another cluster has built already.
-	coldHeadStart = 200 * time.Millisecond
-	// restoredHeadStart is enough to confirm a snapshot.
-	restoredHeadStart = reply.Patience
-	// readyHeadStart is long because the API server's v2 costs it the most just after a CRD has changed.
-	readyHeadStart = 4 * reply.Patience
-)
-
 // schemaHeadStart returns the head start of an OpenAPI document.
 func (s *served) schemaHeadStart() time.Duration {
 	switch {

@@ -9,9 +9,6 @@ import (
 	"breakwater.dev/breakwater/internal/cluster"
 )
 
-// maxRequestEvents bounds what requests can put in the inbox. A request beyond it is forwarded.
-const maxRequestEvents = 16384
-
 // event changes what has been observed. Only the loop calls it.
 type event func(o *observed, now moment)
 

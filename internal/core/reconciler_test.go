@@ -341,7 +341,7 @@ func TestAThousandStartsAndStopsLeaveNothingBehind(t *testing.T) {
 			for range times {
 				stop := b.start(pool)
 				b.expectIn(b.get("/apis"), "Widget")
-				if _, _, err := b.core.awaitSchema(b.Context(), b.core.now()); err != nil {
+				if _, _, err := b.core.awaitSchema(b.Context(), b.core.now(), false); err != nil {
 					b.Fatal(err)
 				}
 				stop()

@@ -11,12 +11,6 @@ import (
 	"breakwater.dev/breakwater/internal/source"
 )
 
-// recentFor is how long something that only a request brings to light is reported after that request.
-const recentFor = time.Minute
-
-// durationLife is how long the duration of an aggregated API's last discovery request is reported.
-const durationLife = 10 * time.Minute
-
 // Ready reports whether there is a v2 document to serve.
 func (c *Core) Ready() bool { return c.served.Load().schema.assembled != nil }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"breakwater.dev/breakwater/internal/discovery"
 )
 
 var errBusy = errors.New("too many requests are waiting for this cluster's documents")
@@ -39,13 +41,38 @@ type waiting struct {
 
 var waitOver = waiting{over: true}
 
-// ask gives the loop a request's wish, and then reads each published value until look is content with one.
+// need is all that a request can ask of the loop: checks that begin after it arrived.
+type need struct {
+	arrived moment
+	// document is a discovery document, and crdDocument the path of a CRD group's v3. Each may be empty.
+	document      discovery.Key
+	crdDocument   string
+	schema, index bool
+}
+
+func (n need) record(o *observed, _ moment) {
+	if n.document.Path != "" {
+		o.wantDocument(n.document, n.arrived)
+	}
+	if n.crdDocument != "" {
+		o.crdDocuments.update(n.crdDocument, func(d *crdDocument) { d.want(n.arrived) })
+	}
+	if n.schema {
+		o.schemaWanted = true
+		o.view.want(n.arrived)
+	}
+	if n.index || n.schema && o.followsIndex {
+		o.index.want(n.arrived)
+	}
+}
+
+// ask tells the loop what a request needs, and then reads each published value until look is content with one.
 // If ctx ends first, it returns the latest value with the cause.
-func (c *Core) ask(ctx context.Context, wish event, look func(*served, time.Time) waiting) (*served, error) {
+func (c *Core) ask(ctx context.Context, n need, look func(*served, time.Time) waiting) (*served, error) {
 	if s := c.served.Load(); s.suspended != nil {
 		return s, s.suspended
 	}
-	number, posted := c.inbox.post(wish, maxRequestEvents)
+	number, posted := c.inbox.post(n.record, maxRequestEvents)
 	if !posted {
 		return c.served.Load(), errBusy
 	}
@@ -70,13 +97,6 @@ func (c *Core) ask(ctx context.Context, wish event, look func(*served, time.Time
 		case <-ctx.Done():
 			return c.served.Load(), context.Cause(ctx)
 		}
-	}
-}
-
-// tell gives the loop something that a request showed, and does not wait.
-func (c *Core) tell(e event) {
-	if c.served.Load().suspended == nil {
-		c.inbox.post(e, maxRequestEvents/2)
 	}
 }
 

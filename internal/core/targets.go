@@ -9,7 +9,12 @@ import (
 	"breakwater.dev/breakwater/internal/source"
 )
 
-const corePath = "api/v1"
+const (
+	v2Path, v3Root, corePath = "/openapi/v2", "/openapi/v3", "api/v1"
+	jsonType, v2Protobuf     = "application/json", "application/com.github.proto-openapi.spec.v2@v1.0+protobuf"
+	// builtInTitle is the title of the documents that the API server itself serves.
+	builtInTitle = "Kubernetes"
+)
 
 // serverPaths are the v3 documents of the API server itself that name no group. A backend can
 // put any path in the index, so only these, and those of groups in discovery, are ever fetched unasked.

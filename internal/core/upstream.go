@@ -22,13 +22,6 @@ import (
 // This file fetches the API server's own documents for a [race], and refuses those that are not good: a
 // 200 may be unparseable, or frozen. It needs nothing from the loop, which may not be running yet.
 
-const (
-	v2Path     = "/openapi/v2"
-	v2Protobuf = "application/com.github.proto-openapi.spec.v2@v1.0+protobuf"
-	// maxUpstreamV3 bounds the v3 documents that are fetched for races at once. Of v2 there is one.
-	maxUpstreamV3 = 4
-)
-
 // upstreamDiscovery refuses a document that shows a dead API, since a snapshot may remember its kinds,
 // and one that would offer the caller a withheld kind.
 func (c *Core) upstreamDiscovery(ctx context.Context, key discovery.Key, r *http.Request) (reply.Reply, error) {

@@ -38,7 +38,7 @@ func (c v2Store) Route(r *http.Request) reply.Lookup {
 			c.lastForm.Store(int32(form))
 		}
 		return race(ctx, c.served.Load().schemaHeadStart(), func(ctx context.Context) (reply.Reply, error) {
-			s, answer, err := c.awaitSchema(ctx, c.now())
+			s, answer, err := c.awaitSchema(ctx, c.now(), false)
 			if err == nil {
 				answer.Document, err = form.of(ctx, s.schema.v2)
 			}
@@ -90,14 +90,9 @@ func (c *Core) prepareForms(ctx context.Context, v2 *build.V2) (err error) {
 
 // awaitSchema waits for a round whose view was confirmed after asked. If that fails or is
 // overdue, the result is the last good schema, and the reply says why it is not confirmed.
-func (c *Core) awaitSchema(ctx context.Context, asked moment) (*served, reply.Reply, error) {
+func (c *Core) awaitSchema(ctx context.Context, asked moment, withIndex bool) (*served, reply.Reply, error) {
 	var unconfirmed error
-	s, err := c.ask(ctx, func(o *observed, _ moment) {
-		o.schemaWanted = true
-		if o.view.want(asked); o.followsIndex {
-			o.index.want(asked)
-		}
-	}, func(s *served, now time.Time) (w waiting) {
+	s, err := c.ask(ctx, need{arrived: asked, schema: true, index: withIndex}, func(s *served, now time.Time) (w waiting) {
 		w, unconfirmed = s.schemaOutcome(asked, now)
 		return w
 	})

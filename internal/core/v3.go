@@ -106,7 +106,7 @@ func (c *Core) lookUpV3(ctx context.Context, path, hash string) (*build.Document
 	if held := last.heldV3(path, hash); held != nil {
 		return held, reply.Reply{Notes: last.notesOf(gv)}, nil
 	}
-	s, answer, err := c.awaitSchema(ctx, c.now())
+	s, answer, err := c.awaitSchema(ctx, c.now(), false)
 	if err != nil {
 		return nil, answer, err
 	}
@@ -162,11 +162,10 @@ type foundCRDDocument struct {
 func (c *Core) crdDocument(ctx context.Context, path string, kinds map[string]string, deadline time.Time) (found foundCRDDocument, unconfirmed error) {
 	for {
 		asked := c.now()
-		s, err := c.ask(ctx, func(o *observed, _ moment) { o.crdDocuments.update(path, func(d *crdDocument) { d.want(asked) }) },
-			func(s *served, now time.Time) (w waiting) {
-				found, w, unconfirmed = s.crdDocumentOutcome(path, asked, now)
-				return w
-			})
+		s, err := c.ask(ctx, need{arrived: asked, crdDocument: path}, func(s *served, now time.Time) (w waiting) {
+			found, w, unconfirmed = s.crdDocumentOutcome(path, asked, now)
+			return w
+		})
 		if d := s.crdDocuments.rows[path]; err != nil && d != nil {
 			return foundCRDDocument{document: d.value, confirmed: d.confirmed.at}, err
 		}

@@ -25,9 +25,7 @@ type encodedIndex struct {
 // lookUpIndex lists the API server's paths, each with the hash of the bytes that would be served for it.
 func (c *Core) lookUpIndex(ctx context.Context) (reply.Reply, error) {
 	asked := c.now()
-	wish := func(o *observed, _ moment) { o.index.want(asked) }
-	c.tell(wish) // So that both checks run at once.
-	s, answer, err := c.awaitSchema(ctx, asked)
+	s, answer, err := c.awaitSchema(ctx, asked, true)
 	if err != nil {
 		return answer, err
 	}
@@ -36,7 +34,7 @@ func (c *Core) lookUpIndex(ctx context.Context) (reply.Reply, error) {
 		ahead = c.hashesAheadOfIndex(ctx, s)
 	}
 	var unconfirmed error
-	s, err = c.ask(ctx, wish, func(s *served, now time.Time) (w waiting) {
+	s, err = c.ask(ctx, need{arrived: asked, index: true}, func(s *served, now time.Time) (w waiting) {
 		w, unconfirmed = s.index.outcome(asked, now, true)
 		return w
 	})
