@@ -117,7 +117,7 @@ func (a *Assembler) layOutLean(head []byte, fragments []*Fragment) ([]pack, erro
 			}
 		}
 		run = append(run, selection)
-		if f.endsRun(int(selection.part.size()), leanPackSize) || i == len(fragments)-1 {
+		if f.endsChunk(int(selection.part.size()), leanPackSize) || i == len(fragments)-1 {
 			layout, run = append(layout, leanPack(run)), nil
 		}
 	}

@@ -64,7 +64,7 @@ func splitIntoRuns(fragments []*Fragment, index int) (runs [][]*section) {
 			continue
 		}
 		run = append(run, s)
-		if f.endsRun(s.size(jsonForm), packSize) {
+		if f.endsChunk(s.size(jsonForm), packSize) {
 			runs, run = append(runs, run), nil
 		}
 	}
@@ -74,7 +74,7 @@ func splitIntoRuns(fragments []*Fragment, index int) (runs [][]*section) {
 	return runs
 }
 
-// endsRun draws lots by the fragment's name, with a chance that follows its size.
-func (f *Fragment) endsRun(size int, meanRun uint32) bool {
+// endsChunk hashes the fragment's name to pick a boundary, so all replicas split alike. A larger fragment is likelier to end a chunk.
+func (f *Fragment) endsChunk(size int, meanRun uint32) bool {
 	return int(crc32.ChecksumIEEE([]byte(f.data.Name))%meanRun) < size
 }

@@ -12,7 +12,7 @@ import (
 	"breakwater.dev/breakwater/cache"
 )
 
-// Store is one assembler's view of values that several assemblers share. Equal keys name equal values.
+// Store is one assembler's access to values that several assemblers share. Equal keys name equal values.
 type Store[V any] interface {
 	// Get returns the value for key. It calls create if no assembler has that value.
 	Get(key [32]byte, create func() (V, error)) (V, error)

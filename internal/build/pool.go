@@ -73,7 +73,7 @@ type lane struct {
 
 func newLane(budget int64) lane { return lane{budget: budget, free: semaphore.NewWeighted(budget)} }
 
-// run waits for room in a lane, and then runs work behind the guard.
+// run waits for room in a lane, and then runs work under [Guard].
 func run[T any](ctx context.Context, l lane, cost int64, work func() (T, error)) (result T, err error) {
 	// More builds than cores would end no sooner, and would slow forwarded requests.
 	weight := min(max(cost, l.budget/int64(runtime.GOMAXPROCS(0))), l.budget)

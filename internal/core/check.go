@@ -11,24 +11,23 @@ import (
 	"breakwater.dev/breakwater/internal/reply"
 )
 
-// moment is a point in a core's life. Its order says which of two came first, which a coarse clock cannot.
-type moment struct {
-	order uint64
-	at    time.Time
+// timestamp is a time with a sequence number, which says which of two came first even if the clock is coarse.
+type timestamp struct {
+	sequence uint64
+	at       time.Time
 }
 
-// covers reports whether m is no earlier than other.
-func (m moment) covers(other moment) bool { return m.order >= other.order }
+func (t timestamp) notBefore(other timestamp) bool { return t.sequence >= other.sequence }
 
-func (m moment) isZero() bool { return m.order == 0 }
+func (t timestamp) isZero() bool { return t.sequence == 0 }
 
 // check is the state of something that is fetched again and again, one fetch at a time.
 type check struct {
-	// wanted is the latest moment for which someone needs an answer.
-	wanted moment
-	// started has the order of the wish that the latest fetch answers, and the time at which that fetch began.
+	// wanted is when the newest request arrived.
+	wanted timestamp
+	// started has the sequence number of the newest request that the latest fetch satisfies, and the time at which that fetch began.
 	// finished is the same for the latest fetch that has ended, and confirmed for the latest that succeeded.
-	started, finished, confirmed moment
+	started, finished, confirmed timestamp
 	running                      bool
 	// err is why the latest fetch to end failed.
 	err     error
@@ -42,24 +41,24 @@ type checked[T any] struct {
 	value T
 }
 
-func (c *check) want(at moment) {
-	if at.covers(c.wanted) {
+func (c *check) want(at timestamp) {
+	if at.notBefore(c.wanted) {
 		c.wanted = at
 	}
 }
 
-// pending reports whether a wish has yet to be answered.
-func (c *check) pending() bool { return !c.finished.covers(c.wanted) }
+// pending reports whether a request still waits for a fetch.
+func (c *check) pending() bool { return !c.finished.notBefore(c.wanted) }
 
-// start begins a fetch. One that no one has asked for answers the present moment.
-func (c *check) start(now moment) {
+// start begins a fetch. A poll, which no request waits for, satisfies all requests so far.
+func (c *check) start(now timestamp) {
 	if !c.pending() {
 		c.wanted = now
 	}
-	c.started, c.running = moment{order: c.wanted.order, at: now.at}, true
+	c.started, c.running = timestamp{sequence: c.wanted.sequence, at: now.at}, true
 }
 
-func (c *check) finish(now moment, err error, pace retryPace) {
+func (c *check) finish(now timestamp, err error, pace retryPace) {
 	c.running, c.finished = false, c.started
 	if err == nil {
 		c.confirmed, c.err, c.retryAt = c.started, nil, time.Time{}
@@ -79,11 +78,11 @@ func (c *check) finish(now moment, err error, pace retryPace) {
 func (c *check) overdueAt() time.Time { return c.started.at.Add(reply.Patience) }
 
 // outcome tells a request that arrived at asked whether to stop waiting, and if so why the value is not confirmed for it.
-func (c *check) outcome(asked moment, now time.Time, hasFallback bool) (w waiting, unconfirmed error) {
+func (c *check) outcome(asked timestamp, now time.Time, hasFallback bool) (w waiting, unconfirmed error) {
 	switch {
-	case c.confirmed.covers(asked):
+	case c.confirmed.notBefore(asked):
 		return waitOver, nil
-	case c.err != nil && (c.finished.covers(asked) || now.Before(c.retryAt)):
+	case c.err != nil && (c.finished.notBefore(asked) || now.Before(c.retryAt)):
 		return waitOver, c.err
 	case !c.running || !hasFallback:
 		return waiting{}, nil

@@ -69,9 +69,9 @@ type Core struct {
 	limiter   *rate.Limiter
 	wholeCRDs chan struct{}
 
-	moments atomic.Uint64
-	inbox   inbox
-	served  atomic.Pointer[served]
+	sequence atomic.Uint64
+	inbox    inbox
+	served   atomic.Pointer[served]
 	// encodedIndex saves encoding an unchanged v3 index again.
 	encodedIndex atomic.Pointer[encodedIndex]
 	// lastForm is the [v2Form] of the latest request for v2 as protobuf.
@@ -103,15 +103,15 @@ func New(config Config) *Core {
 func (c *Core) Suspend(cause error) { c.publish(0, cause) }
 
 // WantSchema ends the wait of [Options.LazySchema].
-func (c *Core) WantSchema() { c.report(func(o *observed, _ moment) { o.schemaWanted = true }) }
+func (c *Core) WantSchema() { c.report(func(o *observed, _ timestamp) { o.schemaWanted = true }) }
 
-// Stores returns the documents that the front serves.
+// Stores returns the documents that Breakwater serves itself.
 func (c *Core) Stores() []reply.Store {
 	return []reply.Store{discoveryStore{c}, v2Store{c}, v3Store{c}}
 }
 
-// View returns the cluster's APIs, or nil until discovery has been read.
-func (c *Core) View() *discovery.View { return c.served.Load().view.value }
+// Catalog returns the cluster's APIs, or nil until discovery has been read.
+func (c *Core) Catalog() *discovery.Catalog { return c.served.Load().catalog.value }
 
 // MayBeAggregated reports whether an extension server may be the one that answers for gv.
 func (c *Core) MayBeAggregated(gv schema.GroupVersion) bool {

@@ -22,17 +22,17 @@ type crdDocument struct {
 }
 
 // isSettled reports whether the API server's document was read after it had caught up with the group's last change.
-func (d *crdDocument) isSettled(changed *moment) bool {
+func (d *crdDocument) isSettled(changed *timestamp) bool {
 	return d.value != nil && (changed == nil || d.confirmed.at.After(changed.at.Add(v3Lag)))
 }
 
-func (d *crdDocument) hasOwnBuild(changed *moment) bool {
-	return d.ownBuild.value != nil && (changed == nil || d.ownBuild.confirmed.covers(*changed))
+func (d *crdDocument) hasOwnBuild(changed *timestamp) bool {
+	return d.ownBuild.value != nil && (changed == nil || d.ownBuild.confirmed.notBefore(*changed))
 }
 
-func (o *observed) forgetGoneCRDGroups(now moment) {
+func (o *observed) forgetGoneCRDGroups(now timestamp) {
 	for path, d := range o.crdDocuments.rows {
-		if _, found := o.view.value.Versions[groupVersionAt(path)]; !found && !d.running && !d.pending() && !d.ownBuild.running {
+		if _, found := o.catalog.value.Versions[groupVersionAt(path)]; !found && !d.running && !d.pending() && !d.ownBuild.running {
 			o.crdDocuments.delete(path)
 		}
 	}
@@ -43,7 +43,7 @@ func (o *observed) forgetGoneCRDGroups(now moment) {
 	}
 }
 
-func (c *Core) startCRDDocumentFetch(ctx context.Context, path string, now moment) {
+func (c *Core) startCRDDocumentFetch(ctx context.Context, path string, now timestamp) {
 	c.observed.crdDocuments.update(path, func(d *crdDocument) { d.start(now) })
 	previous := c.observed.crdDocuments.rows[path].value
 	spawn(c, func() (*build.Document, error) {
@@ -56,7 +56,7 @@ func (c *Core) startCRDDocumentFetch(ctx context.Context, path string, now momen
 			return previous, err // Discovery says when a group has gone; a server that is starting says 404 too.
 		}
 		return c.config.Builder.Verbatim(ctx, response.Body)
-	}, func(o *observed, now moment, document *build.Document, err error) {
+	}, func(o *observed, now timestamp, document *build.Document, err error) {
 		o.crdDocuments.update(path, func(d *crdDocument) {
 			if d.finish(now, err, checkPace); err == nil {
 				d.value = document
@@ -65,16 +65,16 @@ func (c *Core) startCRDDocumentFetch(ctx context.Context, path string, now momen
 	})
 }
 
-func (c *Core) startCRDDocumentBuild(ctx context.Context, path string, now moment) {
+func (c *Core) startCRDDocumentBuild(ctx context.Context, path string, now timestamp) {
 	c.observed.crdDocuments.update(path, func(d *crdDocument) { d.ownBuild.start(now) })
 	gv := groupVersionAt(path)
 	var names []string
-	for plural := range c.observed.view.value.Versions[gv].Kinds {
+	for plural := range c.observed.catalog.value.Versions[gv].Kinds {
 		names = append(names, plural+"."+gv.Group)
 	}
 	slices.Sort(names)
 	spawn(c, func() (*build.Document, error) { return c.buildCRDDocument(ctx, names, gv.Version) },
-		func(o *observed, now moment, document *build.Document, err error) {
+		func(o *observed, now timestamp, document *build.Document, err error) {
 			o.crdDocuments.update(path, func(d *crdDocument) {
 				if d.ownBuild.finish(now, err, backendPace); err == nil {
 					d.ownBuild.value = document

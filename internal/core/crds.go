@@ -20,7 +20,7 @@ type crdSource struct {
 	// versions holds what was last built, by version name.
 	versions map[string]crdVersion
 	// building is when the spec that is being built arrived, or zero. next is a spec that waits its turn.
-	building moment
+	building timestamp
 	next     *wholeCRD
 }
 
@@ -34,13 +34,13 @@ type crdVersion struct {
 // wholeCRD is a CRD with its schemas, which may take megabytes.
 type wholeCRD struct {
 	crd     *cluster.CRD
-	arrived moment
+	arrived timestamp
 	// release lets the watch deliver another.
 	release func()
 }
 
 // unbuiltSince returns when the oldest spec arrived that has yet to be built.
-func (s *crdSource) unbuiltSince() moment {
+func (s *crdSource) unbuiltSince() timestamp {
 	if s.building.isZero() && s.next != nil {
 		return s.next.arrived
 	}
@@ -58,19 +58,19 @@ func (o *observed) crdSummaries() (summaries []*cluster.CRD) {
 func (c *Core) reportCRD(ctx context.Context, e cluster.CRDEvent) {
 	if e.Whole == nil || !apihelpers.IsCRDConditionTrue(e.Summary, apiextensionsv1.Established) {
 		summary := e.Summary
-		c.report(func(o *observed, now moment) { o.removeCRD(summary, now) })
+		c.report(func(o *observed, now timestamp) { o.removeCRD(summary, now) })
 		return
 	}
 	select {
 	case c.wholeCRDs <- struct{}{}:
-		c.report(func(o *observed, now moment) {
+		c.report(func(o *observed, now timestamp) {
 			o.putCRD(e.Summary, &wholeCRD{crd: e.Whole, arrived: now, release: func() { <-c.wholeCRDs }})
 		})
 	case <-ctx.Done():
 	}
 }
 
-func (o *observed) removeCRD(summary *cluster.CRD, now moment) {
+func (o *observed) removeCRD(summary *cluster.CRD, now timestamp) {
 	known := o.crds.rows[summary.Name]
 	if known == nil {
 		return
@@ -102,13 +102,13 @@ func (o *observed) putCRD(summary *cluster.CRD, whole *wholeCRD) {
 	})
 }
 
-func (o *observed) noteCRDChange(summary *cluster.CRD, now moment) {
+func (o *observed) noteCRDChange(summary *cluster.CRD, now timestamp) {
 	// The first list delivers every CRD, and only a young one is news to the API server's v3.
 	recent := o.origins != nil || now.at.Sub(summary.CreationTimestamp.Time) < v3Lag
 	for _, version := range summary.Spec.Versions {
 		gv := schema.GroupVersion{Group: summary.Spec.Group, Version: version.Name}
 		if recent {
-			o.crdsChanged.update(gv, func(at *moment) { *at = now })
+			o.crdsChanged.update(gv, func(at *timestamp) { *at = now })
 		}
 		if o.originOf(gv) == source.Aggregated {
 			o.targetsOutdated = true
@@ -130,12 +130,12 @@ func (c *Core) startCRDBuild(ctx context.Context, name string) {
 			}
 		}
 		return versions, nil
-	}, func(o *observed, _ moment, versions map[string]crdVersion, _ error) {
+	}, func(o *observed, _ timestamp, versions map[string]crdVersion, _ error) {
 		o.crdBuilt(name, arrived, versions)
 	})
 }
 
-func (o *observed) crdBuilt(name string, arrived moment, versions map[string]crdVersion) {
+func (o *observed) crdBuilt(name string, arrived timestamp, versions map[string]crdVersion) {
 	if known := o.crds.rows[name]; known == nil || known.building != arrived {
 		return // It was deleted meanwhile.
 	}
@@ -146,7 +146,7 @@ func (o *observed) crdBuilt(name string, arrived moment, versions map[string]crd
 				versions[version] = earlier
 			}
 		}
-		if s.versions, s.building = versions, (moment{}); s.next == nil {
+		if s.versions, s.building = versions, (timestamp{}); s.next == nil {
 			delete(o.unbuilt, name)
 		}
 	})

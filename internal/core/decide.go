@@ -10,31 +10,31 @@ import (
 
 // plan is what one pass should do.
 type plan struct {
-	watch                               bool
-	checkView, checkIndex, checkVersion bool
-	fetchDocuments, forgetDocuments     []discovery.Key
+	watch                                  bool
+	checkCatalog, checkIndex, checkVersion bool
+	fetchDocuments, forgetDocuments        []discovery.Key
 
 	buildCRDs, fetchGroups               []string
 	fetchCRDDocuments, buildCRDDocuments []string
 
-	// round is the round that is open after this pass, or that this pass completes.
-	round      *round
+	// update is the one that is under way after this pass, or that this pass completes.
+	update     *schemaUpdate
 	relistCRDs bool
-	// roundErr is why the round cannot be completed for now.
-	roundErr error
-	// completeRound says that the round has all that it was waiting for.
-	completeRound bool
+	// updateErr is why the update cannot be completed for now.
+	updateErr error
+	// completeUpdate says that the update has all that it was waiting for.
+	completeUpdate bool
 
 	// wakeAt is when the next thing becomes due with no event, or zero.
 	wakeAt time.Time
 
-	now moment
+	now timestamp
 }
 
 // decide changes nothing, and depends on nothing but its arguments.
-func decide(o *observed, now moment) *plan {
+func decide(o *observed, now timestamp) *plan {
 	p := &plan{now: now}
-	p.checkView = p.isDue(&o.view.check, o.options.PollAPIs)
+	p.checkCatalog = p.isDue(&o.catalog.check, o.options.PollAPIs)
 	p.decideDocuments(o)
 	if !o.schemaWanted {
 		return p
@@ -45,7 +45,7 @@ func decide(o *observed, now moment) *plan {
 	p.decideCRDs(o)
 	p.decideGroups(o)
 	p.decideCRDDocuments(o)
-	p.decideRound(o)
+	p.decideUpdate(o)
 	return p
 }
 

@@ -9,8 +9,8 @@ import (
 	"breakwater.dev/breakwater/internal/source"
 )
 
-func (p *plan) decideRound(o *observed) {
-	p.round = o.round
+func (p *plan) decideUpdate(o *observed) {
+	p.update = o.update
 	if o.assembling {
 		return
 	}
@@ -18,20 +18,20 @@ func (p *plan) decideRound(o *observed) {
 	if o.schema.err != nil {
 		latest = o.schema.errAsOf
 	}
-	// A round that is stuck gives way to a newer one, so that each request learns of the failure.
-	if (o.round == nil || o.round.asOf == o.schema.errAsOf) && !latest.covers(o.view.confirmed) {
-		p.round = &round{view: o.view.value, asOf: o.view.confirmed, began: p.now}
+	// An update that is stuck gives way to a newer one, so that each request learns of the failure.
+	if (o.update == nil || o.update.asOf == o.schema.errAsOf) && !latest.notBefore(o.catalog.confirmed) {
+		p.update = &schemaUpdate{catalog: o.catalog.value, asOf: o.catalog.confirmed, began: p.now}
 	}
-	if p.round == nil {
+	if p.update == nil {
 		return
 	}
 	for _, step := range []func(*observed) (bool, error){p.hasInputs, p.hasGroups, p.hasCRDs} {
 		var done bool
-		if done, p.roundErr = step(o); !done {
+		if done, p.updateErr = step(o); !done {
 			return
 		}
 	}
-	p.completeRound = true
+	p.completeUpdate = true
 }
 
 func (p *plan) hasInputs(o *observed) (bool, error) {
@@ -42,9 +42,9 @@ func (p *plan) hasInputs(o *observed) (bool, error) {
 	if o.origins == nil || o.version.finished.isZero() {
 		return false, nil
 	}
-	r := p.round
-	indexOnItsWay := o.followsIndex && o.index.wanted.covers(r.asOf) && !o.index.finished.covers(r.asOf) && o.index.err == nil
-	return !indexOnItsWay || p.reached(r.asOf.at.Add(indexPatience)), nil
+	u := p.update
+	indexOnItsWay := o.followsIndex && o.index.wanted.notBefore(u.asOf) && !o.index.finished.notBefore(u.asOf) && o.index.err == nil
+	return !indexOnItsWay || p.reached(u.asOf.at.Add(indexPatience)), nil
 }
 
 // hasGroups gives a source that hangs, or that takes long to build, only a little of a request's time.
@@ -80,8 +80,8 @@ func (p *plan) hasGroups(o *observed) (bool, error) {
 	// The others start only after the built-in APIs, so their time counts from then.
 	for _, s := range awaited {
 		since := s.wanted.at
-		if p.round.began.at.Before(since) {
-			since = p.round.began.at
+		if p.update.began.at.Before(since) {
+			since = p.update.began.at
 		}
 		done = done && p.reached(later(since, builtInsAt).Add(patience))
 	}
@@ -95,22 +95,22 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-// hasCRDs waits for the builds that were due when the round began, and for every CRD that its view lists.
+// hasCRDs waits for the builds that were due when the update began, and for every CRD that its catalog lists.
 func (p *plan) hasCRDs(o *observed) (bool, error) {
-	r := p.round
+	u := p.update
 	if o.origins.Limited {
 		return true, nil
 	}
 	for name := range o.unbuilt {
-		if r.began.covers(o.crds.rows[name].unbuiltSince()) {
+		if u.began.notBefore(o.crds.rows[name].unbuiltSince()) {
 			return false, nil
 		}
 	}
-	if r.view == o.coveredView {
+	if u.catalog == o.coveredCatalog {
 		return true, nil
 	}
 	undelivered := false
-	for gv, version := range r.view.Versions {
+	for gv, version := range u.catalog.Versions {
 		if o.origins.Of(gv) != source.CRD {
 			continue
 		}
@@ -126,10 +126,10 @@ func (p *plan) hasCRDs(o *observed) (bool, error) {
 		}
 	}
 	// The watch is behind or broken, or the CRD has just gone. After a list, whatever is still missing does not exist.
-	if !undelivered || o.relist.confirmed.covers(r.began) {
+	if !undelivered || o.relist.confirmed.notBefore(u.began) {
 		return true, nil
 	}
-	if !p.reached(r.began.at.Add(watchLag)) {
+	if !p.reached(u.began.at.Add(watchLag)) {
 		return false, nil
 	}
 	p.relistCRDs = !o.relist.running && p.reached(o.relist.retryAt)

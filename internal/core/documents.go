@@ -16,11 +16,11 @@ type discoveryDocument struct {
 	finishedAt time.Time
 	took       time.Duration
 	// changed is when /apis last came with new content. It is zero for other documents.
-	changed moment
+	changed timestamp
 }
 
 // wantDocument makes room for a new key if it can. If it cannot, the request finds no row and is forwarded.
-func (o *observed) wantDocument(key discovery.Key, asked moment) {
+func (o *observed) wantDocument(key discovery.Key, asked timestamp) {
 	if o.documents.rows[key] == nil {
 		var empty, unusual int
 		var oldest discovery.Key
@@ -28,7 +28,7 @@ func (o *observed) wantDocument(key discovery.Key, asked moment) {
 			if d.value == nil {
 				empty++
 			} else if !other.IsUsual() {
-				if unusual++; unusual == 1 || o.documents.rows[oldest].wanted.covers(d.wanted) {
+				if unusual++; unusual == 1 || o.documents.rows[oldest].wanted.notBefore(d.wanted) {
 					oldest = other
 				}
 			}
@@ -43,7 +43,7 @@ func (o *observed) wantDocument(key discovery.Key, asked moment) {
 	o.documents.update(key, func(d *discoveryDocument) { d.want(asked) })
 }
 
-func (o *observed) documentFetched(key discovery.Key, now moment, document *discovery.Document, err error) {
+func (o *observed) documentFetched(key discovery.Key, now timestamp, document *discovery.Document, err error) {
 	o.documents.update(key, func(d *discoveryDocument) {
 		d.finish(now, err, checkPace)
 		d.finishedAt, d.took = now.at, now.at.Sub(d.started.at)
@@ -53,10 +53,10 @@ func (o *observed) documentFetched(key discovery.Key, now moment, document *disc
 		if err != nil {
 			return
 		}
-		// The view remembers APIs for the day that they are down, so it must learn of one that a caller has seen.
+		// The catalog remembers APIs for the day that they are down, so it must learn of one that a caller has seen.
 		if key.ListsAllGroups() && document != d.value {
 			d.changed = now
-			o.view.want(now)
+			o.catalog.want(now)
 		}
 		d.value = document
 	})
@@ -72,13 +72,13 @@ func (f *facts) isBackendDocument(key discovery.Key) bool {
 	return named && f.originOf(gv) == source.Aggregated
 }
 
-func (o *observed) viewChecked(now moment, view *discovery.View, err error) {
-	if o.view.finish(now, err, checkPace); err != nil || view == o.view.value {
+func (o *observed) catalogChecked(now timestamp, catalog *discovery.Catalog, err error) {
+	if o.catalog.finish(now, err, checkPace); err != nil || catalog == o.catalog.value {
 		return
 	}
-	o.view.value, o.restoredView, o.targetsOutdated = view, nil, true
+	o.catalog.value, o.restoredCatalog, o.targetsOutdated = catalog, nil, true
 	for key, d := range o.documents.rows {
-		if d.value != nil && !d.running && !d.pending() && o.view.confirmed.covers(d.confirmed) && !view.Has(key) {
+		if d.value != nil && !d.running && !d.pending() && o.catalog.confirmed.notBefore(d.confirmed) && !catalog.Has(key) {
 			o.documents.delete(key)
 		}
 	}

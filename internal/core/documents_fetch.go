@@ -15,12 +15,12 @@ import (
 )
 
 // startChecks starts the fetches that requests wait for.
-func (c *Core) startChecks(ctx context.Context, p *plan, now moment) {
+func (c *Core) startChecks(ctx context.Context, p *plan, now timestamp) {
 	o := c.observed
-	if p.checkView {
-		o.view.start(now)
-		previous := cmp.Or(o.view.value, o.restoredView)
-		spawn(c, func() (*discovery.View, error) { return c.fetchView(ctx, previous) }, (*observed).viewChecked)
+	if p.checkCatalog {
+		o.catalog.start(now)
+		previous := cmp.Or(o.catalog.value, o.restoredCatalog)
+		spawn(c, func() (*discovery.Catalog, error) { return c.fetchCatalog(ctx, previous) }, (*observed).catalogChecked)
 	}
 	if p.checkIndex {
 		o.index.start(now)
@@ -44,7 +44,7 @@ func (c *Core) startChecks(ctx context.Context, p *plan, now moment) {
 				return c.fetchDocument(ctx, key, previous)
 			}
 			return document, err
-		}, func(o *observed, now moment, document *discovery.Document, err error) {
+		}, func(o *observed, now timestamp, document *discovery.Document, err error) {
 			o.documentFetched(key, now, document, err)
 		})
 	}
@@ -60,8 +60,8 @@ func sleep(ctx context.Context, pause time.Duration) bool {
 	}
 }
 
-func (c *Core) fetchView(ctx context.Context, previous *discovery.View) (*discovery.View, error) {
-	apisKey, coreKey := discovery.ViewKeys()
+func (c *Core) fetchCatalog(ctx context.Context, previous *discovery.Catalog) (*discovery.Catalog, error) {
+	apisKey, coreKey := discovery.CatalogKeys()
 	earlier, core := previous.Documents()
 	// With nothing to compare it to, an incomplete list would erase what the snapshot remembers.
 	if earlier == nil && errors.Is(c.config.API.CheckStarted(ctx), cluster.ErrStarting) {

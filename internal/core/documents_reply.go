@@ -26,7 +26,7 @@ func (c discoveryStore) Route(r *http.Request) reply.Lookup {
 		return nil
 	}
 	own := func(ctx context.Context) (reply.Reply, error) { return c.lookUpDiscovery(ctx, key, r) }
-	if c.served.Load().view.value != nil {
+	if c.served.Load().catalog.value != nil {
 		return own
 	}
 	return func(ctx context.Context) (reply.Reply, error) {
@@ -40,7 +40,7 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 	var unconfirmed error
 	var settled bool
 	// changed is fixed when the check ends, so that a flood of CRDs cannot keep the request waiting.
-	var changed moment
+	var changed timestamp
 	s, err := c.ask(ctx, need{arrived: asked, document: key}, func(s *served, now time.Time) waiting {
 		d := s.documents.rows[key]
 		if d == nil {
@@ -56,7 +56,7 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 			}
 			changed = d.changed
 		}
-		return s.awaitMemory(key, d, changed, now)
+		return s.awaitCatalog(key, d, changed, now)
 	})
 	if errors.Is(err, context.Canceled) {
 		return reply.Reply{}, err
@@ -71,58 +71,58 @@ func (c *Core) lookUpDiscovery(ctx context.Context, key discovery.Key, r *http.R
 
 // awaitSlowServer says how much longer to wait for a fetch that is overdue. That depends on what there is to fall back on.
 func (s *served) awaitSlowServer(key discovery.Key, d *discoveryDocument, now time.Time) waiting {
-	if s.isStale(key) || !s.isBehindView(d) {
+	if s.isStale(key) || !s.isBehindCatalog(d) {
 		return waitOver
 	}
-	if !s.view.value.StandsInFor(key) {
+	if !s.catalog.value.StandsInFor(key) {
 		return waiting{}
 	}
 	until := d.started.at.Add(standInPatience)
 	return waiting{over: !now.Before(until), until: until}
 }
 
-// isBehindView reports whether d is known to lack a kind.
-func (f *facts) isBehindView(d *discoveryDocument) bool {
-	return d.value == nil || d.value.Lacks(f.view.value)
+// isBehindCatalog reports whether d is known to lack a kind.
+func (f *facts) isBehindCatalog(d *discoveryDocument) bool {
+	return d.value == nil || d.value.Lacks(f.catalog.value)
 }
 
 // isStale reports whether key is the /apis/G/V of an API that the API server has marked Stale.
 func (f *facts) isStale(key discovery.Key) bool {
 	gv, named := key.GroupVersion()
-	return named && f.view.value != nil && f.view.value.Versions[gv].Stale
+	return named && f.catalog.value != nil && f.catalog.value.Versions[gv].Stale
 }
 
-// awaitMemory waits briefly for the view, in two cases. It must have learned of an API before a caller is told
-// of it, in case that API then dies. And its first value holds what a snapshot remembers of one that is dead already.
-func (s *served) awaitMemory(key discovery.Key, d *discoveryDocument, changed moment, now time.Time) waiting {
-	if s.view.value == nil && s.isBackendFailure(key, d.err) {
-		changed = s.view.started
+// awaitCatalog waits briefly for the catalog, in two cases. It must hold a new API before a caller is told of that, so that the
+// API can be remembered if it dies. And if an API is dead at the start, only the first catalog has its kinds, from the snapshot.
+func (s *served) awaitCatalog(key discovery.Key, d *discoveryDocument, changed timestamp, now time.Time) waiting {
+	if s.catalog.value == nil && s.isBackendFailure(key, d.err) {
+		changed = s.catalog.started
 	}
-	w, _ := s.view.outcome(changed, now, true)
+	w, _ := s.catalog.outcome(changed, now, true)
 	return w
 }
 
 // discoveryReply adds the APIs that are down to trouble. unconfirmed is the outcome of the request's check.
 func (s *served) discoveryReply(key discovery.Key, unconfirmed error, trouble discovery.Trouble) (reply.Reply, error) {
-	d, view := s.documents.rows[key], s.view.value
+	d, catalog := s.documents.rows[key], s.catalog.value
 	if d == nil || cannotFallBack(unconfirmed) {
 		return reply.Reply{}, cmp.Or(unconfirmed, errBusy)
 	}
 	gv, _ := key.GroupVersion()
 	backendFailed := s.isBackendFailure(key, unconfirmed)
-	isBehind := unconfirmed != nil && s.isBehindView(d)
+	isBehind := unconfirmed != nil && s.isBehindCatalog(d)
 	// An API server that is starting has not reached its backends yet, which says nothing of them.
 	isDown := backendFailed || unconfirmed != nil && s.isStale(key) && (isBehind || !errors.Is(unconfirmed, cluster.ErrStarting))
-	isRemembered := isDown && s.options.RememberUnavailable && view.Remembers(gv)
+	isRemembered := isDown && s.options.RememberUnavailable && catalog.Remembers(gv)
 
 	document, answer := d.value, reply.Reply{Unconfirmed: unconfirmed, Confirmed: d.confirmed.at}
 	switch {
-	case isRemembered, isBehind && !backendFailed && view.StandsInFor(key):
+	case isRemembered, isBehind && !backendFailed && catalog.StandsInFor(key):
 		var err error
-		if document, err = view.StandIn(key); err != nil {
+		if document, err = catalog.StandIn(key); err != nil {
 			return reply.Reply{}, err
 		}
-		answer.Confirmed = s.view.confirmed.at
+		answer.Confirmed = s.catalog.confirmed.at
 	// Argo CD would prune what a chart renders for a kind that is missing, so the API server is asked instead.
 	case isBehind, backendFailed, document == nil:
 		return reply.Reply{}, cmp.Or(unconfirmed, reply.ErrNoDocument)
@@ -130,14 +130,14 @@ func (s *served) discoveryReply(key discovery.Key, unconfirmed error, trouble di
 
 	if isRemembered {
 		trouble.Down = []schema.GroupVersion{gv}
-		if backendFailed || s.view.err == nil {
+		if backendFailed || s.catalog.err == nil {
 			answer = reply.Reply{} // The API server is well, so this is as current as a reply can be.
 		}
 	} else if s.options.RememberUnavailable {
-		trouble.Down = document.Down(view)
+		trouble.Down = document.Down(catalog)
 	}
 
-	advice := discovery.Advise(view, trouble)
+	advice := discovery.Advise(catalog, trouble)
 	answer.Notes = advice.NotesFor(key)
 	return build.Guard(func() (_ reply.Reply, err error) {
 		answer.Document, err = document.Patched(advice)

@@ -41,14 +41,14 @@ type failureStreak struct {
 	inARow int
 }
 
-func (f *failureStreak) note(now moment, err error) {
+func (f *failureStreak) note(now timestamp, err error) {
 	if f.inARow++; err == nil {
 		f.inARow = 0
 	}
 	f.finish(now, err, builtInPace)
 }
 
-func (o *observed) groupFetched(path string, started, now moment, result fetchedGroup, err error) {
+func (o *observed) groupFetched(path string, started, now timestamp, result fetchedGroup, err error) {
 	if known := o.groups.rows[path]; known == nil || !known.running || known.started != started {
 		return // It was dropped meanwhile.
 	}

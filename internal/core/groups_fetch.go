@@ -22,7 +22,7 @@ var (
 )
 
 // startSources starts the fetches and builds behind the OpenAPI documents.
-func (c *Core) startSources(ctx context.Context, p *plan, now moment) {
+func (c *Core) startSources(ctx context.Context, p *plan, now timestamp) {
 	o := c.observed
 	for _, name := range p.buildCRDs {
 		c.startCRDBuild(ctx, name)
@@ -30,8 +30,8 @@ func (c *Core) startSources(ctx context.Context, p *plan, now moment) {
 	for _, path := range p.fetchGroups {
 		o.groups.update(path, func(s *groupSource) { s.start(now) })
 		s, limited := o.groups.rows[path], o.origins.Limited
-		spawn(c, func() (fetchedGroup, error) { return c.refreshGroup(ctx, s, limited) },
-			func(o *observed, now moment, result fetchedGroup, err error) {
+		spawn(c, func() (fetchedGroup, error) { return c.fetchGroup(ctx, s, limited) },
+			func(o *observed, now timestamp, result fetchedGroup, err error) {
 				o.groupFetched(path, s.started, now, result, err)
 			})
 	}
@@ -43,14 +43,14 @@ func (c *Core) startSources(ctx context.Context, p *plan, now moment) {
 	}
 }
 
-// fetchedGroup is the result of a refresh. After an error only document is unset.
+// fetchedGroup is the result of a fetch. After an error only document is unset.
 type fetchedGroup struct {
 	document    *build.Document
 	ignoredHash string
 	cause       source.Cause
 }
 
-func (c *Core) refreshGroup(ctx context.Context, s *groupSource, limited bool) (fetchedGroup, error) {
+func (c *Core) fetchGroup(ctx context.Context, s *groupSource, limited bool) (fetchedGroup, error) {
 	t, held := s.target, s.document
 	if held != nil && held.Fragment == nil && held.Refusal == nil {
 		held = nil // Another release built its fragment.
@@ -64,9 +64,9 @@ func (c *Core) refreshGroup(ctx context.Context, s *groupSource, limited bool) (
 			return fetchedGroup{document: shared}, nil
 		}
 	}
-	draw := groupDraw{core: c, target: t, held: held, ignoredHash: s.ignoredHash, mayHang: !t.essential() && !limited, isRetry: s.err != nil}
-	body, err := draw.fetchOwn(ctx)
-	result := fetchedGroup{document: held, ignoredHash: draw.ignoredHash, cause: source.MissingSchema}
+	fetch := groupFetch{core: c, target: t, held: held, ignoredHash: s.ignoredHash, mayHang: !t.essential() && !limited, isRetry: s.err != nil}
+	body, err := fetch.fetchOwn(ctx)
+	result := fetchedGroup{document: held, ignoredHash: fetch.ignoredHash, cause: source.MissingSchema}
 	if err != nil || body == nil || held != nil && held.Hash == build.HashOf(body) {
 		return result, err
 	}
@@ -76,9 +76,9 @@ func (c *Core) refreshGroup(ctx context.Context, s *groupSource, limited bool) (
 	return result, err
 }
 
-// groupDraw gets the document of the server that answers a target's requests. Where
+// groupFetch gets the document of the server that answers a target's requests. Where
 // two servers list one path, the API server picks between them anew for each request.
-type groupDraw struct {
+type groupFetch struct {
 	core             *Core
 	target           target
 	held             *build.Document
@@ -87,9 +87,9 @@ type groupDraw struct {
 }
 
 // fetchOwn returns nil for the document that is held.
-func (d *groupDraw) fetchOwn(ctx context.Context) ([]byte, error) {
+func (d *groupFetch) fetchOwn(ctx context.Context) ([]byte, error) {
 	var fallback []byte
-	for draw, started := 0, time.Now(); draw < maxAttempts; draw++ {
+	for attempt, started := 0, time.Now(); attempt < maxAttempts; attempt++ {
 		response, err := d.fetchOnce(ctx)
 		switch {
 		case err != nil:
@@ -116,7 +116,7 @@ func (d *groupDraw) fetchOwn(ctx context.Context) ([]byte, error) {
 	return nil, fmt.Errorf("the API server served another server's document for it %d times running", maxAttempts)
 }
 
-func (d *groupDraw) fetchOnce(ctx context.Context) (cluster.Response, error) {
+func (d *groupFetch) fetchOnce(ctx context.Context) (cluster.Response, error) {
 	request := cluster.Request{Path: v3Root + "/" + d.target.path, Accept: jsonType, Background: d.target.essential()}
 	if d.held != nil {
 		request.Known = append(request.Known, d.held.Hash)

@@ -21,7 +21,7 @@ type index struct {
 	hashes map[string]string
 }
 
-func (o *observed) indexChecked(now moment, current *index, err error) {
+func (o *observed) indexChecked(now timestamp, current *index, err error) {
 	if o.index.finish(now, err, checkPace); err == nil && current != o.index.value {
 		if o.index.value != nil && o.index.value.hashes[corePath] != current.hashes[corePath] {
 			o.version.want(now) // The API server has been upgraded.
@@ -30,7 +30,7 @@ func (o *observed) indexChecked(now moment, current *index, err error) {
 	}
 }
 
-func (o *observed) versionChecked(now moment, current string, err error) {
+func (o *observed) versionChecked(now timestamp, current string, err error) {
 	if o.version.finish(now, err, checkPace); err == nil && current != o.version.value {
 		o.version.value = current
 		o.revision++
@@ -54,9 +54,9 @@ func (c *Core) fetchIndex(ctx context.Context, previous *index) (*index, error) 
 	}
 	if previous != nil {
 		// A server that is starting has an incomplete index.
-		view := c.served.Load().view.value
+		catalog := c.served.Load().catalog.value
 		for path, hash := range previous.hashes {
-			if current.hashes[path] == "" && view != nil && view.Versions[groupVersionAt(path)].Kinds != nil {
+			if current.hashes[path] == "" && catalog != nil && catalog.Versions[groupVersionAt(path)].Kinds != nil {
 				current.hashes[path], current.digest = hash, [sha256.Size]byte{}
 			}
 		}

@@ -15,9 +15,9 @@ import (
 type facts struct {
 	options Options
 
-	view checked[*discovery.View]
-	// restoredView holds what a snapshot remembers, until there is a view.
-	restoredView *discovery.View
+	catalog checked[*discovery.Catalog]
+	// restoredCatalog holds what a snapshot remembers, until there is a catalog.
+	restoredCatalog *discovery.Catalog
 	// restored says that there was a snapshot with a schema.
 	restored bool
 	index    checked[*index]
@@ -29,7 +29,7 @@ type facts struct {
 	groups       table[string, groupSource]
 	crdDocuments table[string, crdDocument]
 	// crdsChanged says when the CRDs of a group/version last changed, since the API server's v3 lags behind that.
-	crdsChanged table[schema.GroupVersion, moment]
+	crdsChanged table[schema.GroupVersion, timestamp]
 	schema      publishedSchema
 }
 
@@ -53,20 +53,20 @@ type observed struct {
 	// revision moves whenever the v2 document would be different.
 	revision uint64
 
-	round *round
-	// coveredView is the last view whose CRD kinds all had fragments.
-	coveredView *discovery.View
-	assembling  bool
+	update *schemaUpdate
+	// coveredCatalog is the last catalog whose CRD kinds all had fragments.
+	coveredCatalog *discovery.Catalog
+	assembling     bool
 }
 
 func newObserved(options Options) *observed {
 	options.PollAPIs, options.PollRest = cmp.Or(options.PollAPIs, defaultPoll), cmp.Or(options.PollRest, defaultPoll)
-	return &observed{facts: facts{options: options, restoredView: &discovery.View{}}, schemaWanted: !options.LazySchema, unbuilt: map[string]bool{}}
+	return &observed{facts: facts{options: options, restoredCatalog: &discovery.Catalog{}}, schemaWanted: !options.LazySchema, unbuilt: map[string]bool{}}
 }
 
 // settle brings what is derived into line with a batch of events.
-func (o *observed) settle(now moment) {
-	if o.targetsOutdated && o.view.value != nil && o.index.value != nil && o.origins != nil {
+func (o *observed) settle(now timestamp) {
+	if o.targetsOutdated && o.catalog.value != nil && o.index.value != nil && o.origins != nil {
 		o.targetsOutdated = false
 		o.retarget(targetsOf(o), now)
 	}
@@ -76,7 +76,7 @@ func (o *observed) setOrigins(origins *cluster.Origins) {
 	if o.origins != nil && o.origins.Limited == origins.Limited && maps.Equal(o.origins.Registered, origins.Registered) {
 		return
 	}
-	o.origins, o.targetsOutdated, o.coveredView = origins, true, nil
+	o.origins, o.targetsOutdated, o.coveredCatalog = origins, true, nil
 	o.revision++
 }
 

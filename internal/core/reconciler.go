@@ -10,7 +10,7 @@ import (
 )
 
 // event changes what has been observed. Only the loop calls it.
-type event func(o *observed, now moment)
+type event func(o *observed, now timestamp)
 
 // inbox holds the events that the loop has yet to apply.
 type inbox struct {
@@ -48,7 +48,7 @@ func (i *inbox) take() (events []event, posted uint64) {
 // report is for watches and jobs, whose events must not be lost.
 func (c *Core) report(e event) { c.inbox.post(e, 0) }
 
-func (c *Core) now() moment { return moment{order: c.moments.Add(1), at: time.Now()} }
+func (c *Core) now() timestamp { return timestamp{sequence: c.sequence.Add(1), at: time.Now()} }
 
 // Run follows the API server until ctx ends. It returns an error only after a panic, in the loop or in a watch.
 // Requests are forwarded from then on. A Core runs once, so the caller must make a new one to go on.
@@ -88,7 +88,7 @@ func (c *Core) pass(ctx context.Context) time.Time {
 	}
 	c.startChecks(ctx, p, now)
 	c.startSources(ctx, p, now)
-	c.advanceRound(ctx, p, now)
+	c.advanceUpdate(ctx, p, now)
 	c.publish(applied, nil)
 	return p.wakeAt
 }
@@ -98,18 +98,18 @@ func (c *Core) startWatch(ctx context.Context) {
 	watcher := cluster.Watcher{
 		Known:   c.observed.crdSummaries(),
 		CRD:     func(e cluster.CRDEvent) { c.reportCRD(ctx, e) },
-		Origins: func(origins *cluster.Origins) { c.report(func(o *observed, _ moment) { o.setOrigins(origins) }) },
+		Origins: func(origins *cluster.Origins) { c.report(func(o *observed, _ timestamp) { o.setOrigins(origins) }) },
 	}
 	c.jobs.Go(func() {
 		err := c.config.API.Watch(ctx, watcher)
-		c.report(func(o *observed, _ moment) { o.watchErr = err })
+		c.report(func(o *observed, _ timestamp) { o.watchErr = err })
 	})
 }
 
 // spawn runs work beside the loop, and then has the loop call done. A panic in work becomes its error.
-func spawn[T any](c *Core, work func() (T, error), done func(o *observed, now moment, result T, err error)) {
+func spawn[T any](c *Core, work func() (T, error), done func(o *observed, now timestamp, result T, err error)) {
 	c.jobs.Go(func() {
 		result, err := build.Guard(work)
-		c.report(func(o *observed, now moment) { done(o, now, result, err) })
+		c.report(func(o *observed, now timestamp) { done(o, now, result, err) })
 	})
 }

@@ -105,12 +105,12 @@ func TestPromise8NoDocumentIsServedThatIsKnownToLackAKind(t *testing.T) {
 		time.Sleep(time.Minute)
 		b.api.failWith("/", http.StatusTooManyRequests)
 		if body, answer, err := b.lookUp(sender{}, "/apis"); !strings.Contains(body, "Gizmo") || answer.Unconfirmed == nil {
-			b.Errorf("the view did not stand in: got %q and %v, unconfirmed by %v", body, err, answer.Unconfirmed)
+			b.Errorf("the catalog did not stand in: got %q and %v, unconfirmed by %v", body, err, answer.Unconfirmed)
 		}
 	})
 }
 
-func TestTheViewStandsInForAGroupVersionThatIsBehind(t *testing.T) {
+func TestTheCatalogStandsInForAGroupVersionThatIsBehind(t *testing.T) {
 	inBubble(t, func(b *bed) {
 		b.ready()
 		b.get("/apis/example.com/v1")
@@ -123,7 +123,7 @@ func TestTheViewStandsInForAGroupVersionThatIsBehind(t *testing.T) {
 	})
 }
 
-func TestTheViewStandsInForAFormThatWasNeverFetched(t *testing.T) {
+func TestTheCatalogStandsInForAFormThatWasNeverFetched(t *testing.T) {
 	for name, status := range map[string]int{"it hangs": 0, "it fails": http.StatusInternalServerError} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(b *bed) {
@@ -322,7 +322,7 @@ func TestMadeUpPathsTakeNoRoom(t *testing.T) {
 func TestAPanicInTheLoopCostsOnlyThatClustersDocuments(t *testing.T) {
 	inBubble(t, func(b *bed) {
 		b.ready()
-		b.core.report(func(*observed, moment) { panic("a bug") })
+		b.core.report(func(*observed, timestamp) { panic("a bug") })
 		if _, _, err := b.lookUp(sender{}, "/openapi/v2"); !errors.Is(err, errStopped) {
 			b.Errorf("got %v, and not the error that has the request forwarded", err)
 		}
@@ -383,7 +383,7 @@ func TestSnapshotVersion1OpensWhole(t *testing.T) {
 		must(err)
 		b.api.groups["reports.example.com"] = fakeGroup{origin: source.Aggregated, stale: true}
 		// The second start is from what the first has saved.
-		for data, round := file.Data, 0; round < 2; round++ {
+		for data, start := file.Data, 0; start < 2; start++ {
 			b.ready(restoring(data))
 			b.expectIn(b.get("/apis"), `"resource":"reports"`)
 			b.expectIn(b.get("/openapi/v2"), "A remembered kind.", `"com.example.v1.Widget":`)

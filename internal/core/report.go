@@ -17,20 +17,20 @@ func (c *Core) Ready() bool { return c.served.Load().schema.assembled != nil }
 // Trouble returns why the documents cannot be confirmed with the API server, or nil.
 func (c *Core) Trouble() error {
 	s := c.served.Load()
-	return cmp.Or(s.view.err, s.schema.err)
+	return cmp.Or(s.catalog.err, s.schema.err)
 }
 
 // Confirmed returns when the API server last confirmed its list of APIs, or zero.
-func (c *Core) Confirmed() time.Time { return c.served.Load().view.confirmed.at }
+func (c *Core) Confirmed() time.Time { return c.served.Load().catalog.confirmed.at }
 
 // SchemaConfirmed returns when it last confirmed the v2 document, or zero.
 func (c *Core) SchemaConfirmed() time.Time { return c.served.Load().schema.asOf.at }
 
 // MissingAPIs returns the aggregated APIs that are down, and whose kinds are not remembered.
 func (c *Core) MissingAPIs() (missing []schema.GroupVersion) {
-	if s := c.served.Load(); s.view.value != nil {
-		for gv, version := range s.view.value.Versions {
-			if version.Stale && (!s.options.RememberUnavailable || !s.view.value.Remembers(gv)) {
+	if s := c.served.Load(); s.catalog.value != nil {
+		for gv, version := range s.catalog.value.Versions {
+			if version.Stale && (!s.options.RememberUnavailable || !s.catalog.value.Remembers(gv)) {
 				missing = append(missing, gv)
 			}
 		}
@@ -54,7 +54,7 @@ func (c *Core) Sources() []source.Status {
 	}
 	latest := map[schema.GroupVersion]*discoveryDocument{}
 	for key, d := range s.documents.rows {
-		if gv, _ := key.GroupVersion(); s.isBackendDocument(key) && s.view.value.Remembers(gv) && (latest[gv] == nil || d.finished.covers(latest[gv].finished)) {
+		if gv, _ := key.GroupVersion(); s.isBackendDocument(key) && s.catalog.value.Remembers(gv) && (latest[gv] == nil || d.finished.notBefore(latest[gv].finished)) {
 			latest[gv] = d
 		}
 	}
@@ -72,12 +72,12 @@ func (c *Core) Sources() []source.Status {
 
 // passingNotes returns the notes that are not part of the v2 document.
 func (s *served) passingNotes(withheld []discovery.Failure, now time.Time) []source.Note {
-	if s.view.value == nil {
+	if s.catalog.value == nil {
 		return nil
 	}
 	trouble := discovery.Trouble{Failures: withheld}
 	if s.options.RememberUnavailable {
-		for gv, version := range s.view.value.Versions {
+		for gv, version := range s.catalog.value.Versions {
 			if version.Stale {
 				trouble.Down = append(trouble.Down, gv)
 			}
@@ -89,9 +89,9 @@ func (s *served) passingNotes(withheld []discovery.Failure, now time.Time) []sou
 			}
 		}
 	}
-	notes := discovery.Advise(s.view.value, trouble).Notes
+	notes := discovery.Advise(s.catalog.value, trouble).Notes
 	for path, d := range s.crdDocuments.rows {
-		if d.ownBuild.value != nil && d.ownBuild.confirmed.covers(d.confirmed) && now.Sub(d.wanted.at) < recentFor {
+		if d.ownBuild.value != nil && d.ownBuild.confirmed.notBefore(d.confirmed) && now.Sub(d.wanted.at) < recentFor {
 			notes = append(notes, ownBuildNote(groupVersionAt(path)))
 		}
 	}

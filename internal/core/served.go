@@ -32,7 +32,7 @@ func (c *Core) publish(applied uint64, suspended error) {
 	}
 }
 
-// waiting is a request's verdict on one published value. The zero value means "wait for the next".
+// waiting says whether a request can be answered from one published value. The zero value means "wait for the next".
 type waiting struct {
 	over bool
 	// until is when to look again even if nothing is published, or zero.
@@ -43,14 +43,14 @@ var waitOver = waiting{over: true}
 
 // need is all that a request can ask of the loop: checks that begin after it arrived.
 type need struct {
-	arrived moment
+	arrived timestamp
 	// document is a discovery document, and crdDocument the path of a CRD group's v3. Each may be empty.
 	document      discovery.Key
 	crdDocument   string
 	schema, index bool
 }
 
-func (n need) record(o *observed, _ moment) {
+func (n need) record(o *observed, _ timestamp) {
 	if n.document.Path != "" {
 		o.wantDocument(n.document, n.arrived)
 	}
@@ -59,7 +59,7 @@ func (n need) record(o *observed, _ moment) {
 	}
 	if n.schema {
 		o.schemaWanted = true
-		o.view.want(n.arrived)
+		o.catalog.want(n.arrived)
 	}
 	if n.index || n.schema && o.followsIndex {
 		o.index.want(n.arrived)

@@ -81,15 +81,15 @@ func DecodeSnapshot(data []byte) (*Snapshot, error) {
 
 // Revision is equal for equal snapshots.
 type Revision struct {
-	schema *assembled
-	view   *discovery.View
+	schema  *assembled
+	catalog *discovery.Catalog
 }
 
 // Revision changes whenever a snapshot would be worth storing again. It is zero until the core is ready,
 // or under [Options.LazySchema] until it has read discovery.
 func (c *Core) Revision() Revision {
 	if s := c.served.Load(); s.schema.assembled != nil || c.config.LazySchema {
-		return Revision{schema: s.schema.assembled, view: s.view.value}
+		return Revision{schema: s.schema.assembled, catalog: s.catalog.value}
 	}
 	return Revision{}
 }
@@ -103,7 +103,7 @@ func (c *Core) Snapshot(revision Revision, server string) (*Snapshot, error) {
 		saved.Schema.Builder, errs[0] = openapi.BuilderID()
 		saved.Schema.CRDs, errs[1] = exportCRDs(revision.schema.crds)
 	}
-	saved.Resources, errs[2] = revision.view.Export()
+	saved.Resources, errs[2] = revision.catalog.Export()
 	return saved, errors.Join(errs[:]...)
 }
 
@@ -181,7 +181,7 @@ func (c *Core) Restore(saved *Snapshot) error {
 		return err
 	}
 	o, sameBuilder := newObserved(c.config.Options), saved.Schema.Builder == builder
-	if o.restoredView, err = discovery.RestoreView(saved.Resources); err != nil {
+	if o.restoredCatalog, err = discovery.RestoreCatalog(saved.Resources); err != nil {
 		return err
 	}
 	for _, stored := range saved.Schema.Groups {

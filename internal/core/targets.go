@@ -44,7 +44,7 @@ func (t target) essential() bool { return t.origin == source.BuiltIn && !t.gv.Em
 func targetsOf(o *observed) map[string]target {
 	hashes, targets := o.index.value.hashes, map[string]target{}
 	groupOrigins := map[string]source.Origin{}
-	for gv, version := range o.view.value.Versions {
+	for gv, version := range o.catalog.value.Versions {
 		t := target{gv: gv, origin: o.origins.Of(gv), kinds: version.Kinds, down: version.Stale}
 		if t.origin == source.CRD {
 			continue
@@ -91,7 +91,7 @@ func pathOf(gv schema.GroupVersion) string {
 }
 
 // retarget asks for a fetch of each source for which the API server may have another document than is held.
-func (o *observed) retarget(targets map[string]target, now moment) {
+func (o *observed) retarget(targets map[string]target, now timestamp) {
 	for path, s := range o.groups.rows {
 		if t, wanted := targets[path]; !wanted || t.origin != s.target.origin {
 			o.groups.delete(path)

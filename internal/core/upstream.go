@@ -133,7 +133,7 @@ func (c *Core) fetchOK(ctx context.Context, request cluster.Request) (cluster.Re
 // withRequiredKinds runs fetch, and meanwhile finds out which kinds a current schema has, by group/version and plural name.
 // It fails if an APIService shadows a CRD: the API server's v2 is then frozen, even if it has every kind, and its v3 flaps.
 func withRequiredKinds[T any](ctx context.Context, c *Core, fetch func(context.Context) (T, error)) (result T, required map[schema.GroupVersion]map[string]string, err error) {
-	var view *discovery.View
+	var catalog *discovery.Catalog
 	var origins *cluster.Origins
 	var crds map[string]bool
 	known := c.served.Load()
@@ -141,7 +141,7 @@ func withRequiredKinds[T any](ctx context.Context, c *Core, fetch func(context.C
 	for _, step := range []func() error{
 		func() (err error) { result, err = fetch(ctx); return err },
 		func() (err error) {
-			view, err = c.fetchView(ctx, cmp.Or(known.view.value, known.restoredView))
+			catalog, err = c.fetchCatalog(ctx, cmp.Or(known.catalog.value, known.restoredCatalog))
 			return err
 		},
 		func() (err error) { origins, err = c.config.API.FetchOrigins(ctx); return err },
@@ -161,7 +161,7 @@ func withRequiredKinds[T any](ctx context.Context, c *Core, fetch func(context.C
 		return result, nil, err
 	}
 	required = map[schema.GroupVersion]map[string]string{}
-	for gv, version := range view.Versions {
+	for gv, version := range catalog.Versions {
 		hasBackend := origins.Registered[gv] == source.Aggregated
 		for plural := range version.Kinds {
 			if hasBackend && crds[plural+"."+gv.Group] {

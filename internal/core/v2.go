@@ -88,9 +88,9 @@ func (c *Core) prepareForms(ctx context.Context, v2 *build.V2) (err error) {
 	return err
 }
 
-// awaitSchema waits for a round whose view was confirmed after asked. If that fails or is
+// awaitSchema waits for an update whose catalog was confirmed after asked. If that fails or is
 // overdue, the result is the last good schema, and the reply says why it is not confirmed.
-func (c *Core) awaitSchema(ctx context.Context, asked moment, withIndex bool) (*served, reply.Reply, error) {
+func (c *Core) awaitSchema(ctx context.Context, asked timestamp, withIndex bool) (*served, reply.Reply, error) {
 	var unconfirmed error
 	s, err := c.ask(ctx, need{arrived: asked, schema: true, index: withIndex}, func(s *served, now time.Time) (w waiting) {
 		w, unconfirmed = s.schemaOutcome(asked, now)
@@ -103,17 +103,17 @@ func (c *Core) awaitSchema(ctx context.Context, asked moment, withIndex bool) (*
 	return s, reply.Reply{Unconfirmed: unconfirmed, Confirmed: s.schema.asOf.at, Notes: s.schema.notes}, nil
 }
 
-// schemaOutcome sets no limit on a round: each check in it has one, and the build of a CRD is worth waiting for.
-func (s *served) schemaOutcome(asked moment, now time.Time) (waiting, error) {
+// schemaOutcome sets no limit on an update: each check in it has one, and the build of a CRD is worth waiting for.
+func (s *served) schemaOutcome(asked timestamp, now time.Time) (waiting, error) {
 	switch {
-	case s.schema.asOf.covers(asked):
+	case s.schema.asOf.notBefore(asked):
 		return waitOver, nil
-	case s.schema.err != nil && s.schema.errAsOf.covers(asked):
+	case s.schema.err != nil && s.schema.errAsOf.notBefore(asked):
 		return waitOver, s.schema.err
-	case s.view.confirmed.covers(asked):
+	case s.catalog.confirmed.notBefore(asked):
 		return waiting{}, nil
 	}
-	return s.view.outcome(asked, now, s.schema.assembled != nil)
+	return s.catalog.outcome(asked, now, s.schema.assembled != nil)
 }
 
 // negotiate chooses between JSON and protobuf as the API server does. It answers an unacceptable request itself.

@@ -114,7 +114,7 @@ func (c *Core) lookUpV3(ctx context.Context, path, hash string) (*build.Document
 	if group := s.groups.rows[path]; group != nil && group.document != nil {
 		return group.document, answer, nil
 	}
-	version, discovered := s.schema.view.Versions[gv]
+	version, discovered := s.schema.catalog.Versions[gv]
 	if !discovered || s.originOf(gv) != source.CRD {
 		return nil, answer, reply.ErrNoDocument
 	}
@@ -127,7 +127,7 @@ func (c *Core) lookUpV3(ctx context.Context, path, hash string) (*build.Document
 	if found.document == nil || cannotFallBack(err) {
 		return nil, answer, cmp.Or(err, reply.ErrNoDocument)
 	}
-	if err != nil { // Otherwise the round's doubt stands: only its view says which kinds to wait for.
+	if err != nil { // Otherwise the update's doubt stands: only its catalog says which kinds to wait for.
 		answer.Unconfirmed, answer.Confirmed = err, found.confirmed
 	}
 	if found.isOwnBuild {
@@ -175,7 +175,7 @@ func (c *Core) crdDocument(ctx context.Context, path string, kinds map[string]st
 	}
 }
 
-func (s *served) crdDocumentOutcome(path string, asked moment, now time.Time) (foundCRDDocument, waiting, error) {
+func (s *served) crdDocumentOutcome(path string, asked timestamp, now time.Time) (foundCRDDocument, waiting, error) {
 	d, changed := s.crdDocuments.rows[path], s.crdsChanged.rows[groupVersionAt(path)]
 	if d == nil {
 		return foundCRDDocument{}, waitOver, nil
@@ -183,9 +183,9 @@ func (s *served) crdDocumentOutcome(path string, asked moment, now time.Time) (f
 	found := foundCRDDocument{document: d.value, confirmed: d.confirmed.at}
 	w, err := d.outcome(asked, now, true)
 	// The CRD watch vouches for a settled document and for one built here, as long as the API server answers at all.
-	viewOverdue := s.view.running && !now.Before(s.view.overdueAt())
+	catalogOverdue := s.catalog.running && !now.Before(s.catalog.overdueAt())
 	switch {
-	case err == nil, s.view.err != nil, viewOverdue:
+	case err == nil, s.catalog.err != nil, catalogOverdue:
 	case d.isSettled(changed) && errors.Is(err, reply.ErrSlow):
 		return found, w, nil
 	case d.hasOwnBuild(changed):

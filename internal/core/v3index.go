@@ -48,7 +48,7 @@ func (c *Core) lookUpIndex(ctx context.Context) (reply.Reply, error) {
 	// An outage must not take back a document that was read ahead of the index.
 	for path, d := range s.crdDocuments.rows {
 		gv := groupVersionAt(path)
-		if _, exists := s.schema.view.Versions[gv]; exists && d.value != nil && (hashes[path] == "" || s.index.confirmed.at.Before(s.caughtUpAt(gv))) {
+		if _, exists := s.schema.catalog.Versions[gv]; exists && d.value != nil && (hashes[path] == "" || s.index.confirmed.at.Before(s.caughtUpAt(gv))) {
 			hashes[path] = d.value.Hash
 		}
 	}
@@ -76,7 +76,7 @@ func (c *Core) hashesAheadOfIndex(ctx context.Context, s *served) map[string]str
 	var fetches errgroup.Group
 	fetches.SetLimit(4)
 	indexStalled := s.index.err != nil || s.index.running && time.Now().After(s.index.overdueAt())
-	for gv, version := range s.schema.view.Versions {
+	for gv, version := range s.schema.catalog.Versions {
 		if s.originOf(gv) != source.CRD {
 			continue
 		}

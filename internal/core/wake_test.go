@@ -27,7 +27,7 @@ func TestNoWakeUpIsLost(t *testing.T) {
 			for range 4 {
 				events.Go(func() {
 					time.Sleep(time.Until(due))
-					b.core.report(func(*observed, moment) {})
+					b.core.report(func(*observed, timestamp) {})
 				})
 			}
 			events.Wait()

@@ -58,7 +58,7 @@ func TestAnAPIThatACallerHasSeenIsRemembered(t *testing.T) {
 				b.api.groups["brief.example.com"] = fakeGroup{kind: "Mayfly", origin: source.Aggregated, stale: stale}
 			})
 			b.expectIn(b.get("/apis"), "Mayfly")
-			if !b.core.served.Load().view.value.Remembers(schema.GroupVersion{Group: "brief.example.com", Version: "v1"}) {
+			if !b.core.served.Load().catalog.value.Remembers(schema.GroupVersion{Group: "brief.example.com", Version: "v1"}) {
 				b.Error("the reply went out before the API was in memory")
 			}
 		}

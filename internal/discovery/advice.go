@@ -42,9 +42,9 @@ type Advice struct {
 	keepCapabilities bool
 }
 
-// Advise decides what to advertise. view may be nil.
-func Advise(view *View, trouble Trouble) *Advice {
-	if view == nil || len(trouble.Down)+len(trouble.Failures) == 0 {
+// Advise decides what to advertise. catalog may be nil.
+func Advise(catalog *Catalog, trouble Trouble) *Advice {
+	if catalog == nil || len(trouble.Down)+len(trouble.Failures) == 0 {
 		return &Advice{}
 	}
 	a := &Advice{
@@ -52,10 +52,10 @@ func Advise(view *View, trouble Trouble) *Advice {
 		preferred: map[string]string{}, keepCapabilities: trouble.KeepCapabilities,
 	}
 	for _, gv := range trouble.Down {
-		if _, noted := a.remembered[gv]; noted || !view.Remembers(gv) {
+		if _, noted := a.remembered[gv]; noted || !catalog.Remembers(gv) {
 			continue
 		}
-		a.remembered[gv] = view.lastGood[gv]
+		a.remembered[gv] = catalog.lastGood[gv]
 		a.Notes = append(a.Notes, source.Note{
 			GroupVersion: gv, State: source.Remembered, Cause: source.Unavailable,
 			Detail: "its backend is unavailable, so its last known kinds are advertised, without list and watch",
@@ -64,7 +64,7 @@ func Advise(view *View, trouble Trouble) *Advice {
 
 	for _, f := range trouble.Failures {
 		resource := f.Resource.GroupResource()
-		if _, remembered := a.remembered[f.Resource.GroupVersion()]; remembered || !view.Offers(f.Resource) {
+		if _, remembered := a.remembered[f.Resource.GroupVersion()]; remembered || !catalog.Offers(f.Resource) {
 			continue
 		}
 		action := "list and watch are not advertised to Argo CD"
@@ -79,7 +79,7 @@ func Advise(view *View, trouble Trouble) *Advice {
 	}
 	slices.SortFunc(a.Notes, func(a, b source.Note) int { return cmp.Compare(a.String(), b.String()) })
 	a.Notes = slices.Compact(a.Notes)
-	a.fingerprint = fmt.Sprint(view.document.digest, a.keepCapabilities, a.preferred, a.Notes)
+	a.fingerprint = fmt.Sprint(catalog.document.digest, a.keepCapabilities, a.preferred, a.Notes)
 	return a
 }
 

@@ -22,11 +22,11 @@ func TestAdviceOnFailedLists(t *testing.T) {
 		"two namespaces fail alike":     {failures: []Failure{{Resource: at("v2")}, {Resource: at("v2")}}, withheld: true, notes: 1},
 		"the version is gone":           {failures: []Failure{{Resource: at("v3")}}},
 	} {
-		view := &View{document: &Document{}, Versions: map[schema.GroupVersion]Version{}, order: map[string][]string{"g": {"v2", "v1"}}}
-		for _, version := range view.order["g"] {
-			view.Versions[at(version).GroupVersion()] = Version{Kinds: map[string]string{"as": "A"}}
+		catalog := &Catalog{document: &Document{}, Versions: map[schema.GroupVersion]Version{}, order: map[string][]string{"g": {"v2", "v1"}}}
+		for _, version := range catalog.order["g"] {
+			catalog.Versions[at(version).GroupVersion()] = Version{Kinds: map[string]string{"as": "A"}}
 		}
-		a := Advise(view, Trouble{Failures: c.failures})
+		a := Advise(catalog, Trouble{Failures: c.failures})
 		if a.preferred["g"] != c.preferred || a.withheld[at("v1").GroupResource()] != c.withheld || len(a.Notes) != c.notes {
 			t.Errorf("%s: got %+v", name, a)
 		}

@@ -1,5 +1,5 @@
-// Package discovery reads Kubernetes' discovery documents, and changes them to steer a client
-// around an API that is failing. It makes no request and keeps no state: package core does both.
+// Package discovery reads Kubernetes' discovery documents, and changes them so that a client
+// does not list an API that is failing. It makes no request and keeps no state: package core does both.
 package discovery
 
 import (
@@ -49,8 +49,8 @@ func NewDocument(key Key, contentType, tag string, body []byte) (*Document, erro
 		UpstreamTag: tag, key: key, contentType: contentType,
 		digest: sha256.Sum256(body), offers: offersOf(object), stale: staleIn(object), patches: lru.New(maxPatched),
 	}
-	if key.forView {
-		d.decoded = object // A reply to a new CRD waits for this, and the view keeps most of it anyway.
+	if key.forCatalog {
+		d.decoded = object // A reply to a new CRD waits for this, and the catalog keeps most of it anyway.
 		return d, nil
 	}
 	if d.encoded = cache.NewDocument(contentType, cache.Compress(body)); tag != "" {
@@ -68,17 +68,17 @@ func (d *Document) Equals(contentType string, body []byte) bool {
 func (d *Document) Stale() []schema.GroupVersion { return d.stale }
 
 // Down returns the APIs that count as dead for this document. The legacy lists of groups do not say
-// so themselves, and a client that reads one is warned of those in view, which may be nil.
-func (d *Document) Down(view *View) []schema.GroupVersion {
-	if view == nil || d.key.level == versionLevel || strings.Contains(d.contentType, aggregatedKind) {
+// so themselves, and a client that reads one is warned of those in catalog, which may be nil.
+func (d *Document) Down(catalog *Catalog) []schema.GroupVersion {
+	if catalog == nil || d.key.level == versionLevel || strings.Contains(d.contentType, aggregatedKind) {
 		return d.stale
 	}
-	return view.document.stale
+	return catalog.document.stale
 }
 
-// Lacks reports whether view, which may be nil, has an API or a resource that belongs in the document and is not in it.
-func (d *Document) Lacks(view *View) bool {
-	if view == nil {
+// Lacks reports whether catalog, which may be nil, has an API or a resource that belongs in the document and is not in it.
+func (d *Document) Lacks(catalog *Catalog) bool {
+	if catalog == nil {
 		return false
 	}
 	lacks := func(offer string) bool {
@@ -86,7 +86,7 @@ func (d *Document) Lacks(view *View) bool {
 		return !found
 	}
 	aggregated := strings.Contains(d.contentType, aggregatedKind)
-	for gv, version := range view.Versions {
+	for gv, version := range catalog.Versions {
 		if gv.Group == "" || !d.key.Covers(gv) || slices.Contains(d.stale, gv) {
 			continue
 		}

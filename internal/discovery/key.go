@@ -30,9 +30,9 @@ type Key struct {
 
 	level level
 	core  bool
-	// forView says that the document is only read, and never served.
-	forView bool
-	gv      schema.GroupVersion
+	// forCatalog says that the document is only read, and never served.
+	forCatalog bool
+	gv         schema.GroupVersion
 }
 
 // KeyOf returns false for a request that the API server should answer itself.
@@ -73,12 +73,12 @@ func KeyOf(r *http.Request) (Key, bool) {
 	return key, ok
 }
 
-// ViewKeys name the documents behind a [View]. They ask for protobuf, which is the cheapest form at both ends,
+// CatalogKeys name the documents behind a [Catalog]. They ask for protobuf, which is the cheapest form at both ends,
 // and leave out what only a peer API server serves, since this server has no schema for that.
-func ViewKeys() (apis, core Key) {
+func CatalogKeys() (apis, core Key) {
 	const form = runtime.ContentTypeProtobuf + ";g=" + aggregatedGroup + ";as=" + aggregatedKind + ";v="
 	const accept = form + "v2;profile=nopeer," + form + "v2," + form + "v2beta1," + runtime.ContentTypeJSON
-	return Key{Path: "/apis", Accept: accept, level: rootLevel, forView: true}, Key{Path: "/api", Accept: accept, level: rootLevel, core: true, forView: true}
+	return Key{Path: "/apis", Accept: accept, level: rootLevel, forCatalog: true}, Key{Path: "/api", Accept: accept, level: rootLevel, core: true, forCatalog: true}
 }
 
 // GroupVersion returns the group/version of /api/v1 or /apis/G/V, and false for any other document.

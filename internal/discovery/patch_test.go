@@ -57,10 +57,10 @@ func TestAWithheldOrRememberedKindIsACapabilityAndIsNotWatched(t *testing.T) {
 	reports := schema.GroupVersion{Group: "g", Version: "v1"}
 	core := document(t, "/api", aggregatedType, aggregated("", resources("secrets", "Secret")))
 	dead := document(t, "/apis", aggregatedType, aggregated("g", `"freshness":"Stale"`))
-	alive := viewOf(t, new(View), aggregated("g", resources("reports", "Report")), core)
-	view := viewOf(t, alive, aggregated("g", `"freshness":"Stale"`), core)
+	alive := catalogOf(t, new(Catalog), aggregated("g", resources("reports", "Report")), core)
+	catalog := catalogOf(t, alive, aggregated("g", `"freshness":"Stale"`), core)
 	key, _ := keyFor("/apis/g/v1", "application/json")
-	recalled, err := view.StandIn(key)
+	recalled, err := catalog.StandIn(key)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,7 +75,7 @@ func TestAWithheldOrRememberedKindIsACapabilityAndIsNotWatched(t *testing.T) {
 	}
 	for form, documents := range forms {
 		for isArgoCD, wantCapabilities := range map[bool][]string{true: {"Report", "Secret"}, false: nil} {
-			advice := Advise(view, Trouble{Down: []schema.GroupVersion{reports}, KeepCapabilities: isArgoCD, Failures: []Failure{
+			advice := Advise(catalog, Trouble{Down: []schema.GroupVersion{reports}, KeepCapabilities: isArgoCD, Failures: []Failure{
 				{Resource: schema.GroupVersionResource{Version: "v1", Resource: "secrets"}, Cause: source.ListsFail},
 			}})
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -10,38 +10,38 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// StandsInFor reports whether v, which may be nil, holds what key's document would say today.
-func (v *View) StandsInFor(key Key) bool {
-	return v != nil && v.Has(key) && !v.Versions[key.gv].Stale && v.standInType(key) != ""
+// StandsInFor reports whether c, which may be nil, holds what key's document would say today.
+func (c *Catalog) StandsInFor(key Key) bool {
+	return c != nil && c.Has(key) && !c.Versions[key.gv].Stale && c.standInType(key) != ""
 }
 
-// StandIn makes key's document from the view, for when the API server cannot give it.
-// It needs [View.StandsInFor], or for an API that is down, [View.Remembers].
-func (v *View) StandIn(key Key) (*Document, error) {
-	if earlier, found := v.standIns.Get(key); found {
+// StandIn makes key's document from the catalog, for when the API server cannot give it.
+// It needs [Catalog.StandsInFor], or for an API that is down, [Catalog.Remembers].
+func (c *Catalog) StandIn(key Key) (*Document, error) {
+	if earlier, found := c.standIns.Get(key); found {
 		return earlier.(*Document), nil
 	}
-	contentType := v.standInType(key)
-	body, err := encode(contentType, v.standInObject(key, contentType))
+	contentType := c.standInType(key)
+	body, err := encode(contentType, c.standInObject(key, contentType))
 	if err != nil {
 		return nil, err
 	}
 	document, err := NewDocument(key, contentType, "", body)
 	if err == nil && key.ListsAllGroups() { // The others are small, and would push it out.
-		v.standIns.Add(key, document)
+		c.standIns.Add(key, document)
 	}
 	return document, err
 }
 
-// standInType returns the first content type that the client accepts and the view can give, or "".
-func (v *View) standInType(key Key) string {
-	version := v.groups.GroupVersionKind().Version
+// standInType returns the first content type that the client accepts and the catalog can give, or "".
+func (c *Catalog) standInType(key Key) string {
+	version := c.groups.GroupVersionKind().Version
 	for clause := range strings.SplitSeq(key.Accept, ",") {
 		mediaType, parameters, _ := mime.ParseMediaType(clause) // KeyOf has spelled it.
 		switch {
 		case key.level == rootLevel && parameters["v"] == version:
 			return mediaType + ";g=" + aggregatedGroup + ";v=" + version + ";as=" + aggregatedKind
-		// /version and the legacy /api describe the server, of which the view knows nothing.
+		// /version and the legacy /api describe the server, of which the catalog knows nothing.
 		case key.level > rootLevel, key.ListsAllGroups() && len(parameters) == 0:
 			return mediaType
 		}
@@ -49,31 +49,31 @@ func (v *View) standInType(key Key) string {
 	return ""
 }
 
-func (v *View) standInObject(key Key, contentType string) runtime.Object {
+func (c *Catalog) standInObject(key Key, contentType string) runtime.Object {
 	switch {
 	case key.level == versionLevel:
-		return legacyResources(key.gv, v.lastGood[key.gv])
+		return legacyResources(key.gv, c.lastGood[key.gv])
 	case key.level == groupLevel:
-		group := v.legacyGroup(key.gv.Group)
+		group := c.legacyGroup(key.gv.Group)
 		group.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "APIGroup"}
 		return &group
 	case key.core:
-		return v.coreGroup
+		return c.coreGroup
 	case strings.Contains(contentType, aggregatedKind):
-		return v.groups
+		return c.groups
 	}
 	list := &metav1.APIGroupList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIGroupList"}}
-	for _, group := range v.groups.Items {
-		if v.order[group.Name] != nil {
-			list.Groups = append(list.Groups, v.legacyGroup(group.Name))
+	for _, group := range c.groups.Items {
+		if c.order[group.Name] != nil {
+			list.Groups = append(list.Groups, c.legacyGroup(group.Name))
 		}
 	}
 	return list
 }
 
-func (v *View) legacyGroup(name string) metav1.APIGroup {
+func (c *Catalog) legacyGroup(name string) metav1.APIGroup {
 	group := metav1.APIGroup{Name: name}
-	for _, version := range v.order[name] {
+	for _, version := range c.order[name] {
 		group.Versions = append(group.Versions, metav1.GroupVersionForDiscovery{GroupVersion: name + "/" + version, Version: version})
 	}
 	group.PreferredVersion = group.Versions[0]

@@ -59,8 +59,8 @@ type bed struct {
 	// aggregated says that an extension server has the group g.
 	aggregated bool
 
-	mu   sync.Mutex
-	view *discovery.View
+	mu      sync.Mutex
+	catalog *discovery.Catalog
 	// faults answer the requests whose paths start with their keys, unless they return nil.
 	faults   map[string]transport
 	requests []string
@@ -68,7 +68,7 @@ type bed struct {
 
 func inBubble(t *testing.T, test func(*bed)) {
 	synctest.Test(t, func(t *testing.T) {
-		b := &bed{T: t, faults: map[string]transport{}, view: &discovery.View{}}
+		b := &bed{T: t, faults: map[string]transport{}, catalog: &discovery.Catalog{}}
 		b.config = Config{Server: server, Callers: transport(b.serve), APIs: b, Record: &b.record}
 		b.discover("Current", "v1", "v1beta1")
 		test(b)
@@ -91,8 +91,8 @@ func (b *bed) discover(freshness string, versions ...string) {
 		}
 		return d
 	}
-	apis, core := discovery.ViewKeys()
-	view, err := b.View().Next(document(apis, fmt.Sprintf(
+	apis, core := discovery.CatalogKeys()
+	catalog, err := b.Catalog().Next(document(apis, fmt.Sprintf(
 		`{"metadata":{"name":"g"},"versions":[%s]},{"metadata":{"name":"apiextensions.k8s.io"},"versions":[{"version":"v1","resources":[%s]}]}`,
 		strings.Join(versions, ","), resource("customresourcedefinitions", "CustomResourceDefinition", `,"create"`))), document(core, ""))
 	if err != nil {
@@ -100,13 +100,13 @@ func (b *bed) discover(freshness string, versions ...string) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.view = view
+	b.catalog = catalog
 }
 
-func (b *bed) View() *discovery.View {
+func (b *bed) Catalog() *discovery.Catalog {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.view
+	return b.catalog
 }
 
 func (b *bed) MayBeAggregated(gv schema.GroupVersion) bool { return b.aggregated && gv.Group == "g" }

@@ -64,19 +64,19 @@ func (t *Tracker) catchUp(ctx context.Context) {
 
 // anAPIHasRevived reports whether an aggregated API that was down at the last pass is back, with kinds to watch.
 func (t *Tracker) anAPIHasRevived() (revived bool) {
-	view := t.config.APIs.View()
-	if view == nil || view == t.lastView {
+	catalog := t.config.APIs.Catalog()
+	if catalog == nil || catalog == t.lastCatalog {
 		return false
 	}
 	dead := sets.New[schema.GroupVersion]()
-	for gv, version := range view.Versions {
+	for gv, version := range catalog.Versions {
 		if version.Stale {
 			dead.Insert(gv)
-		} else if t.deadAPIs.Has(gv) && len(view.Watchable(gv)) > 0 {
+		} else if t.deadAPIs.Has(gv) && len(catalog.Watchable(gv)) > 0 {
 			revived = true
 		}
 	}
-	t.lastView, t.deadAPIs = view, dead
+	t.lastCatalog, t.deadAPIs = catalog, dead
 	return revived
 }
 

@@ -20,8 +20,8 @@ const busyInterval, idleInterval = 250 * time.Millisecond, 3 * time.Second
 
 // APIs says which APIs a cluster has.
 type APIs interface {
-	// View returns nil until discovery has been read.
-	View() *discovery.View
+	// Catalog returns nil until discovery has been read.
+	Catalog() *discovery.Catalog
 	// MayBeAggregated reports whether an extension server may be the one that answers.
 	MayBeAggregated(schema.GroupVersion) bool
 }
@@ -58,9 +58,9 @@ type Tracker struct {
 	progress chan struct{}
 
 	// The rest belongs to the loop.
-	probes   sync.WaitGroup
-	lastView *discovery.View
-	deadAPIs sets.Set[schema.GroupVersion]
+	probes      sync.WaitGroup
+	lastCatalog *discovery.Catalog
+	deadAPIs    sets.Set[schema.GroupVersion]
 	// saveAfter spaces the attempts to write a record that cannot be written.
 	saveAfter time.Time
 	refreshed time.Time

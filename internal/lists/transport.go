@@ -14,14 +14,14 @@ import (
 // RoundTrip forwards a caller's request, and notes how its lists and watches end.
 func (t *Tracker) RoundTrip(r *http.Request) (*http.Response, error) {
 	target, isRead := readOf(r, strings.TrimSuffix(t.config.Server.Path, "/"))
-	view := t.config.APIs.View()
+	catalog := t.config.APIs.Catalog()
 	switch {
 	case !isRead:
 		return t.config.Callers.RoundTrip(r)
 	case target.name != "":
 		return t.get(r, target)
 	// An API that is down as a whole is remembered as a whole.
-	case view != nil && view.Versions[target.Resource.GroupVersion()].Stale:
+	case catalog != nil && catalog.Versions[target.Resource.GroupVersion()].Stale:
 		return t.config.Callers.RoundTrip(r)
 	}
 	query, isArgoCD := r.URL.Query(), isFromArgoCD(r)
@@ -32,8 +32,8 @@ func (t *Tracker) RoundTrip(r *http.Request) (*http.Response, error) {
 	case isWatch(query):
 		return t.config.Callers.RoundTrip(r)
 	// Argo CD's loads name no resource version. Its informers of its own settings do.
-	case plain && isArgoCD && !query.Has("resourceVersion") && (view == nil || view.Offers(list.Resource)),
-		plain && !isArgoCD && list.Selector == "" && view.Offers(list.Resource):
+	case plain && isArgoCD && !query.Has("resourceVersion") && (catalog == nil || catalog.Offers(list.Resource)),
+		plain && !isArgoCD && list.Selector == "" && catalog.Offers(list.Resource):
 		return t.list(r, list, query.Get("continue"))
 	}
 	return t.retry.RoundTrip(r)

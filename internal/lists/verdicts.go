@@ -52,8 +52,8 @@ func (t *Tracker) startProbes(ctx context.Context) {
 
 // isGone reports whether a resource has left discovery, other than with an API that is down.
 func (t *Tracker) isGone(resource schema.GroupVersionResource) bool {
-	view := t.config.APIs.View()
-	return view != nil && !view.Offers(resource) && !view.Versions[resource.GroupVersion()].Stale
+	catalog := t.config.APIs.Catalog()
+	return catalog != nil && !catalog.Offers(resource) && !catalog.Versions[resource.GroupVersion()].Stale
 }
 
 func (s *suspect) isOver(k key, now time.Time) bool {

@@ -77,21 +77,21 @@ func (t *Tracker) failedLoads() map[key]suspect {
 func (t *Tracker) withhold(ctx context.Context, k key, s suspect) error {
 	ctx, cancel := context.WithTimeout(ctx, decisionTimeout)
 	defer cancel()
-	view, resource := t.config.APIs.View(), k.Resource
+	catalog, resource := t.config.APIs.Catalog(), k.Resource
 	switch {
 	case t.config.Record == nil:
 		return errors.New("--withhold-unlistable is off")
-	case !view.Offers(resource):
+	case !catalog.Offers(resource):
 		return errors.New("the kind is not in the discovery that Breakwater has read")
 	}
 	w := Withheld{
 		Client: k.Client, Group: resource.Group, Version: resource.Version, Resource: resource.Resource,
-		Kind: view.Versions[resource.GroupVersion()].Kinds[resource.Resource], Namespace: k.Namespace, Selector: s.list.Selector, Limit: s.list.Limit,
+		Kind: catalog.Versions[resource.GroupVersion()].Kinds[resource.Resource], Namespace: k.Namespace, Selector: s.list.Selector, Limit: s.list.Limit,
 		Cause: s.verdict.Summary, Conversion: s.verdict.Conversion, MayDeploy: t.config.MayDeploy, ClientSeen: time.Now(),
 	}
 	if w.Conversion {
 		w.Cause = "its conversion webhook fails"
-		if stored := t.onlyStoredVersion(ctx, *s.caller, resource.GroupResource()); stored != w.Version && view.Offers(resource.GroupResource().WithVersion(stored)) {
+		if stored := t.onlyStoredVersion(ctx, *s.caller, resource.GroupResource()); stored != w.Version && catalog.Offers(resource.GroupResource().WithVersion(stored)) {
 			w.StoredVersion = stored
 		}
 	}
@@ -110,7 +110,7 @@ func (t *Tracker) withhold(ctx context.Context, k key, s suspect) error {
 	if err := t.checkCatchUp(ctx, k, *s.caller); err != nil {
 		return fmt.Errorf("Argo CD could not be made to catch up: %w", err) //nolint:staticcheck // It starts with a name.
 	}
-	mayBeOwned := view.IsWritable(resource)
+	mayBeOwned := catalog.IsWritable(resource)
 	if mayBeOwned {
 		if err := t.config.Record.CheckHold(ctx); err != nil {
 			return err
@@ -219,7 +219,7 @@ func (t *Tracker) revise(w Withheld, c change, seen, now time.Time) (_ Withheld,
 	isGone := t.isGone(w.resource())
 	switch {
 	case c == caughtUp, c == stillWatched && w.WorksSince.IsZero(),
-		isGone && len(t.config.APIs.View().VersionsOf(w.resource().GroupResource())) == 0,
+		isGone && len(t.config.APIs.Catalog().VersionsOf(w.resource().GroupResource())) == 0,
 		(c == works || isGone) && !w.Blinds():
 		return w, false
 	case c == works, isGone:

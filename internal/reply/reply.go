@@ -1,4 +1,4 @@
-// Package reply is the contract between the front and the packages that hold documents.
+// Package reply is the contract between package front and the packages that hold documents.
 package reply
 
 import (

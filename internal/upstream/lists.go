@@ -9,7 +9,7 @@ import (
 
 // The tracker of lists is made before the core, which asks it what to withhold. So it reaches the core through these.
 
-func (u *instance) View() *discovery.View                       { return u.core.View() }
+func (u *instance) Catalog() *discovery.Catalog                 { return u.core.Catalog() }
 func (u *instance) MayBeAggregated(gv schema.GroupVersion) bool { return u.core.MayBeAggregated(gv) }
 
 func (u *instance) record() lists.Record {

@@ -10,8 +10,8 @@ import (
 	"k8s.io/utils/lru"
 )
 
-// View says which APIs a cluster has, and remembers the resources of those that are down. It is immutable.
-type View struct {
+// Catalog says which APIs a cluster has, and remembers the resources of those that are down. It is immutable.
+type Catalog struct {
 	Versions map[schema.GroupVersion]Version
 	// order holds each group's versions, the preferred one first.
 	order map[string][]string
@@ -32,12 +32,12 @@ type Version struct {
 	Stale bool
 }
 
-// Documents returns those that the view was made from. Both are nil for the result of [RestoreView].
-func (v *View) Documents() (apis, core *Document) { return v.document, v.core }
+// Documents returns those that the catalog was made from. Both are nil for the result of [RestoreCatalog].
+func (c *Catalog) Documents() (apis, core *Document) { return c.document, c.core }
 
-// Next returns the view that follows v, given the documents of [ViewKeys].
-func (v *View) Next(apis, core *Document) (*View, error) {
-	next := &View{
+// Next returns the catalog that follows c, given the documents of [CatalogKeys].
+func (c *Catalog) Next(apis, core *Document) (*Catalog, error) {
+	next := &Catalog{
 		Versions: map[schema.GroupVersion]Version{}, order: map[string][]string{},
 		lastGood: map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery{}, document: apis, core: core, standIns: lru.New(maxPatched),
 	}
@@ -50,7 +50,7 @@ func (v *View) Next(apis, core *Document) (*View, error) {
 	}
 	for _, group := range slices.Concat(next.groups.Items, next.coreGroup.Items) {
 		for _, version := range group.Versions {
-			next.add(schema.GroupVersion{Group: group.Name, Version: version.Version}, version, v)
+			next.add(schema.GroupVersion{Group: group.Name, Version: version.Version}, version, c)
 		}
 	}
 	return next, nil
@@ -71,16 +71,16 @@ func aggregatedList(document *Document) (*apidiscoveryv2.APIGroupDiscoveryList, 
 	return list, nil
 }
 
-func (v *View) add(gv schema.GroupVersion, version apidiscoveryv2.APIVersionDiscovery, previous *View) {
+func (c *Catalog) add(gv schema.GroupVersion, version apidiscoveryv2.APIVersionDiscovery, previous *Catalog) {
 	stale, known := version.Freshness == apidiscoveryv2.DiscoveryFreshnessStale, true
 	if stale {
 		version, known = previous.lastGood[gv]
 	}
 	if known {
-		v.lastGood[gv] = version
+		c.lastGood[gv] = version
 	}
-	v.Versions[gv] = Version{Kinds: kindsOf(version), Stale: stale}
-	v.order[gv.Group] = append(v.order[gv.Group], gv.Version)
+	c.Versions[gv] = Version{Kinds: kindsOf(version), Stale: stale}
+	c.order[gv.Group] = append(c.order[gv.Group], gv.Version)
 }
 
 func kindsOf(version apidiscoveryv2.APIVersionDiscovery) map[string]string {
@@ -94,14 +94,14 @@ func kindsOf(version apidiscoveryv2.APIVersionDiscovery) map[string]string {
 	return kinds
 }
 
-// Offers reports whether discovery has the resource. v may be nil.
-func (v *View) Offers(resource schema.GroupVersionResource) bool {
-	return v != nil && v.Versions[resource.GroupVersion()].Kinds[resource.Resource] != ""
+// Offers reports whether discovery has the resource. c may be nil.
+func (c *Catalog) Offers(resource schema.GroupVersionResource) bool {
+	return c != nil && c.Versions[resource.GroupVersion()].Kinds[resource.Resource] != ""
 }
 
 // Watchable returns those of gv's resources that have list and watch, which are the ones that Argo CD follows.
-func (v *View) Watchable(gv schema.GroupVersion) (resources []string) {
-	for _, resource := range v.lastGood[gv].Resources {
+func (c *Catalog) Watchable(gv schema.GroupVersion) (resources []string) {
+	for _, resource := range c.lastGood[gv].Resources {
 		if hasListAndWatch(resource.Verbs) {
 			resources = append(resources, resource.Resource)
 		}
@@ -110,39 +110,39 @@ func (v *View) Watchable(gv schema.GroupVersion) (resources []string) {
 }
 
 // VersionsOf returns the versions at which discovery has a resource, the preferred one first.
-func (v *View) VersionsOf(resource schema.GroupResource) []string {
-	return slices.DeleteFunc(slices.Clone(v.order[resource.Group]), func(version string) bool { return !v.Offers(resource.WithVersion(version)) })
+func (c *Catalog) VersionsOf(resource schema.GroupResource) []string {
+	return slices.DeleteFunc(slices.Clone(c.order[resource.Group]), func(version string) bool { return !c.Offers(resource.WithVersion(version)) })
 }
 
 // IsWritable reports whether a client can make or change objects of the resource.
-func (v *View) IsWritable(resource schema.GroupVersionResource) bool {
-	return slices.ContainsFunc(v.lastGood[resource.GroupVersion()].Resources, func(r apidiscoveryv2.APIResourceDiscovery) bool {
+func (c *Catalog) IsWritable(resource schema.GroupVersionResource) bool {
+	return slices.ContainsFunc(c.lastGood[resource.GroupVersion()].Resources, func(r apidiscoveryv2.APIResourceDiscovery) bool {
 		return r.Resource == resource.Resource && slices.ContainsFunc(r.Verbs, func(verb string) bool { return verb != "get" && verb != "list" && verb != "watch" })
 	})
 }
 
 // Has reports whether the cluster has the group or group/version that key names, if it names one.
-func (v *View) Has(key Key) bool {
+func (c *Catalog) Has(key Key) bool {
 	if key.level == versionLevel {
-		_, found := v.Versions[key.gv]
+		_, found := c.Versions[key.gv]
 		return found
 	}
-	return key.level != groupLevel || v.order[key.gv.Group] != nil
+	return key.level != groupLevel || c.order[key.gv.Group] != nil
 }
 
-// Remembers reports whether gv's resources are known, even if it is down. v may be nil.
-func (v *View) Remembers(gv schema.GroupVersion) bool {
-	if v == nil {
+// Remembers reports whether gv's resources are known, even if it is down. c may be nil.
+func (c *Catalog) Remembers(gv schema.GroupVersion) bool {
+	if c == nil {
 		return false
 	}
-	_, known := v.lastGood[gv]
+	_, known := c.lastGood[gv]
 	return known
 }
 
 // Export returns the last known resources of each group/version, as a protobuf APIVersionDiscovery.
-func (v *View) Export() (map[schema.GroupVersion][]byte, error) {
-	encoded := make(map[schema.GroupVersion][]byte, len(v.lastGood))
-	for gv, version := range v.lastGood {
+func (c *Catalog) Export() (map[schema.GroupVersion][]byte, error) {
+	encoded := make(map[schema.GroupVersion][]byte, len(c.lastGood))
+	for gv, version := range c.lastGood {
 		var err error
 		if encoded[gv], err = version.Marshal(); err != nil {
 			return nil, fmt.Errorf("encoding the resources of %s: %w", gv, err)
@@ -151,15 +151,15 @@ func (v *View) Export() (map[schema.GroupVersion][]byte, error) {
 	return encoded, nil
 }
 
-// RestoreView takes up the result of [View.Export]. The view offers nothing, and is only there to be followed by [View.Next].
-func RestoreView(encoded map[schema.GroupVersion][]byte) (*View, error) {
-	v := &View{lastGood: map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery{}}
+// RestoreCatalog takes up the result of [Catalog.Export]. The catalog offers nothing, and is only there for [Catalog.Next].
+func RestoreCatalog(encoded map[schema.GroupVersion][]byte) (*Catalog, error) {
+	c := &Catalog{lastGood: map[schema.GroupVersion]apidiscoveryv2.APIVersionDiscovery{}}
 	for gv, content := range encoded {
 		var version apidiscoveryv2.APIVersionDiscovery
 		if err := version.Unmarshal(content); err != nil {
 			return nil, fmt.Errorf("decoding the resources of %s: %w", gv, err)
 		}
-		v.lastGood[gv] = version
+		c.lastGood[gv] = version
 	}
-	return v, nil
+	return c, nil
 }
