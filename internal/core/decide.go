@@ -78,7 +78,7 @@ func (p *plan) decideDocuments(o *observed) {
 	for key, d := range o.documents.rows {
 		switch {
 		case d.running || d.pending():
-			if p.isDue(&d.check, onDemand) {
+			if p.isDue(&d.check, onDemand) && (d.waiting >= d.expected || p.reached(d.finishedAt.Add(min(d.took, longestGathering)))) {
 				p.fetchDocuments = append(p.fetchDocuments, key)
 			}
 		case d.value == nil && p.reached(d.finishedAt.Add(emptyDocumentLife)):

@@ -15,6 +15,8 @@ type discoveryDocument struct {
 	// finishedAt is when the last fetch ended, and took is how long that was.
 	finishedAt time.Time
 	took       time.Duration
+	// waiting counts the requests for the next fetch, and expected those for the last one and the next together, when the last one ended.
+	waiting, expected int
 	// changed is when /apis last came with new content. It is zero for other documents.
 	changed timestamp
 }
@@ -40,13 +42,13 @@ func (o *observed) wantDocument(key discovery.Key, asked timestamp) {
 			o.documents.delete(oldest)
 		}
 	}
-	o.documents.update(key, func(d *discoveryDocument) { d.want(asked) })
+	o.documents.update(key, func(d *discoveryDocument) { d.want(asked); d.waiting++ })
 }
 
 func (o *observed) documentFetched(key discovery.Key, now timestamp, document *discovery.Document, err error) {
 	o.documents.update(key, func(d *discoveryDocument) {
 		d.finish(now, err, checkPace)
-		d.finishedAt, d.took = now.at, now.at.Sub(d.started.at)
+		d.finishedAt, d.took, d.expected = now.at, now.at.Sub(d.started.at), d.expected+d.waiting
 		if o.isBackendFailure(key, err) {
 			d.retryAt = time.Time{} // The API server is well, and the next caller must see a backend that has recovered.
 		}

@@ -35,7 +35,7 @@ func (c *Core) startChecks(ctx context.Context, p *plan, now timestamp) {
 		o.documents.delete(key)
 	}
 	for _, key := range p.fetchDocuments {
-		o.documents.update(key, func(d *discoveryDocument) { d.start(now) })
+		o.documents.update(key, func(d *discoveryDocument) { d.start(now); d.waiting, d.expected = 0, d.waiting })
 		previous, fromBackend := o.documents.rows[key].value, o.isBackendDocument(key)
 		spawn(c, func() (*discovery.Document, error) {
 			document, err := c.fetchComplete(ctx, key, previous)

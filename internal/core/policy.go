@@ -11,6 +11,9 @@ const (
 	// Breakwater's own document gets a head start before the API server is asked too. A cold one is enough for schemas that another
 	// cluster has built. A ready cluster's is long, because v2 costs the API server the most just after a CRD has changed.
 	coldHeadStart, restoredHeadStart, readyHeadStart = 200 * time.Millisecond, reply.Patience, 4 * reply.Patience
+	// Busy clients ask again as soon as they are answered. The next check of discovery waits so long for
+	// them at most, and no longer than a check takes, so that all share one check and not two.
+	longestGathering = 2 * time.Millisecond
 	// standInPatience is the wait for a slow API server before discovery is made from the catalog. It is
 	// long, because kinds are being added and the catalog may lack the newest.
 	standInPatience = 10 * time.Second

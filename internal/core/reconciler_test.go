@@ -51,6 +51,30 @@ func TestRequestsThatArriveDuringACheckShareTheNext(t *testing.T) {
 	})
 }
 
+func TestBusyClientsShareOneCheck(t *testing.T) {
+	inBubble(t, func(b *bed) {
+		const clients, each, check = 8, 50, time.Millisecond
+		b.ready()
+		if alone := took(func() { b.get("/apis/apps/v1"); b.get("/apis/apps/v1") }); alone != 2*check {
+			b.Errorf("two requests of one client took %s", alone)
+		}
+		b.api.count("")
+		var callers sync.WaitGroup
+		for i := range clients {
+			callers.Go(func() {
+				for range each {
+					time.Sleep(time.Duration(i+1) * check / 10)
+					b.get("/apis/apps/v1")
+				}
+			})
+		}
+		callers.Wait()
+		if checks := b.api.count("/apis/apps/v1"); checks > each+5 {
+			b.Errorf("%d requests of each of %d clients cost %d checks", each, clients, checks)
+		}
+	})
+}
+
 func TestWhenTheAPIServerFails(t *testing.T) {
 	for name, c := range map[string]struct {
 		status     int
