@@ -48,7 +48,7 @@ func (p *process) serveHealth(server *front.Server, clusters *fleet.Fleet) error
 		}
 		fmt.Fprintln(w, "ok")
 	})
-	mux.HandleFunc("GET "+fleetstatus.Path, func(w http.ResponseWriter, r *http.Request) { serveClusters(w, r, clusters) })
+	mux.HandleFunc("GET "+fleetstatus.Path, func(w http.ResponseWriter, r *http.Request) { serveClusters(w, r, clusters, server) })
 	if p.Profiling {
 		mux.HandleFunc("/debug/pprof/", pprof.Index)
 		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
@@ -62,12 +62,13 @@ func (p *process) serveHealth(server *front.Server, clusters *fleet.Fleet) error
 
 // serveClusters names API servers and faults, so it is not for all who may read the metrics.
 // A forwarded port arrives from these two addresses; a service mesh's traffic from others, such as 127.0.0.6.
-func serveClusters(w http.ResponseWriter, r *http.Request, clusters *fleet.Fleet) {
+func serveClusters(w http.ResponseWriter, r *http.Request, clusters *fleet.Fleet, server *front.Server) {
 	if host, _, _ := net.SplitHostPort(r.RemoteAddr); host != "127.0.0.1" && host != "::1" {
 		http.Error(w, `this page is served only on loopback: use "breakwater status", or "kubectl port-forward"`, http.StatusForbidden)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	// It fails only if the client has gone.
-	_ = json.NewEncoder(w).Encode(clusters.Report(r.URL.Query()["cluster"]...))
+	report := clusters.Report(r.URL.Query()["cluster"]...)
+	report.Capacity = server.Capacity()
+	_ = json.NewEncoder(w).Encode(report) // It fails only if the client has gone.
 }

@@ -1,192 +1,76 @@
-// Package budget bounds the memory that clients make the process hold.
+// Package budget counts memory that the process holds for its clients.
 //
-// Whatever holds memory for a client has a [Claim] on a [Pool]. While the pool has room, any
-// client may use all of it. When it is full, the client that holds the most gives something
-// up, beginning with what it will miss least. So no client is refused for another's load.
+// It takes nothing back. Whoever is about to hold more asks a [Pool] first, and waits or does
+// without if that is full.
 package budget
 
 import (
-	"cmp"
-	"maps"
-	"slices"
-	"sync"
+	"context"
 	"sync/atomic"
 )
 
-// Owner says whom memory is held for. A full pool finds the address that holds the most, then its
-// largest cluster, then that cluster's largest caller. A client chooses the last two, so inventing
-// names gains it nothing against other addresses.
-type Owner struct{ Address, Cluster, Caller string }
+// Free is the size up to which a claim is always granted. It is small beside the rest of a request.
+const Free = 32 << 10
 
-// Loss is what a client loses when a claim is revoked. Smaller losses come first.
-type Loss int32
-
-const (
-	// Extra is something that the request succeeds without, such as a copy of its body.
-	Extra Loss = iota
-	// Retry costs the client another try, which is safe to make.
-	Retry
-	// Interruption cuts a reply or a stream short.
-	Interruption
-	// Outcome may leave the client not knowing whether its write took effect.
-	Outcome
-)
-
-func (l Loss) String() string { return [...]string{"extra", "retry", "interruption", "outcome"}[l] }
-
-// Pool is an amount of memory that clients share.
+// Pool is an amount of memory that clients share. A nil Pool is never full.
 type Pool struct {
-	limit    int64
-	onRevoke func(Owner, Loss)
-
-	mu   sync.Mutex
-	root group
-	// serial numbers the claims, so that the older of two equal ones goes first.
-	serial uint64
+	limit int64
+	used  atomic.Int64
 }
 
-// group is an address, a cluster or a caller. It exists only while it holds memory.
-type group struct {
-	parent   *group
-	name     string
-	bytes    int64
-	children map[string]*group
-	claims   map[*Claim]struct{}
-}
-
-// NewPool returns a pool of limit bytes. It tells onRevoke of each claim that it revokes.
-func NewPool(limit int64, onRevoke func(Owner, Loss)) *Pool {
-	return &Pool{limit: limit, onRevoke: onRevoke}
-}
+// NewPool returns a pool of limit bytes.
+func NewPool(limit int64) *Pool { return &Pool{limit: limit} }
 
 // Limit returns the size of the pool.
 func (p *Pool) Limit() int64 { return p.limit }
 
-// Used returns the sum of all claims.
-func (p *Pool) Used() int64 {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.root.bytes
+// Used returns how much is held, which can be more than the limit.
+func (p *Pool) Used() int64 { return p.used.Load() }
+
+// Full reports whether more than the limit is held.
+func (p *Pool) Full() bool { return p != nil && p.Used() > p.limit }
+
+type poolKey struct{}
+
+// With returns a context for requests whose bodies are charged to pool.
+func With(ctx context.Context, pool *Pool) context.Context {
+	return context.WithValue(ctx, poolKey{}, pool)
 }
 
-// Claim is memory held for one purpose. A nil Claim grants any size.
+// From returns the pool of ctx's request, or nil if no client sent that.
+func From(ctx context.Context) *Pool {
+	pool, _ := ctx.Value(poolKey{}).(*Pool)
+	return pool
+}
+
+// Claim is memory held for one purpose.
 type Claim struct {
-	pool   *Pool
-	owner  Owner
-	loss   atomic.Int32
-	revoke func()
-
-	// The pool's lock guards the rest.
-	group  *group
-	size   int64
-	serial uint64
-	ended  bool
+	pool *Pool
+	size atomic.Int64
 }
 
-// Claim returns a claim of no size yet. If the pool takes the memory back, it calls revoke
-// on a goroutine of its own, perhaps just after [Claim.Release]. revoke may be nil.
-func (p *Pool) Claim(owner Owner, loss Loss, revoke func()) *Claim {
-	c := &Claim{pool: p, owner: owner, revoke: revoke}
-	c.SetLoss(loss)
-	return c
-}
+// Claim returns a claim of no size yet.
+func (p *Pool) Claim() *Claim { return &Claim{pool: p} }
 
-// SetLoss changes what revoking the claim would cost its owner.
-func (c *Claim) SetLoss(loss Loss) { c.loss.Store(int32(loss)) }
+// Size returns what the claim holds.
+func (c *Claim) Size() int64 { return c.size.Load() }
 
-// Resize sets the claim's size, and revokes claims until all fit. It never waits. It
-// returns false if this claim has been revoked or released, now or earlier.
-func (c *Claim) Resize(size int64) bool {
-	if c == nil {
-		return true
+// Set records memory that is held whether or not there is room for it.
+func (c *Claim) Set(size int64) {
+	if grown := size - c.size.Swap(size); c.pool != nil && grown != 0 {
+		c.pool.used.Add(grown)
 	}
-	p := c.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if c.ended {
+}
+
+// Try is Set for something that a request can do without, such as a copy of its body. It reports
+// whether there was room. Such claims leave half of the pool to what requests need.
+func (c *Claim) Try(size int64) bool {
+	if c.pool != nil && size > Free && c.pool.Used()+size-c.Size() > c.pool.limit/2 {
 		return false
 	}
-	if size > p.limit {
-		// Revoking others would not help.
-		p.takeBack(c)
-		return false
-	}
-	p.record(c, size)
-	for p.root.bytes > p.limit {
-		p.takeBack(p.root.cheapestOfLargest())
-	}
-	return !c.ended
+	c.Set(size)
+	return true
 }
 
-// Release gives the memory back for good.
-func (c *Claim) Release() {
-	if c == nil {
-		return
-	}
-	c.pool.mu.Lock()
-	defer c.pool.mu.Unlock()
-	c.pool.record(c, 0)
-	c.ended = true
-}
-
-func (p *Pool) takeBack(c *Claim) {
-	p.record(c, 0)
-	c.ended = true
-	loss := Loss(c.loss.Load())
-	go func() {
-		p.onRevoke(c.owner, loss)
-		if c.revoke != nil {
-			c.revoke()
-		}
-	}()
-}
-
-// record sets a claim's size in every group above it.
-func (p *Pool) record(c *Claim, size int64) {
-	if size == c.size {
-		return
-	}
-	if c.size == 0 {
-		p.serial++
-		c.serial, c.group = p.serial, p.root.child(c.owner.Address).child(c.owner.Cluster).child(c.owner.Caller)
-		if c.group.claims == nil {
-			c.group.claims = map[*Claim]struct{}{}
-		}
-		c.group.claims[c] = struct{}{}
-	}
-	for g := c.group; g != nil; g = g.parent {
-		if g.bytes += size - c.size; g.bytes == 0 && g.parent != nil {
-			delete(g.parent.children, g.name)
-		}
-	}
-	if c.size = size; size == 0 {
-		delete(c.group.claims, c)
-		c.group = nil
-	}
-}
-
-func (g *group) child(name string) *group {
-	child := g.children[name]
-	if child == nil {
-		if g.children == nil {
-			g.children = map[string]*group{}
-		}
-		child = &group{parent: g, name: name}
-		g.children[name] = child
-	}
-	return child
-}
-
-// cheapestOfLargest returns the claim to revoke next.
-func (g *group) cheapestOfLargest() *Claim {
-	for len(g.children) > 0 {
-		g = slices.MaxFunc(slices.Collect(maps.Values(g.children)), func(a, b *group) int { return cmp.Compare(a.bytes, b.bytes) })
-	}
-	var cheapest *Claim
-	for c := range g.claims {
-		if cheapest == nil || cmp.Or(cmp.Compare(c.loss.Load(), cheapest.loss.Load()), cmp.Compare(cheapest.size, c.size), cmp.Compare(c.serial, cheapest.serial)) < 0 {
-			cheapest = c
-		}
-	}
-	return cheapest
-}
+// Release gives the memory back.
+func (c *Claim) Release() { c.Set(0) }

@@ -33,7 +33,6 @@ type Cluster struct {
 
 	server       *url.URL
 	http         *http.Client
-	documents    *http.Client
 	outages      *outageClock
 	pacer        pacer
 	registration apiregistration.APIServiceInterface
@@ -56,24 +55,22 @@ func New(config *rest.Config, callers http.RoundTripper, metrics prometheus.Regi
 	if err != nil {
 		return nil, err
 	}
-	transport, err := rest.TransportFor(config)
+	// The callers' transport leaves a connection that is dead or has moved, and knows when it leads to another
+	// server than a caller's. It presents no client certificate, so an account that may have one connects by itself.
+	var transport http.RoundTripper
+	if len(config.CertData) == 0 && config.CertFile == "" && config.ExecProvider == nil && config.Transport == nil {
+		transport, err = rest.HTTPWrappersForConfig(config, callers)
+	} else {
+		transport, err = rest.TransportFor(config)
+	}
 	if err != nil {
 		return nil, err
-	}
-	// While a control plane is upgraded, servers of two versions answer at one address. A direct client's discovery
-	// and lists share a connection, and so a server. Documents therefore travel on the callers' connection,
-	// unless the account needs a connection of its own for a client certificate.
-	documents := transport
-	if len(config.CertData) == 0 && config.CertFile == "" && config.ExecProvider == nil && config.Transport == nil {
-		if documents, err = rest.HTTPWrappersForConfig(config, callers); err != nil {
-			return nil, err
-		}
 	}
 	outages := &outageClock{}
 	c := &Cluster{
 		server:  server,
 		outages: outages,
-		http:    outages.client(transport), documents: outages.client(documents),
+		http:    outages.client(transport),
 		synced: make(chan struct{}),
 		failures: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "breakwater_upstream_errors_total",

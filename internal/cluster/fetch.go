@@ -144,7 +144,7 @@ func (c *Cluster) get(ctx context.Context, request Request) (*http.Response, err
 	if request.ClientAddress != "" {
 		r.Header.Set("X-Forwarded-For", request.ClientAddress)
 	}
-	return c.documents.Do(r)
+	return c.http.Do(r)
 }
 
 // tagOf ignores the mark of a weak ETag, which a proxy that compresses adds to the API server's own.

@@ -102,7 +102,7 @@ func (s *session) sendOwn(r *http.Request) (*http.Response, error) {
 		return refuse(r, errors.New("the address is outside the cluster"))
 	}
 	current := s.link.Load()
-	send := func(r *http.Request) (*http.Response, error) { return s.reach.send(current.own, r, func() {}) }
+	send := func(r *http.Request) (*http.Response, error) { return s.reach.send(current.own, r) }
 	if current.borrows {
 		return s.loan.send(r, send)
 	}

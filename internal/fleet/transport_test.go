@@ -5,13 +5,14 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httptrace"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"breakwater.dev/breakwater/internal/front"
 )
 
 func TestALoanKeepsToATokenUntilAnotherDoesBetter(t *testing.T) {
@@ -104,16 +105,11 @@ func TestOwnReadsStayInsideTheirCluster(t *testing.T) {
 	}
 }
 
-// hanging never answers. It finds a connection only if connects is set.
-func hanging(connects bool) http.RoundTripper {
-	return roundTripper(func(r *http.Request) (*http.Response, error) {
-		if connects {
-			httptrace.ContextClientTrace(r.Context()).GotConn(httptrace.GotConnInfo{})
-		}
-		<-r.Context().Done()
-		return nil, context.Cause(r.Context())
-	})
-}
+// hanging never answers.
+var hanging = roundTripper(func(r *http.Request) (*http.Response, error) {
+	<-r.Context().Done()
+	return nil, context.Cause(r.Context())
+})
 
 func timeRequest(ctx context.Context, c *reach, next http.RoundTripper) (time.Duration, error) {
 	started := time.Now()
@@ -124,27 +120,17 @@ func timeRequest(ctx context.Context, c *reach, next http.RoundTripper) (time.Du
 	return time.Since(started), err
 }
 
-func TestASilentClusterFailsSoonerThanADirectHandshake(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const directTimeout = 10 * time.Second
-		var c reach
-		check, checkErr := timeRequest(t.Context(), &c, hanging(false))
-		forward, forwardErr := timeRequest(t.Context(), &c, hanging(false))
-		if checkErr == nil || forwardErr == nil || check+forward >= directTimeout || c.problem() == "" {
-			t.Errorf("an access check and a forward took %v and %v", check, forward)
+func TestOnlyAFailureToConnectMakesAClusterUnreachable(t *testing.T) {
+	var c reach
+	for _, step := range []struct {
+		err  error
+		want string
+	}{{context.Canceled, ""}, {front.ConnectError{Cause: errors.New("refused")}, "refused"}, {context.Canceled, "refused"}, {nil, ""}} {
+		next := roundTripper(func(*http.Request) (*http.Response, error) { return &http.Response{Body: http.NoBody}, step.err })
+		if _, _ = timeRequest(t.Context(), &c, next); c.problem() != step.want {
+			t.Errorf("after %v the problem is %q, want %q", step.err, c.problem(), step.want)
 		}
-		answering := roundTripper(func(*http.Request) (*http.Response, error) { return &http.Response{Body: http.NoBody}, nil })
-		if _, err := timeRequest(t.Context(), &c, answering); err != nil || c.problem() != "" {
-			t.Errorf("after it came back: %v, %q", err, c.problem())
-		}
-
-		// A slow answer on a connection is not the front's to cut short.
-		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
-		defer cancel()
-		if took, _ := timeRequest(ctx, &c, hanging(true)); took != time.Hour || c.problem() != "" {
-			t.Errorf("a connected request ended after %v, with %q", took, c.problem())
-		}
-	})
+	}
 }
 
 func TestAClusterHasItsShareOfWaitingRequests(t *testing.T) {
@@ -153,10 +139,10 @@ func TestAClusterHasItsShareOfWaitingRequests(t *testing.T) {
 		var waiting sync.WaitGroup
 		ctx, cancel := context.WithCancel(t.Context())
 		for range maxWaiting {
-			waiting.Go(func() { _, _ = timeRequest(ctx, &c, hanging(true)) })
+			waiting.Go(func() { _, _ = timeRequest(ctx, &c, hanging) })
 		}
 		synctest.Wait()
-		if took, err := timeRequest(ctx, &c, hanging(true)); took != 0 || !strings.Contains(err.Error(), "2000 requests") {
+		if took, err := timeRequest(ctx, &c, hanging); took != 0 || !strings.Contains(err.Error(), "2000 requests") {
 			t.Errorf("one more took %v: %v", took, err)
 		}
 		cancel()

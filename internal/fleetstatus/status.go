@@ -12,6 +12,8 @@ type Report struct {
 	// Fleet says that the replica follows Argo CD's Secrets or a folder. Otherwise it has one cluster.
 	Fleet    bool      `json:"fleet"`
 	Clusters []Cluster `json:"clusters"`
+	// Capacity is zero in the report of a replica that does not know its own.
+	Capacity Capacity `json:"capacity,omitzero"`
 }
 
 // State says what a replica is doing for a cluster.

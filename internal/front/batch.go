@@ -37,10 +37,17 @@ type batchConn struct {
 	err      error
 }
 
+func batchConnOf(r *http.Request) (c *batchConn) {
+	if client := clientOf(r.Context()); client != nil {
+		c, _ = client.out.(*batchConn)
+	}
+	return c
+}
+
 // batchWrites batches the writes on a request's connection until end is called.
 func batchWrites(r *http.Request) (end func()) {
-	c, ok := clientConnOf(r).out.(*batchConn)
-	if !ok {
+	c := batchConnOf(r)
+	if c == nil {
 		return func() {}
 	}
 	c.mu.Lock()
@@ -63,7 +70,7 @@ func batchShortReply(w http.ResponseWriter, r *http.Request) {
 	if r.ProtoMajor != 2 || r.Method == http.MethodHead || length <= 0 || length > maxShortReply {
 		return
 	}
-	if c, ok := clientConnOf(r).out.(*batchConn); ok {
+	if c := batchConnOf(r); c != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.holdNext = true

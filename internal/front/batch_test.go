@@ -50,7 +50,7 @@ func TestBatchedWritesArriveWholeAndInOrder(t *testing.T) {
 			}
 		}
 		step("with no document", 2, 2, func() {})
-		r := httptest.NewRequestWithContext(context.WithValue(t.Context(), clientConnKey{}, &clientConn{out: conn}), http.MethodGet, "/", nil)
+		r := httptest.NewRequestWithContext(context.WithValue(t.Context(), clientKey{}, &clientConn{out: conn}), http.MethodGet, "/", nil)
 		end := batchWrites(r)
 		step("full batches", 16, 4, func() {})
 		step("a stalled sender", 3, 5, func() { time.Sleep(2 * batchDelay) })

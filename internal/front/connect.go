@@ -48,9 +48,9 @@ func NewTunnels(port net.Listener, check TargetCheck) *Tunnels {
 	return t
 }
 
-// Serve answers requests for tunnels until Close, within front's memory budget.
+// Serve answers requests for tunnels until Close. Their connections are strangers to front, like any other.
 func (t *Tunnels) Serve(front *Server) error {
-	if err := front.ServeBeside(t.server, t.port); !errors.Is(err, http.ErrServerClosed) {
+	if err := t.server.Serve(doorListener{t.port, front.memory.door}); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil
@@ -167,15 +167,8 @@ func (t tunnel) LocalAddr() net.Addr { return t.target }
 
 // withEarlyBytes puts back what a client sent without waiting for the reply to CONNECT.
 func withEarlyBytes(conn net.Conn, buffered *bufio.Reader) net.Conn {
-	if buffered.Buffered() == 0 {
-		return conn
+	if client := asClientConn(conn); buffered.Buffered() > 0 {
+		client.in = io.MultiReader(io.LimitReader(buffered, int64(buffered.Buffered())), client.Conn)
 	}
-	return &prefixedConn{Conn: conn, reader: io.MultiReader(io.LimitReader(buffered, int64(buffered.Buffered())), conn)}
+	return conn
 }
-
-type prefixedConn struct {
-	net.Conn
-	reader io.Reader
-}
-
-func (c *prefixedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }

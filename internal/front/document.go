@@ -6,18 +6,18 @@ import (
 	"breakwater.dev/breakwater/cache"
 )
 
-// documentBufferCost is what sending a document holds: a write buffer or the state of inflating it, and a batch.
-const documentBufferCost = 256 << 10
+// documentCost is what sending a document holds: a write buffer or the state of inflating it, and a batch.
+const documentCost = 256 << 10
 
-// sendDocument writes a document, and charges the client for its buffer until the last byte is sent.
+// sendDocument writes a document to a caller whom the API server has allowed to read it.
 func sendDocument(w http.ResponseWriter, r *http.Request, document *cache.Document) {
-	client := clientRequestOf(r)
-	if client != nil && !client.grow(documentBufferCost) {
-		w.Header().Del("Expires")
-		tooManyRequests().Write(w, r)
+	clientOf(r.Context()).accept()
+	release := memoryOf(r.Context()).bodies.hold(w, r, documentCost)
+	if release == nil {
 		return
 	}
-	if client != nil && document.CompressedSize() > minBatched {
+	defer release()
+	if document.CompressedSize() > minBatched {
 		defer batchWrites(r)()
 	}
 	document.ServeHTTP(w, r)

@@ -19,25 +19,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/streaming/pkg/httpstream"
 
-	"breakwater.dev/breakwater/internal/budget"
 	"breakwater.dev/breakwater/internal/replay"
 	"breakwater.dev/breakwater/internal/status"
 )
 
-// A watch holds its copy buffer for as long as it lasts, and there are thousands.
-const (
-	replyBufferSize = 32 << 10
-	watchBufferSize = 4 << 10
-)
-
-// All clusters share the buffers.
-var replyBuffers, watchBuffers = newBufferPool(replyBufferSize), newBufferPool(watchBufferSize)
+// All clusters share the copy buffers.
+var largeBuffers, smallBuffers = newBufferPool(32 << 10), newBufferPool(4 << 10)
 
 // forwarder sends a request upstream and relays the reply.
 type forwarder struct {
-	server                     *url.URL
-	replies, watches, upgrades *httputil.ReverseProxy
-	metrics                    *metrics
+	server *url.URL
+	// streams carries watches and upgrades.
+	replies, streams *httputil.ReverseProxy
+	metrics          *metrics
 	// draining ends when watches should end.
 	draining context.Context
 }
@@ -48,6 +42,11 @@ type exchange struct {
 	started time.Time
 	// connected says that a connection was found for it, so upstream may have seen it.
 	connected atomic.Bool
+	// client is nil once the request has been answered.
+	client *clientConn
+	upload *upload
+	// events is the body of a watch.
+	events io.ReadCloser
 }
 
 type exchangeKey struct{}
@@ -56,36 +55,85 @@ func exchangeOf(r *http.Request) *exchange { return r.Context().Value(exchangeKe
 
 func newForwarder(draining context.Context, config Config, m *metrics) *forwarder {
 	f := &forwarder{server: config.Server, metrics: m, draining: draining}
-	proxy := func(transport http.RoundTripper, buffers *bufferPool) *httputil.ReverseProxy {
+	proxy := func(transport http.RoundTripper) *httputil.ReverseProxy {
 		return &httputil.ReverseProxy{
 			Rewrite: f.rewrite, Transport: transport, ModifyResponse: f.observe, ErrorHandler: f.fail,
-			BufferPool: buffers,
+			BufferPool: largeBuffers,
 			ErrorLog:   log.New(io.Discard, "", 0), // It reports only cut streams, which the client sees for itself.
 		}
 	}
-	f.replies, f.watches, f.upgrades = proxy(config.Guarded, replyBuffers), proxy(config.Transport, watchBuffers), proxy(config.Transport, replyBuffers)
-	f.watches.FlushInterval = -1
+	f.replies, f.streams = proxy(config.Guarded), proxy(config.Transport)
 	return f
 }
 
 func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	e := &exchange{verb: verbOf(r), started: time.Now()}
+	e := &exchange{verb: verbOf(r), started: time.Now(), client: clientOf(r.Context())}
+	if e.client != nil {
+		e.client.unanswered.Add(1)
+		defer e.answered()
+	}
 	ctx := context.WithValue(r.Context(), exchangeKey{}, e)
 	if !e.isRead() {
 		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { e.connected.Store(true) }})
 	}
+	r = r.WithContext(ctx)
+	if r.ContentLength != 0 {
+		if e.upload = newUpload(w, r); e.upload == nil {
+			return
+		}
+		defer e.upload.abandon()
+		r.Body = e.upload
+	}
 	proxy := f.replies
-	switch e.verb {
-	case verbWatch:
-		proxy = f.watches
-	case verbUpgrade:
-		proxy = f.upgrades
+	if e.verb == verbWatch || e.verb == verbUpgrade {
+		proxy = f.streams
 	}
 	open := f.metrics.open[e.verb]
 	open.Inc()
 	defer open.Dec()
 	w.Header()["Content-Type"] = nil // net/http would guess one for a reply that has none.
-	proxy.ServeHTTP(w, r.WithContext(ctx))
+	defer func() {
+		if e.events != nil {
+			e.events.Close()
+		}
+	}()
+	if proxy.ServeHTTP(w, r); e.events != nil {
+		f.relayEvents(w, e.events)
+	}
+}
+
+func (e *exchange) answered() {
+	if e.client != nil {
+		e.client.unanswered.Add(-1)
+		e.client = nil
+	}
+}
+
+// relayEvents copies a watch. ReverseProxy would hold a buffer and a deeper stack for each of thousands that are idle.
+func (f *forwarder) relayEvents(w http.ResponseWriter, events io.ReadCloser) {
+	defer context.AfterFunc(f.draining, func() { events.Close() })()
+	controller := http.NewResponseController(w)
+	err := controller.Flush()
+	for buffers := smallBuffers; err == nil; {
+		// Over HTTP/2, reading no bytes waits until there are some.
+		if _, err = events.Read(nil); err != nil {
+			break
+		}
+		var n int
+		buffer := buffers.Get()
+		n, err = events.Read(buffer)
+		if _, failed := w.Write(buffer[:n]); failed != nil || controller.Flush() != nil {
+			panic(http.ErrAbortHandler)
+		}
+		buffers.Put(buffer)
+		if buffers = smallBuffers; n >= 4<<10 {
+			buffers = largeBuffers
+		}
+	}
+	// At shutdown a watch ends cleanly, so that its client resumes from the last whole event. Any other cut must look cut.
+	if !errors.Is(err, io.EOF) && f.draining.Err() == nil {
+		panic(http.ErrAbortHandler)
+	}
 }
 
 const (
@@ -147,66 +195,42 @@ func (f *forwarder) rewrite(r *httputil.ProxyRequest) {
 func (f *forwarder) observe(response *http.Response) error {
 	e := exchangeOf(response.Request)
 	f.metrics.forwarded(e, response.StatusCode)
-	if e.verb == verbWatch && response.StatusCode == http.StatusOK {
-		body := response.Body
-		response.Body = &drainedBody{ReadCloser: body, draining: f.draining, release: context.AfterFunc(f.draining, func() { body.Close() })}
+	if (response.StatusCode < http.StatusMultipleChoices || response.StatusCode == http.StatusNotModified) && needsRights(response.Request.URL.Path, f.server) {
+		e.client.accept()
 	}
-	client := clientRequestOf(response.Request)
-	if client == nil || response.StatusCode == http.StatusSwitchingProtocols {
+	e.answered()
+	switch {
+	case response.StatusCode >= http.StatusMultipleChoices:
+		e.upload.abandon()
+	case response.StatusCode == http.StatusSwitchingProtocols:
 		return nil
+	case e.upload != nil:
+		response.Body = replyToUpload{response.Body, e.upload}
+	case e.verb == verbWatch:
+		e.events, response.Body = response.Body, http.NoBody
 	}
-	if response.StatusCode >= http.StatusMultipleChoices {
-		client.upload.abandon()
-	}
-	if fitsOneBuffer := response.ContentLength >= 0 && response.ContentLength <= replyBufferSize; fitsOneBuffer && client.upload == nil {
-		return nil
-	}
-	loss := lossIfCut(response.Request)
-	if e.verb == verbWatch {
-		loss = budget.Retry // The API server ends a watch that falls behind, too, and its client resumes.
-	}
-	response.Body = &relayedReply{source: response.Body, request: client, loss: loss}
 	return nil
 }
 
-// drainedBody ends a watch cleanly at shutdown, so that its client resumes from
-// the last whole event. Any other cut must look cut, and does.
-type drainedBody struct {
-	io.ReadCloser
-	draining context.Context
-	release  func() bool
-}
-
-func (b *drainedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if err != nil && b.draining.Err() != nil {
-		err = io.EOF
-	}
-	return n, err
-}
-
-func (b *drainedBody) Close() error {
-	b.release()
-	return b.ReadCloser.Close()
+// needsRights is false for the paths that anyone may read, such as /version.
+func needsRights(path string, server *url.URL) bool {
+	path = strings.TrimPrefix(path, strings.TrimSuffix(server.Path, "/"))
+	return strings.HasPrefix(path, "/api") || strings.HasPrefix(path, "/openapi/")
 }
 
 // fail answers a request to which the API server has not.
 func (f *forwarder) fail(w http.ResponseWriter, r *http.Request, err error) {
-	if cause := context.Cause(r.Context()); errors.Is(cause, errOverBudget) {
-		err = cause
-	} else if cause != nil && !errors.Is(err, errOverBudget) {
+	if r.Context().Err() != nil {
 		// The caller has gone, or only closed its half. Returning would send it an empty 200.
 		panic(http.ErrAbortHandler)
 	}
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}
-	e, overBudget := exchangeOf(r), errors.Is(err, errOverBudget)
+	e := exchangeOf(r)
 	var refused status.Refusal
 	switch {
-	case overBudget && (!e.connected.Load() || clientRequestOf(r).upload.hadNoEffect()):
-		refused = tooManyRequests()
-	case !e.connected.Load(), errors.Is(err, replay.ErrNoCopy):
+	case !e.connected.Load(), errors.Is(err, replay.ErrNoCopy), errors.As(err, &ConnectError{}):
 		refused = status.Refusal{
 			Code: http.StatusServiceUnavailable, Reason: metav1.StatusReasonServiceUnavailable, RetryAfter: 1,
 			Cause: "cannot reach the API server: " + err.Error(),
@@ -218,14 +242,9 @@ func (f *forwarder) fail(w http.ResponseWriter, r *http.Request, err error) {
 		}
 	}
 	f.metrics.forwarded(e, refused.Code)
-	if !overBudget {
-		f.metrics.forwardFailures.Inc()
-	} else if r.ProtoMajor == 1 {
-		w.Header().Set("Connection", "close") // The deadline that stopped the upload has spoilt the connection.
-	}
-	if client := clientRequestOf(r); client != nil {
-		client.upload.abandon()
-	}
+	f.metrics.forwardFailures.Inc()
+	e.answered()
+	e.upload.abandon()
 	refused.Write(w, r)
 }
 

@@ -73,7 +73,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && !isUpgrade(r) && len(r.URL.Path) <= maxDocumentPath {
 		for _, store := range h.config.Stores {
 			if lookUp := store.Route(r); lookUp != nil {
-				h.metrics.documents.WithLabelValues(string(store.Kind()), h.serveDocument(w, r, store.Kind(), lookUp)).Inc()
+				h.metrics.documents.WithLabelValues(string(store.Kind()), h.serveDocument(w, r, store.Kind(), h.forClient(r, store.Kind(), lookUp))).Inc()
 				return
 			}
 		}

@@ -2,15 +2,18 @@ package front
 
 import (
 	"math"
+	"net/http"
 	"runtime/debug"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/budget"
-	"breakwater.dev/breakwater/internal/printable"
+	"breakwater.dev/breakwater/internal/fleetstatus"
+	"breakwater.dev/breakwater/internal/status"
 )
 
 // These are the API server's own limits, so the front turns away nothing that it would take.
@@ -25,61 +28,65 @@ const (
 	uploadWindow = 256 << 10
 )
 
-// What things cost in heap and stack, from profiles of "make bench SCENARIOS=watches,stalls".
-const (
-	connectionCost = 64 << 10
-	requestCost    = 32 << 10
-	// upgradeCost is a connection to the API server and two copy buffers.
-	upgradeCost = connectionCost + 2*replyBufferSize
-	// headerCost is a header's entry in a map, in the request and in its forwarded copy.
-	headerCost = 200
-)
-
-// memoryBudget is the memory that the clients of one Server share, whatever cluster they ask for.
-// It has two parts, so that clients that stall cannot push out the watches of those that do not.
-type memoryBudget struct {
-	// open pays for each connection and request.
-	open *budget.Pool
-	// buffers pays for what is on its way: headers, bodies, and replies that have yet to be read.
-	buffers *budget.Pool
+// memory is what the clients of one Server share, whatever cluster they ask for. Each part
+// fills for a reason of its own, so that trouble of one kind causes no other.
+type memory struct {
+	watches *capacity
+	replies part
+	bodies  *bodies
+	door    *door
 	metrics []prometheus.Collector
 }
 
-// budgetSizes divides Go's memory limit. The rest of it is for the documents and their builds.
-// Buffers come and go quickly, so the heap holds about three times their size.
-func budgetSizes() (open, buffers int64) {
-	limit := debug.SetMemoryLimit(-1)
-	if limit == math.MaxInt64 {
-		return 2 << 30, 80 << 20
-	}
-	return limit / 2, limit / 12
+// part is one of the pools. short is called for each client that loses something because it is full.
+type part struct {
+	*budget.Pool
+	short func(client string)
 }
 
-func newMemoryBudget(log klog.Logger, open, buffers int64) *memoryBudget {
-	revoked := prometheus.NewCounterVec(prometheus.CounterOpts{
-		Name: "breakwater_memory_budget_revoked_total", Help: "Times that a client had to give memory back, by what it lost.",
-	}, []string{"part", "loss"})
-	b := &memoryBudget{metrics: []prometheus.Collector{revoked}}
-	newPart := func(part string, limit int64) *budget.Pool {
-		for loss := range budget.Outcome + 1 {
-			revoked.WithLabelValues(part, loss.String())
-		}
-		logLimit := &rate.Sometimes{Interval: 10 * time.Second}
-		pool := budget.NewPool(limit, func(owner budget.Owner, loss budget.Loss) {
-			revoked.WithLabelValues(part, loss.String()).Inc()
-			logLimit.Do(func() {
-				log.Info("The memory budget is full, so the client that holds the most gives some back",
-					"part", part, "client", owner.Address, "host", printable.Short(owner.Cluster, 256), "loss", loss.String())
-			})
-		})
-		gauge := func(name, help string, value func() int64) {
-			b.metrics = append(b.metrics, prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: prometheus.Labels{"part": part}},
-				func() float64 { return float64(value()) }))
-		}
-		gauge("breakwater_memory_budget_used_bytes", "Memory that is held for clients.", pool.Used)
-		gauge("breakwater_memory_budget_limit_bytes", "Memory that may be held for clients.", pool.Limit)
-		return pool
+// memorySizes divides Go's memory limit. Buffers come and go quickly, so the heap holds about three times their size.
+func memorySizes() (room, buffers int64) {
+	limit := debug.SetMemoryLimit(-1)
+	if limit == math.MaxInt64 {
+		return 8 << 30, 48 << 20
 	}
-	b.open, b.buffers = newPart("open", open), newPart("buffers", buffers)
-	return b
+	return int64(float64(limit) * fleetstatus.RoomShare), limit / 20
+}
+
+func newMemory(log klog.Logger, room, buffers int64) *memory {
+	lost := prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "breakwater_memory_budget_revoked_total", Help: "Times that a client was delayed, refused or cut for lack of memory, by what it lost.",
+	}, []string{"part", "loss"})
+	m := &memory{metrics: []prometheus.Collector{lost}}
+	gauge := func(name, help string, labels prometheus.Labels, value func() int64) {
+		m.metrics = append(m.metrics, prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, func() float64 { return float64(value()) }))
+	}
+	report := func(name, loss, message string, used func() int64, limit int64) func(string) {
+		gauge("breakwater_memory_budget_used_bytes", "Memory that is held for clients.", prometheus.Labels{"part": name}, used)
+		gauge("breakwater_memory_budget_limit_bytes", "Memory that may be held for clients.", prometheus.Labels{"part": name}, func() int64 { return limit })
+		counter, logLimit := lost.WithLabelValues(name, loss), &rate.Sometimes{Interval: 10 * time.Second}
+		return func(client string) {
+			counter.Inc()
+			logLimit.Do(func() { log.Info(message, "part", name, "client", client) })
+		}
+	}
+	newPart := func(name, loss, message string) part {
+		pool := budget.NewPool(buffers)
+		return part{pool, report(name, loss, message, pool.Used, buffers)}
+	}
+	m.replies = newPart("buffers", "interruption", "Cut a reply that its client had stopped reading, to make room for others")
+	m.bodies = &bodies{part: newPart("bodies", "retry", "Refused a request of a caller that has many unfinished ones"), held: map[string]int64{}}
+	m.door = newDoor(newPart("strangers", "retry", "Closed a connection that no API server has accepted, to make room for others"))
+	m.watches = &capacity{room: room, measure: measureMemory}
+	m.watches.short = report("open", "retry", "New watches wait, because memory is short: raise Breakwater's memory limit", func() int64 { return m.watches.report().Used }, room)
+	gauge("breakwater_watch_headroom", "How many more watches fit into the memory limit.", nil, func() int64 { return int64(m.watches.report().Headroom()) })
+	return m
+}
+
+// refuseForNow answers a request that has had no effect. client-go sends it again by itself.
+func refuseForNow(w http.ResponseWriter, r *http.Request, seconds int, advice string) {
+	status.Refusal{
+		Code: http.StatusTooManyRequests, Reason: metav1.StatusReasonTooManyRequests, RetryAfter: seconds,
+		Cause: "its memory for clients is used up; " + advice,
+	}.Write(w, r)
 }

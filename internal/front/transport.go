@@ -2,46 +2,44 @@ package front
 
 import (
 	"context"
-	"crypto/sha256"
 	"crypto/tls"
+	"errors"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
+	"golang.org/x/net/http2"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
-	"k8s.io/utils/lru"
 
 	"breakwater.dev/breakwater/internal/replay"
 )
 
-const maxTokens = 16384
-
-// Transport carries callers' requests upstream.
+// Transport carries requests to one API server, over connections that follow the clients'. pool.go says how.
 type Transport struct {
 	proxy  func(*http.Request) (*url.URL, error)
 	dialer *connrotation.Dialer
-	pools  atomic.Pointer[pools]
-	// tokens holds a hash of each token that upstream has accepted. It grants nothing.
-	tokens *lru.Cache
-}
 
-// pools are the connections made under one TLS configuration.
-type pools struct {
-	// accepted and untried prefer HTTP/2, and open another connection when one has
-	// no stream to spare. They are apart because the API server retires a connection
-	// after one anonymous or wrong token, which would let anyone slow every caller.
-	//
-	// Short requests would cost a little less over HTTP/1.1, but would then spread over
-	// many connections. While a control plane is upgraded, those reach servers of different
-	// versions, and one may answer 404 for a kind that another's discovery has offered.
-	accepted, untried *http.Transport
-	// upgradable speaks HTTP/1.1, which SPDY and WebSocket need.
-	upgradable *http.Transport
+	mu sync.Mutex
+	// settings makes the connections, and keeps none.
+	settings *http.Transport
+	// upgrades speaks HTTP/1.1, which SPDY and WebSocket need. Each of them takes a new connection.
+	upgrades *http.Transport
+	// conns is in order of age.
+	conns    []*upstreamConn
+	clients  map[*clientConn][]*upstreamConn
+	attempts map[destination]*attempt
+	// latest is the newest attempt, and unanswered the start of the oldest since the server last reacted to one.
+	latest     *attempt
+	unanswered time.Time
+	// lastArrival is when the newest client connected.
+	lastArrival time.Time
+	http1       bool
 }
 
 // NewTransport returns a transport that trusts the server as config does. It
@@ -49,19 +47,7 @@ type pools struct {
 // would lend them to any request that came without.
 func NewTransport(config *rest.Config) (*Transport, error) {
 	t := NewTLSTransport(nil, config.Proxy)
-	if err := t.Trust(config); err != nil {
-		return nil, err
-	}
-	return t, nil
-}
-
-// Trust makes new requests trust the server as config does. Those under way keep their connections.
-func (t *Transport) Trust(config *rest.Config) error {
-	tlsConfig, err := rest.TLSConfigFor(rest.AnonymousClientConfig(config))
-	if err == nil {
-		t.pools.Swap(t.newPools(tlsConfig)).closeIdle()
-	}
-	return err
+	return t, t.Trust(config)
 }
 
 // NewTLSTransport returns a transport with the given TLS settings. Either argument may be nil.
@@ -69,95 +55,122 @@ func NewTLSTransport(tlsConfig *tls.Config, proxy func(*http.Request) (*url.URL,
 	if proxy == nil {
 		proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
 	}
-	// The timeouts here and in newPools are client-go's, so the front waits as long as a direct client would.
+	// The timeouts here and in configure are client-go's.
 	dialer := &net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}
-	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dialer.DialContext(ctx, network, address)
-		if err != nil {
-			return nil, err
-		}
-		return yieldingConn{conn}, nil
-	}
-	t := &Transport{proxy: proxy, dialer: connrotation.NewDialer(dial), tokens: lru.New(maxTokens)}
-	t.pools.Store(t.newPools(tlsConfig))
+	t := &Transport{proxy: proxy, dialer: connrotation.NewDialer(dialer.DialContext), clients: map[*clientConn][]*upstreamConn{}, attempts: map[destination]*attempt{}}
+	t.configure(tlsConfig)
 	return t
 }
 
-func (t *Transport) newPools(tlsConfig *tls.Config) *pools {
-	build := func(http2 bool) *http.Transport {
-		pool := &http.Transport{
-			Proxy:               t.proxy,
-			DialContext:         t.dialer.DialContext,
-			TLSClientConfig:     tlsConfig.Clone(),
-			TLSHandshakeTimeout: 10 * time.Second,
-			MaxIdleConnsPerHost: 100,
-			IdleConnTimeout:     time.Minute,
-			DisableCompression:  true, // The encoding is for the caller and upstream to agree on.
-			Protocols:           &http.Protocols{},
-			HTTP2: &http.HTTP2Config{
-				SendPingTimeout: 30 * time.Second, PingTimeout: 15 * time.Second,
-				// The connection's own window is a thousand times as large, so a caller who stops reading holds up no other.
-				MaxReceiveBufferPerStream: replyWindow,
-			},
-		}
-		pool.Protocols.SetHTTP1(true)
-		pool.Protocols.SetHTTP2(http2)
-		return pool
+// Trust makes new requests trust the server as config does. Those under way keep their connections.
+func (t *Transport) Trust(config *rest.Config) error {
+	tlsConfig, err := rest.TLSConfigFor(rest.AnonymousClientConfig(config))
+	if err == nil {
+		t.configure(tlsConfig)
+		t.CloseIdleConnections()
 	}
-	return &pools{accepted: build(true), untried: build(true), upgradable: build(false)}
+	return err
 }
 
-// RoundTrip implements [http.RoundTripper].
-func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	pools := t.pools.Load()
-	if isUpgrade(r) {
-		return pools.upgradable.RoundTrip(r)
+func (t *Transport) configure(tlsConfig *tls.Config) {
+	upgrades := &http.Transport{
+		Proxy: t.proxy, DialContext: t.dialer.DialContext, TLSClientConfig: tlsConfig.Clone(), TLSHandshakeTimeout: 10 * time.Second,
+		DisableCompression: true, // The encoding is for the caller and upstream to agree on.
+		Protocols:          &http.Protocols{},
 	}
-	r = withoutRetryInvitation(r)
+	upgrades.Protocols.SetHTTP1(true)
+	settings := upgrades.Clone()
+	upgrades.MaxIdleConnsPerHost = -1
+	settings.Protocols.SetHTTP2(true)
+	settings.HTTP2 = &http.HTTP2Config{SendPingTimeout: 30 * time.Second, PingTimeout: 15 * time.Second, MaxReceiveBufferPerStream: replyWindow}
+	settings.Proxy = func(r *http.Request) (*url.URL, error) {
+		r.URL = dialledBy(r.Context()).url() // net/http leaves the port out.
+		return t.proxy(r)
+	}
+	settings.DialContext = func(ctx context.Context, network, address string) (_ net.Conn, err error) {
+		flow := dialledBy(ctx).flow
+		if flow.Conn, err = t.dialer.DialContext(ctx, network, address); err != nil {
+			return nil, err
+		}
+		return flow, nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.settings, t.upgrades = settings, upgrades
+}
+
+// RoundTrip implements [http.RoundTripper]. It sends a request again only if the API server has
+// not processed it, as that says of the requests in flight when it retires a connection.
+func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if isUpgrade(r) {
+		t.mu.Lock()
+		upgrades := t.upgrades
+		t.mu.Unlock()
+		return upgrades.RoundTrip(r)
+	}
 	if r.GetBody == nil && r.Body != nil {
-		// net/http sends a write again only if the API server has said that it did not process
-		// it, as it does for the requests in flight when it retires a connection.
 		var recording *replay.Recording
 		r, recording = replay.Record(r)
 		defer recording.Release()
 	}
-	token, bearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	if !bearer || token == "" || strings.Contains(token, " ") {
-		return pools.untried.RoundTrip(r)
-	}
-
-	pool, key := pools.untried, sha256.Sum256([]byte(token))
-	_, known := t.tokens.Get(key)
-	if known {
-		pool = pools.accepted
-	}
-	response, err := pool.RoundTrip(r)
-	switch {
-	case err != nil:
-	case response.StatusCode == http.StatusUnauthorized:
-		t.tokens.Remove(key)
-	case !known && provesAuthentication(response.StatusCode):
-		t.tokens.Add(key, nil)
-	}
-	return response, err
-}
-
-// provesAuthentication is false for the codes that the API server, or a proxy before it, also gives to strangers.
-func provesAuthentication(code int) bool {
-	return code != http.StatusForbidden && code != http.StatusTooManyRequests && code < http.StatusInternalServerError
-}
-
-// withoutRetryInvitation hides the headers that net/http takes as leave to repeat a write whose
-// outcome is unknown. It looks for their canonical names, and sends them under any.
-func withoutRetryInvitation(r *http.Request) *http.Request {
-	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
-		if values, present := r.Header[name]; present {
-			r = r.Clone(r.Context())
-			delete(r.Header, name)
-			r.Header[strings.ToLower(name)] = values
+	for tries := 1; ; tries++ {
+		conn, err := t.reserve(r)
+		if err != nil {
+			if r.Body != nil {
+				r.Body.Close()
+			}
+			return nil, err
+		}
+		response, err := conn.send(r)
+		if err == nil || tries == maxTries || !unprocessed(err) {
+			return response, err
+		}
+		if r.GetBody != nil {
+			r = new(*r)
+			if r.Body, err = r.GetBody(); err != nil {
+				return nil, err
+			}
 		}
 	}
-	return r
+}
+
+// unprocessed knows two of HTTP/2's errors by their text, since net/http does not export them.
+func unprocessed(err error) bool {
+	var reset http2.StreamError
+	return errors.As(err, &reset) && reset.Code == http2.ErrCodeRefusedStream ||
+		strings.HasSuffix(err.Error(), "graceful shutdown GOAWAY") || strings.HasPrefix(err.Error(), "http2: client conn ")
+}
+
+// send uses up a reservation.
+func (c *upstreamConn) send(r *http.Request) (*http.Response, error) {
+	client := clientOf(r.Context())
+	body := &replyBody{flow: c.flow, ended: func() { c.release(client == nil) }}
+	if trace := httptrace.ContextClientTrace(r.Context()); trace != nil && trace.GotConn != nil {
+		trace.GotConn(httptrace.GotConnInfo{Conn: c.flow})
+	}
+	if client != nil {
+		body.client = client.address
+	} else {
+		ctx, cancel := context.WithCancel(r.Context())
+		stop := context.AfterFunc(c.alive, cancel)
+		r, body.ended = r.WithContext(ctx), func() { stop(); cancel(); c.release(true) }
+	}
+	if err := r.Context().Err(); err != nil && r.Body == nil {
+		c.Release()
+		body.ended()
+		return nil, err
+	}
+	response, err := c.RoundTrip(r)
+	if err != nil {
+		body.ended()
+		return nil, err
+	}
+	if response.StatusCode == http.StatusUnauthorized {
+		c.stopSharing()
+	}
+	body.ReadCloser, response.Body = response.Body, body
+	c.flow.note(body, 0, true, time.Now())
+	return response, nil
 }
 
 // Close closes every connection, and so ends the requests that are under way.
@@ -166,11 +179,15 @@ func (t *Transport) Close() {
 	t.dialer.CloseAll()
 }
 
-// CloseIdleConnections closes the connections that carry no request.
-func (t *Transport) CloseIdleConnections() { t.pools.Load().closeIdle() }
-
-func (p *pools) closeIdle() {
-	p.accepted.CloseIdleConnections()
-	p.untried.CloseIdleConnections()
-	p.upgradable.CloseIdleConnections()
+// CloseIdleConnections closes each connection once it carries no request. Later requests get new ones.
+func (t *Transport) CloseIdleConnections() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, c := range t.conns {
+		c.shared = false
+		c.addUsers(0)
+	}
+	for client := range t.clients {
+		t.detach(client, func(*upstreamConn) bool { return true })
+	}
 }

@@ -1,119 +1,121 @@
 package front
 
 import (
-	"errors"
 	"io"
 	"net/http"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"breakwater.dev/breakwater/internal/budget"
+	"breakwater.dev/breakwater/internal/caller"
 )
 
 const (
 	// drainTimeout is how long HTTP/1.1 may go on reading a body that no one needs. net/http does
 	// that before it replies, so that the connection can be used again.
 	drainTimeout = 2 * time.Second
-	// An upload that is unfinished after slowUpload costs at least slowUploadCost, however small it is. It takes
-	// up one of the few hundred requests that the API server runs at once, so thousands would keep other callers out.
-	slowUpload     = time.Second
-	slowUploadCost = 2 * uploadWindow
+	// uploadCost is a request and its connection, besides the buffer that frames its body for the API server.
+	uploadCost = 128 << 10
+	// callerShare is what a caller may hold however much others do. It is about 30 writes that are all unfinished.
+	callerShare = 4 << 20
 )
 
-// The states of an upload.
-const (
-	uploading int32 = iota
-	uploaded
-	uploadRefused
-)
-
-// upload is a request's body. Until its last byte has come, the client is charged for the buffers
-// on its way. A nil upload stands for no body.
-type upload struct {
-	io.ReadCloser
-	request *clientRequest
-	claim   *budget.Claim
-	cost    int64
-	// slow starts at the first read. Until then, the wait is not the client's doing.
-	slow atomic.Pointer[time.Timer]
-	// missing counts down from Content-Length. It starts below zero if there is none.
-	missing int64
-	http1   bool
-	// streamed says that the receiver may act on a part of the body, as a pod or a Service may.
-	streamed bool
-	state    atomic.Int32
-	draining atomic.Bool
+// bodies pays for the bodies that have yet to arrive, and for the documents that have yet to be read.
+type bodies struct {
+	part
+	mu sync.Mutex
+	// held is by caller and cluster.
+	held map[string]int64
 }
 
-func newUpload(c *clientRequest, r *http.Request) *upload {
-	u := &upload{ReadCloser: r.Body, request: c, missing: r.ContentLength, http1: r.ProtoMajor == 1, streamed: strings.Contains(r.URL.Path+"/", "/proxy/")}
-	buffered := int64(uploadWindow)
+// hold charges r's caller until release is called. If there is no room, it answers r and returns nil.
+func (b *bodies) hold(w http.ResponseWriter, r *http.Request, bytes int64) (release func()) {
+	if b == nil {
+		return func() {}
+	}
+	id := caller.IDOf(r)
+	owner, claim := string(id[:])+r.Host, b.Claim()
+	add := func(bytes int64) int64 {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.held[owner] += bytes; b.held[owner] == 0 {
+			delete(b.held, owner)
+		}
+		return b.held[owner]
+	}
+	claim.Set(bytes)
+	release = sync.OnceFunc(func() { claim.Release(); add(-bytes) })
+	if add(bytes) <= callerShare || !b.Full() {
+		return release
+	}
+	release()
+	b.short(r.RemoteAddr)
+	if r.ProtoMajor == 1 {
+		w.Header().Set("Connection", "close") // Or net/http would wait for the body first.
+	}
+	w.Header().Del("Expires")
+	refuseForNow(w, r, 1, "this caller has many unfinished requests, and must finish or close some")
+	return nil
+}
+
+// upload is a request's body. A nil upload stands for none.
+type upload struct {
+	io.ReadCloser
+	client  *clientConn
+	release func()
+	// missing counts down from Content-Length. It starts below zero if there is none.
+	missing int64
+	over    atomic.Bool
+	// stop makes a read that is under way, and any later one, give up.
+	stop func()
+}
+
+// newUpload returns nil if it has refused r.
+func newUpload(w http.ResponseWriter, r *http.Request) *upload {
+	buffer, patience := int64(uploadWindow), time.Duration(0)
 	if r.ContentLength > 0 {
-		buffered = min(buffered, r.ContentLength)
+		buffer = min(buffer, r.ContentLength)
 	}
-	// This buffer frames the body for the API server. The request counts here
-	// as well, since it stays open for as long as the client likes.
-	u.cost = buffered + c.cost
-	if u.http1 {
-		u.cost += connectionCost
+	if r.ProtoMajor == 1 {
+		patience = drainTimeout
 	}
-	loss := budget.Retry
-	if u.streamed {
-		loss = budget.Outcome
+	u := &upload{ReadCloser: r.Body, client: clientOf(r.Context()), missing: r.ContentLength}
+	u.stop = func() { _ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(patience)) } // It fails only if the client has gone.
+	if u.release = memoryOf(r.Context()).bodies.hold(w, r, uploadCost+buffer); u.release == nil {
+		u.stop()
+		return nil
 	}
-	u.claim = c.account.Pool.Claim(c.account.Owner, loss, u.refuse)
 	return u
 }
 
-func (u *upload) claimBuffers() bool { return u == nil || u.claim.Resize(u.cost) }
-
 func (u *upload) Read(p []byte) (int, error) {
-	if u.slow.Load() == nil {
-		u.slow.Store(time.AfterFunc(slowUpload, func() { u.claim.Resize(max(u.cost, slowUploadCost)) }))
-	}
 	n, err := u.ReadCloser.Read(p)
-	u.request.conn.addUnhandled(-2 * int64(n)) // Twice, for the framing around them.
-	if u.missing -= int64(n); (u.missing == 0 || errors.Is(err, io.EOF)) && u.state.CompareAndSwap(uploading, uploaded) {
-		u.release()
+	if u.client != nil {
+		u.client.charge(-int64(n+n/8) * headerExpansion) // These bytes, and the framing around them, were no headers.
 	}
-	if u.state.Load() == uploadRefused {
-		// The API server must never get the last byte of a request that the client is told to send again.
-		return 0, errOverBudget
+	if u.missing -= int64(n); u.missing == 0 || err != nil {
+		u.over.Store(true)
+		u.release()
 	}
 	return n, err
 }
 
-func (u *upload) release() {
-	if slow := u.slow.Load(); slow != nil {
-		slow.Stop()
-	}
-	u.claim.Release()
-}
-
-func (u *upload) refuse() {
-	if u.state.CompareAndSwap(uploading, uploadRefused) {
-		u.request.interrupt()
-	}
-}
-
-// hadNoEffect reports whether the request was stopped before the API server could act on it.
-func (u *upload) hadNoEffect() bool {
-	return u != nil && !u.streamed && (u.state.CompareAndSwap(uploading, uploadRefused) || u.state.Load() == uploadRefused)
-}
-
 // abandon stops waiting for the rest of the body. A stalled client would otherwise hold up its own reply.
+// Only the handler's goroutine may call it.
 func (u *upload) abandon() {
-	if u == nil || u.state.Load() == uploaded {
-		return
+	if u != nil && !u.over.Swap(true) {
+		u.release()
+		u.stop()
 	}
-	u.release()
-	deadline := time.Now()
-	if u.http1 && u.state.Load() != uploadRefused {
-		if u.draining.Swap(true) {
-			return
-		}
-		deadline = deadline.Add(drainTimeout)
-	}
-	u.request.control(func(controller *http.ResponseController) error { return controller.SetReadDeadline(deadline) })
+}
+
+// replyToUpload is the body of a reply, whose Close would wait for the request's body.
+type replyToUpload struct {
+	io.ReadCloser
+	upload *upload
+}
+
+func (r replyToUpload) Close() error {
+	r.upload.abandon()
+	return r.ReadCloser.Close()
 }

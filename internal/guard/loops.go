@@ -212,10 +212,10 @@ func (g *Loops) examine(w hotloop.Write, req *http.Request, sent []byte, resp *h
 			})
 		}
 	}()
-	decoding := budget.ClaimExtra(req.Context(), nil)
+	decoding := budget.From(req.Context()).Claim()
 	defer decoding.Release()
 	reply, err := peekReply(resp, maxObjectBytes)
-	if err != nil || !decoding.Resize(decodedSize*int64(len(reply.data)+len(sent))) {
+	if err != nil || !decoding.Try(decodedSize*int64(len(reply.data)+len(sent))) {
 		return
 	}
 	if result := g.objectIn(reply); result != nil {

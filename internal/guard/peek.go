@@ -11,9 +11,6 @@ import (
 	"breakwater.dev/breakwater/internal/budget"
 )
 
-// freePeek is how much of a body is read without a claim on the memory budget. The request's own covers it.
-const freePeek = 32 << 10
-
 var errNoRoom = errors.New("there is no room for it in the memory budget")
 
 // peek reads a whole body of at most limit bytes. Whether or not that works, the body
@@ -23,13 +20,12 @@ func peek(ctx context.Context, body io.ReadCloser, limit int64) (data []byte, un
 		return nil, body, nil
 	}
 	// Reading on is optional, but what has been read must be kept until it is passed on.
-	reading := &claimingReader{Reader: io.LimitReader(body, limit+1), claim: budget.ClaimExtra(ctx, nil)}
+	reading := &claimingReader{Reader: io.LimitReader(body, limit+1), claim: budget.From(ctx).Claim()}
 	data, err = io.ReadAll(reading)
-	reading.claim.Release()
-	peeked := &peekedBody{source: body, claim: budget.ClaimNeeded(ctx, budget.Outcome)}
-	if len(data) > freePeek {
-		peeked.claim.Resize(int64(len(data)))
+	if len(data) > budget.Free {
+		reading.claim.Set(int64(len(data)))
 	}
+	peeked := &peekedBody{source: body, claim: reading.claim}
 
 	var rest io.Reader = body
 	switch {
@@ -54,7 +50,7 @@ type claimingReader struct {
 
 func (r *claimingReader) Read(p []byte) (int, error) {
 	// io.ReadAll holds the bytes twice when it joins them.
-	if r.read > freePeek && !r.claim.Resize(2*r.read) {
+	if r.read > budget.Free && !r.claim.Try(2*r.read) {
 		return 0, errNoRoom
 	}
 	n, err := r.Reader.Read(p)

@@ -170,16 +170,17 @@ func TestABodyTooLargeToHoldIsForwardedOnce(t *testing.T) {
 
 func TestWithoutRoomForItsBodyARequestIsForwardedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for room, want := range map[int64]int{1: 1, 100: 2} {
+		for room, want := range map[int64]int{1: 1, 1 << 20: 2} {
+			body := "{}" + strings.Repeat(" ", 64<<10)
 			upstream := &admission{t: t, failure: hangUp("w"), fails: firstCall}
-			req, pool := withBudget(newRequest(t, "PATCH", dryRun, "{}"), room)
+			req, pool := withBudget(newRequest(t, "PATCH", dryRun, body), room)
 			closing := roundTripFunc(func(req *http.Request) (*http.Response, error) {
 				defer req.Body.Close()
 				return upstream.RoundTrip(req)
 			})
 			send(t, NewWebhookRetry(testConfig(), RetryDryRuns).Wrap(closing), req)
-			if len(upstream.bodies) != want || upstream.bodies[0] != "{}" || pool.Used() != 0 {
-				t.Errorf("with %d bytes of room, upstream got %q and %d bytes stay in use", room, upstream.bodies, pool.Used())
+			if len(upstream.bodies) != want || upstream.bodies[0] != body || pool.Used() != 0 {
+				t.Errorf("with %d bytes of room, upstream got %d bodies and %d bytes stay in use", room, len(upstream.bodies), pool.Used())
 			}
 		}
 	})

@@ -100,6 +100,6 @@ func statusReply(req *http.Request, answer metav1.Status) (*http.Response, error
 
 // withBudget gives a request's client room bytes of memory.
 func withBudget(req *http.Request, room int64) (*http.Request, *budget.Pool) {
-	pool := budget.NewPool(room, func(budget.Owner, budget.Loss) {})
-	return req.WithContext(budget.WithAccount(req.Context(), &budget.Account{Pool: pool})), pool
+	pool := budget.NewPool(room)
+	return req.WithContext(budget.With(req.Context(), pool)), pool
 }

@@ -1,8 +1,7 @@
 // Package replay keeps a copy of a request's body, so that the request can be sent again.
 //
 // The body is copied as the API server reads it, and not before: a caller whom the API server
-// refuses is refused at once. The copy is an extra in the memory budget. Without it, the
-// request is still sent once.
+// refuses is refused at once. If memory is too short for the copy, the request is still sent once.
 package replay
 
 import (
@@ -42,14 +41,14 @@ type Recording struct {
 // Call [Recording.Release] once the round trip has returned.
 func Record(r *http.Request) (*http.Request, *Recording) {
 	if r.Body == nil || r.Body == http.NoBody {
-		return r, &Recording{source: http.NoBody, refs: 1, err: io.EOF}
+		return r, &Recording{source: http.NoBody, claim: new(budget.Claim), refs: 1, err: io.EOF}
 	}
 	if recorded, ok := r.Body.(*reader); ok {
 		recorded.recording.retain()
 		return r, recorded.recording
 	}
 	c := &Recording{source: r.Body, length: r.ContentLength, refs: 1}
-	c.claim = budget.ClaimExtra(r.Context(), c.drop)
+	c.claim = budget.From(r.Context()).Claim()
 	r = new(*r)
 	r.Body = c.open()
 	r.GetBody = func() (io.ReadCloser, error) { return c.open(), nil }
@@ -114,7 +113,7 @@ func (c *Recording) add(p []byte, err error) {
 		if c.length >= int64(c.read) {
 			room = min(room, int(min(c.length, MaxBytes)))
 		}
-		if c.read > room || !c.claim.Resize(int64(room)) {
+		if c.read > room || !c.claim.Try(int64(room)) {
 			c.dropLocked()
 			return
 		}

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"testing"
-	"testing/synctest"
 
 	"breakwater.dev/breakwater/internal/budget"
 )
@@ -20,8 +19,8 @@ type closeCounter struct {
 func (c *closeCounter) Close() error { c.closes++; return nil }
 
 func withPool(ctx context.Context, limit int64) (context.Context, *budget.Pool) {
-	pool := budget.NewPool(limit, func(budget.Owner, budget.Loss) {})
-	return budget.WithAccount(ctx, &budget.Account{Pool: pool}), pool
+	pool := budget.NewPool(2 * limit) // A copy may take half.
+	return budget.With(ctx, pool), pool
 }
 
 func TestABodyCanBeSentAgain(t *testing.T) {
@@ -30,7 +29,7 @@ func TestABodyCanBeSentAgain(t *testing.T) {
 		room       int64
 		want       error
 	}{
-		{100, 0, 100, nil}, {100, 40, 100, nil}, {100, 100, 100, nil}, {100, 100, 99, ErrNoCopy},
+		{100, 0, 100, nil}, {100, 40, 100, nil}, {100, 100, 100, nil}, {100, 100, 0, nil}, {1 << 16, 1 << 16, 1<<16 - 1, ErrNoCopy},
 		{MaxBytes, MaxBytes, MaxBytes, nil}, {2 * MaxBytes, 40, MaxBytes, nil}, {2 * MaxBytes, MaxBytes + 1, 4 * MaxBytes, ErrNoCopy},
 	} {
 		content := bytes.Repeat([]byte("0123456789"), c.size/10+1)[:c.size]
@@ -57,24 +56,20 @@ func TestABodyCanBeSentAgain(t *testing.T) {
 	}
 }
 
-func TestOneCopyIsSharedAndARevokedOneCostsOnlyTheSecondTry(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ctx, pool := withPool(t.Context(), 100)
-		content := bytes.Repeat([]byte("x"), 1000)
-		r, outer := Record((&http.Request{Body: io.NopCloser(bytes.NewReader(content)), ContentLength: 1000}).WithContext(ctx))
-		defer outer.Release()
-		r, inner := Record(r)
-		defer inner.Release()
-		if _, err := io.CopyN(io.Discard, r.Body, 80); err != nil || pool.Used() != 80 {
-			t.Fatalf("80 bytes take %d: %v", pool.Used(), err)
-		}
-		pool.Claim(budget.Owner{Address: "another"}, budget.Retry, nil).Resize(30)
-		synctest.Wait()
-		if rest, err := io.ReadAll(r.Body); err != nil || len(rest) != 920 {
-			t.Errorf("the first try got %d more bytes: %v", len(rest), err)
-		}
-		if _, whole := outer.Body(); whole || pool.Used() != 30 {
-			t.Errorf("the copy is still there, or %d bytes are in use", pool.Used())
-		}
-	})
+func TestOneCopyIsSharedAndLosingItCostsOnlyTheSecondTry(t *testing.T) {
+	ctx, pool := withPool(t.Context(), 100)
+	content := bytes.Repeat([]byte("x"), 100_000)
+	r, outer := Record((&http.Request{Body: io.NopCloser(bytes.NewReader(content)), ContentLength: 100_000}).WithContext(ctx))
+	defer outer.Release()
+	r, inner := Record(r)
+	defer inner.Release()
+	if _, err := io.CopyN(io.Discard, r.Body, 80); err != nil || pool.Used() != 80 {
+		t.Fatalf("80 bytes take %d: %v", pool.Used(), err)
+	}
+	if rest, err := io.ReadAll(r.Body); err != nil || len(rest) != len(content)-80 {
+		t.Errorf("the first try got %d more bytes: %v", len(rest), err)
+	}
+	if _, whole := outer.Body(); whole || pool.Used() != 0 {
+		t.Errorf("the copy is still there, or %d bytes are in use", pool.Used())
+	}
 }

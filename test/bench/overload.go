@@ -80,7 +80,7 @@ func (t *trial) run(ctx context.Context, load overload) error {
 		return err
 	}
 	if revoked := metrics.Sum("breakwater_memory_budget_revoked_total"); revoked > 0 {
-		outcome += fmt.Sprintf("; %.0f claims revoked", revoked)
+		outcome += fmt.Sprintf("; %.0f refused or closed in all", revoked)
 	}
 	failed := t.v2.Failed + t.get.Failed
 	t.report.compare(row{

@@ -142,7 +142,7 @@ func stalledWatches(freeze bool) func(context.Context, *trial) (string, error) {
 				return "", err
 			}
 		}
-		return "all opened", t.awaitRevocations(ctx)
+		return "all opened", t.awaitFull(ctx, "buffers")
 	}
 }
 
@@ -203,7 +203,7 @@ func stalledBodies(count int, http2 bool, method, path string, sent int) func(co
 				return ctx.Err()
 			})
 		}
-		err = errors.Join(senders.Wait(), t.awaitRevocations(ctx))
+		err = errors.Join(senders.Wait(), t.awaitFull(ctx, "bodies"))
 		return fmt.Sprintf("%d got 429, and %d ended otherwise", refused.Load(), otherwiseEnded.Load()), err
 	}
 }
@@ -245,16 +245,17 @@ func unfinishedHeaders(headers string) func(context.Context, *trial) (string, er
 				return err
 			})
 		}
-		return "all connected", errors.Join(senders.Wait(), t.awaitRevocations(ctx))
+		return "all connected", errors.Join(senders.Wait(), t.awaitFull(ctx, "strangers"))
 	}
 }
 
-// awaitRevocations proves that a load was more than the budget, and then waits until Breakwater has taken all of it.
-func (t *trial) awaitRevocations(ctx context.Context) error {
+// awaitFull proves that a load was more than a part of the budget, and then waits until Breakwater has taken all that it will.
+func (t *trial) awaitFull(ctx context.Context, part string) error {
 	err := harness.Until(ctx, func(ctx context.Context) error {
-		metrics, err := t.front.Metrics(ctx)
-		if err == nil && metrics.Sum("breakwater_memory_budget_revoked_total") == 0 {
-			return errors.New("the load has not filled the memory budget")
+		m, err := t.front.Metrics(ctx)
+		sum := func(name string) float64 { return m.Sum("breakwater_memory_budget_"+name, "part="+part) }
+		if err == nil && sum("revoked_total") == 0 && sum("used_bytes") < sum("limit_bytes") {
+			return fmt.Errorf("the load has not filled the part %q of the memory budget", part)
 		}
 		return err
 	})

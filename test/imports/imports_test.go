@@ -55,7 +55,7 @@ func parts() []part {
 
 		// What handles callers' requests has no client, and so no credentials of its own.
 		{name: "internal/access", uses: []string{"internal/caller", "internal/reply"}, shuns: clients},
-		{name: "internal/front", uses: []string{"cache", "internal/budget", "internal/printable", "internal/replay", "internal/caller", "internal/status", "internal/reply", "internal/access", "internal/source"}, shuns: credentials},
+		{name: "internal/front", uses: []string{"cache", "internal/budget", "internal/fleetstatus", "internal/replay", "internal/caller", "internal/status", "internal/reply", "internal/access", "internal/source"}, shuns: credentials},
 
 		// A change moves from the cluster, through the core, into the documents.
 		{name: "internal/cluster", uses: []string{"cache", "internal/protostream", "openapi", "internal/source"}},
