@@ -60,7 +60,7 @@ func main() {
 	flag.StringVar(&o.namespaces, "namespaces", "", "the only namespaces to load, with spaces between them (default: the whole cluster)")
 	flag.BoolVar(&o.serverSide, "server-side", false, "use server-side apply")
 	flag.DurationVar(&o.timeout, "timeout", 4*time.Minute, "time after which a sync is reported as still running")
-	flag.StringVar(&o.measure, "measure", "", "for the benchmarks: time a schema \"load\", or \"new-kinds\"")
+	flag.StringVar(&o.measure, "measure", "", "for the benchmarks: time a schema \"load\", or \"new-kinds\"; or keep a \"fleet\" of the servers in the arguments")
 	flag.StringVar(&o.control, "control", "", "namespace whose Applications to sync, prune, heal and delete")
 	flag.Parse()
 	if err := run(o); err != nil {

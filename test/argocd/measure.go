@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -37,8 +38,10 @@ func measure(config *rest.Config, o options) error {
 		return measureLoad(config)
 	case "new-kinds":
 		return measureNewKinds(config, o.timeout)
+	case "fleet":
+		return runFleet(config, flag.Args())
 	default:
-		return fmt.Errorf("-measure must be load or new-kinds, not %q", o.measure)
+		return fmt.Errorf("-measure must be load, new-kinds or fleet, not %q", o.measure)
 	}
 }
 

@@ -159,24 +159,26 @@ func (b *bench) closeFront() error {
 
 // profile saves a CPU profile of the next d, and then a heap profile. It returns a function that waits for both.
 func (b *bench) profile(ctx context.Context, name string, d time.Duration) (wait func()) {
-	if !b.profiles {
-		return func() {}
-	}
-	done, metricsPort := make(chan struct{}), &rest.Config{Host: b.front.MetricsURL}
-	save := func(kind, query string) error {
-		reply, err := harness.Get(ctx, metricsPort, "/debug/pprof/"+query)
-		if err != nil {
-			return err
-		}
-		return errors.Join(reply.Expect(http.StatusOK), os.WriteFile(filepath.Join(b.out, name+"-"+kind+".prof"), reply.Body, 0o644))
-	}
+	done, metricsURL := make(chan struct{}), b.front.MetricsURL
 	go func() {
 		defer close(done)
-		if err := errors.Join(save("cpu", fmt.Sprintf("profile?seconds=%.0f", max(1, d.Seconds()))), save("heap", "heap")); err != nil {
-			progress("  no %s profile: %v", name, err)
-		}
+		b.saveProfile(ctx, metricsURL, name, "cpu", fmt.Sprintf("profile?seconds=%.0f", max(1, d.Seconds())))
+		b.saveProfile(ctx, metricsURL, name, "heap", "heap")
 	}()
 	return func() { <-done }
+}
+
+func (b *bench) saveProfile(ctx context.Context, metricsURL, name, kind, query string) {
+	if !b.profiles {
+		return
+	}
+	reply, err := harness.Get(ctx, &rest.Config{Host: metricsURL}, "/debug/pprof/"+query)
+	if err == nil {
+		err = errors.Join(reply.Expect(http.StatusOK), os.WriteFile(filepath.Join(b.out, name+"-"+kind+".prof"), reply.Body, 0o644))
+	}
+	if err != nil {
+		progress("  no %s profile: %v", name, err)
+	}
 }
 
 func describeMachine() string {

@@ -2,321 +2,216 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
+	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/test/bench/measure"
+	"breakwater.dev/breakwater/test/crdgen"
 	"breakwater.dev/breakwater/test/fleet/bed"
 	"breakwater.dev/breakwater/test/harness"
 )
 
-// statusProcessors is how many clusters Argo CD's controller loads at a time, by default.
-const statusProcessors = 20
+// stepTimeout bounds each step of the fleet scenario.
+const stepTimeout = 6 * time.Minute
 
-// fleetBench is one Breakwater, in whose Secrets many addresses lead to one API server with the CRDs.
-type fleetBench struct {
+// fleetTally is what test/argocd prints under -measure=fleet.
+type fleetTally struct {
+	Loaded, FailedLoads, LeanSchemas, FailedRequests, CutReplies, Writes, FailedWrites int
+	FirstError                                                                         string
+}
+
+func (t fleetTally) failures() int {
+	return t.FailedLoads + t.FailedRequests + t.CutReplies + t.FailedWrites
+}
+
+// fleetRun is Argo CD's engine with many clusters. front is nil for direct access.
+type fleetRun struct {
 	*bench
-	front    *bed.Front
-	clusters []*fleetCluster
-	// cutWatches counts the clients' watches that ended early, whose clusters then cost too little.
-	cutWatches atomic.Int64
+	standIn *standIn
+	front   *bed.Front
+	engine  *harness.Process
+	watches int64
 }
 
-type fleetCluster struct {
-	name   string
-	relay  *harness.Link
-	config *rest.Config
-}
-
-func inFleet(use func(context.Context, *fleetBench) error) func(*bench, context.Context) error {
-	return func(b *bench, ctx context.Context) error { return b.withFleet(ctx, use) }
-}
-
-// withFleet installs the CRDs in b's cluster, and starts a front in a hub that has none.
-func (b *bench) withFleet(ctx context.Context, use func(context.Context, *fleetBench) error) (err error) {
-	crds, origin, err := b.chooseCRDs()
+// withFleetFront runs Breakwater in fleet mode in a hub, with the memory limit that a container of -memory would give it.
+func (b *bench) withFleetFront(ctx context.Context, hub *harness.Cluster, use func(*bed.Front) error) error {
+	front, err := bed.Start(ctx, hub, harness.BreakwaterOptions{
+		Flags: []string{"--argocd-namespace=" + bed.Namespace, "--profiling"}, Env: []string{fmt.Sprintf("GOMEMLIMIT=%dMiB", b.memoryMiB*9/10)},
+	})
 	if err != nil {
 		return err
 	}
-	b.report.preamble += fmt.Sprintf(" In the fleet, %d CRDs, %s.", len(crds), origin)
-	if err := b.install(ctx, crds); err != nil {
-		return err
-	}
-	hub, err := harness.StartCluster(ctx, harness.ClusterOptions{})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, hub.Close()) }()
-	f := &fleetBench{bench: b}
-	if f.front, err = bed.Start(ctx, hub, harness.BreakwaterOptions{Flags: []string{"--argocd-namespace=" + bed.Namespace, "--profiling"}}); err != nil {
-		return err
-	}
+	return errors.Join(use(front), front.Close())
+}
+
+// fleet takes Argo CD's engine through a start, a relist and a restart of each side.
+func (b *bench) fleet(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
-	defer func() {
-		cancel()
-		err = errors.Join(err, f.front.Close())
-		for _, c := range f.clusters {
-			c.relay.Close()
+	defer cancel()
+	if err := b.installKinds(ctx); err != nil {
+		return err
+	}
+	f := &fleetRun{bench: b, watches: int64(b.clusters * b.kinds)}
+	if f.standIn, err = startStandIn(ctx, b.cluster, b.clusters); err != nil {
+		return err
+	}
+	b.report.preamble += fmt.Sprintf(" A fleet of %d clusters of %d kinds, in %d MiB.", b.clusters, b.kinds, b.memoryMiB)
+	defer func() { f.engine.Kill() }()
+	config := b.cluster.Config(b.agent)
+	f.engine = &harness.Process{}
+	steps := []struct {
+		what   string
+		begin  func() error
+		direct string
+	}{
+		{what: "a cold start", begin: func() error { return f.startEngine(config) }},
+		{what: "every kind is listed again", begin: func() error { f.standIn.expireWatches(); return nil }},
+		{what: "Argo CD restarts", begin: func() error { return f.startEngine(config) }},
+		{what: "Breakwater is killed, and restarts with no snapshots", begin: func() error {
+			f.front.Kill()
+			return errors.Join(os.RemoveAll(filepath.Join(f.front.CacheDir, "clusters")), f.front.Start(ctx))
+		}},
+	}
+	for i := range steps[:2] {
+		if steps[i].direct, _, err = f.step(ctx, steps[i].begin); err != nil {
+			return fmt.Errorf("directly, %s: %w", steps[i].what, err)
 		}
-	}()
-	return use(ctx, f)
-}
+		progress("  directly, %s: %s", steps[i].what, steps[i].direct)
+	}
+	steps[2].direct = steps[0].direct
+	f.engine.Kill()
 
-// grow adds addresses of plane until the fleet has count clusters, and makes each active.
-func (f *fleetBench) grow(ctx context.Context, count int, plane *harness.Cluster, user harness.User) error {
-	progress("Fleet: %d clusters", count)
-	var starting errgroup.Group
-	starting.SetLimit(statusProcessors)
-	for len(f.clusters) < count {
-		relay, err := harness.StartLink(plane.URL)
-		if err != nil {
-			return errors.Join(err, starting.Wait())
-		}
-		c := &fleetCluster{name: fmt.Sprint("cluster-", len(f.clusters)), relay: relay}
-		f.clusters = append(f.clusters, c)
-		starting.Go(func() error { return f.activate(ctx, c, relay.Route(plane.Config(user))) })
-	}
-	return starting.Wait()
-}
-
-// activate does what Argo CD does at first: it reads discovery and the schema, and keeps a watch open.
-func (f *fleetBench) activate(ctx context.Context, c *fleetCluster, direct *rest.Config) (err error) {
-	direct.UserAgent = "argocd-application-controller/bench"
-	if c.config, err = f.front.Add(ctx, c.name, direct); err != nil {
-		return err
-	}
-	c.config.DisableCompression = true
-	if c.config, err = bed.Client(ctx, c.config); err != nil {
-		return err
-	}
-	if err := f.front.Wake(ctx, c.name, c.config); err != nil {
-		return err
-	}
-	for _, request := range []measure.Request{measure.JSON("/version"), {Path: "/api", Accept: measure.Discovery().Accept}, measure.Discovery(), measure.V2()} {
-		if _, err := c.time(ctx, request); err != nil {
+	return b.withFleetFront(ctx, b.cluster, func(front *bed.Front) error {
+		f.front, config = front, front.Route(config)
+		if err := f.addSecrets(ctx, config); err != nil {
 			return err
 		}
-	}
-	go f.watch(ctx, c)
-	return nil
-}
-
-func (f *fleetBench) watch(ctx context.Context, c *fleetCluster) {
-	_, _ = c.time(ctx, measure.JSON("/api/v1/namespaces/default/configmaps?watch=true&resourceVersion=0&timeoutSeconds=86400"))
-	f.cutWatches.Add(1)
-}
-
-func (c *fleetCluster) time(ctx context.Context, request measure.Request) (time.Duration, error) {
-	started := time.Now()
-	reply, err := harness.Get(ctx, c.config, request.Path, "Accept", request.Accept, "Accept-Encoding", "gzip")
-	if err == nil {
-		err = reply.Expect(http.StatusOK)
-	}
-	return time.Since(started), err
-}
-
-// fleetUsage is a reading of the front after settleTime without requests.
-type fleetUsage struct {
-	measure.Usage
-	// cores is the CPU that it used in that time.
-	cores  float64
-	series int
-	disk   int
-}
-
-func (f *fleetBench) settle(ctx context.Context) (usage fleetUsage, err error) {
-	var before measure.Usage
-	for range 2 {
-		before = usage.Usage
-		select {
-		case <-ctx.Done():
-			return usage, ctx.Err()
-		case <-time.After(settleTime / 2):
+		for i, step := range steps {
+			outcome, failures, err := f.step(ctx, step.begin)
+			measured := row{what: "Fleet: " + step.what, direct: step.direct, breakwater: outcome}
+			if i < len(steps)-1 {
+				measured.verdict = judge("no failed request", failures == 0 && err == nil, "")
+			}
+			if b.report.compare(measured); err != nil {
+				return fmt.Errorf("%s: %w", step.what, err)
+			}
+			b.saveProfile(ctx, front.MetricsURL, fmt.Sprint("fleet-", i), "heap", "heap")
 		}
-		if usage.Usage, err = measure.UsageOf(f.front.PID()); err != nil {
-			return usage, err
-		}
-	}
-	usage.cores = ratio(usage.CPU-before.CPU, settleTime/2)
-	if f.profiles {
-		if err := f.saveProfiles(ctx); err != nil {
-			return usage, err
-		}
-	}
-	metrics, err := f.front.Metrics(ctx)
+		return nil
+	})
+}
+
+// installKinds adds small CRDs until Argo CD has -kinds kinds to watch.
+func (b *bench) installKinds(ctx context.Context) error {
+	lists, err := b.cluster.Client.Discovery().ServerPreferredResources()
 	if err != nil {
-		return usage, err
-	}
-	for _, family := range metrics {
-		usage.series += len(family.Metric)
-	}
-	snapshots, _ := filepath.Glob(filepath.Join(f.front.CacheDir, "clusters", "*", "*")) // The pattern is valid.
-	for _, path := range snapshots {
-		if info, err := os.Stat(path); err == nil {
-			usage.disk += int(info.Size())
-		}
-	}
-	if serving := int(metrics.Sum("breakwater_cluster_state", "state=serving")); serving != len(f.clusters)+1 || f.cutWatches.Load() > 0 {
-		return usage, fmt.Errorf("%d of %d clusters are being served, and %d watches were cut", serving-1, len(f.clusters), f.cutWatches.Load())
-	}
-	return usage, nil
-}
-
-func (f *fleetBench) saveProfiles(ctx context.Context) error {
-	for kind, query := range map[string]string{"heap": "heap?gc=1", "goroutine": "goroutine", "cpu": "profile?seconds=5"} {
-		reply, err := harness.Get(ctx, &rest.Config{Host: f.front.MetricsURL}, "/debug/pprof/"+query)
-		if err != nil {
-			return err
-		}
-		if err := os.WriteFile(filepath.Join(f.out, fmt.Sprintf("fleet-%d-%s.prof", len(f.clusters), kind)), reply.Body, 0o644); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// fleetMemory measures a cluster that shares no CRD while the front is small enough for one to show, and then each size.
-func fleetMemory(ctx context.Context, f *fleetBench) error {
-	if err := f.unsharedCost(ctx); err != nil {
 		return err
 	}
-	targets := map[int]uint64{100: 600e6, 200: 1e9, 500: 1e9}
-	largest := f.options.clusters
-	for _, count := range append(slices.DeleteFunc([]int{10, 50, 100, 200}, func(n int) bool { return n >= largest }), largest) {
-		if err := f.grow(ctx, count, f.cluster, f.agent); err != nil {
-			return err
-		}
-		usage, err := f.settle(ctx)
-		if err != nil {
-			return err
-		}
-		measured := row{
-			what:       fmt.Sprintf("Fleet of %d active clusters: resident memory", len(f.clusters)),
-			breakwater: fmt.Sprintf("%s, peak %s; idle CPU %s cores; %d series; snapshots %s", size(usage.Resident), size(usage.PeakResident), number(usage.cores), usage.series, size(usage.disk)),
-		}
-		if target, set := targets[count]; set {
-			measured.verdict = judge(size(target), usage.Resident <= target, "")
-		}
-		f.report.compare(measured)
-		progress("  %s", measured.breakwater)
+	builtIn := 0
+	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "watch"}}, lists) {
+		builtIn += len(list.APIResources)
 	}
-	return f.restart(ctx)
+	if b.kinds < builtIn {
+		return fmt.Errorf("-kinds must be at least the %d that are built in", builtIn)
+	}
+	var crds []*harness.CRD
+	for i := range b.kinds - builtIn {
+		crds = append(crds, crdgen.Simple(fmt.Sprintf("group%d.example.com", i/10), fmt.Sprintf("Kind%dx", i)))
+	}
+	return b.install(ctx, crds)
 }
 
-// restart replaces the front as a new pod would, with no snapshots. All the clients come back at once.
-func (f *fleetBench) restart(ctx context.Context) error {
-	progress("Fleet: restart")
-	f.front.Kill()
-	if err := errors.Join(os.RemoveAll(filepath.Join(f.front.CacheDir, "clusters")), f.front.Start(ctx)); err != nil {
-		return err
-	}
-	started := time.Now()
-	for _, c := range f.clusters {
-		go f.watch(ctx, c)
-	}
-	// Each cluster gets its own patience, since they start in turns.
-	for _, c := range f.clusters {
-		if _, err := f.front.Await(ctx, c.name, fleetstatus.Serving); err != nil {
+func (f *fleetRun) addSecrets(ctx context.Context, routed *rest.Config) error {
+	for i, server := range f.standIn.servers {
+		config := rest.CopyConfig(routed)
+		config.Host = server
+		if err := f.front.Put(ctx, bed.Secret(fmt.Sprint("cluster-", i), config)); err != nil {
 			return err
 		}
 	}
-	took := time.Since(started)
-	usage, err := measure.UsageOf(f.front.PID())
-	text := fmt.Sprintf("all served after %s and %s of CPU; peak %s", duration(took), duration(usage.CPU), size(usage.PeakResident))
-	f.report.compare(row{what: fmt.Sprintf("Fleet of %d active clusters: a restart with no snapshots", len(f.clusters)), breakwater: text})
-	progress("  %s", text)
+	_, err := f.front.Await(ctx, fmt.Sprint("cluster-", f.clusters-1), fleetstatus.Idle)
 	return err
 }
 
-// unsharedCost adds the first cluster with the CRDs, which shares only the built-in APIs with the hub.
-func (f *fleetBench) unsharedCost(ctx context.Context) error {
-	var usages [2]fleetUsage
-	for count := range usages {
-		err := f.grow(ctx, count, f.cluster, f.agent)
-		if err == nil {
-			usages[count], err = f.settle(ctx)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	text := fmt.Sprintf("%s more, on %s with no cluster", size(usages[1].Resident-min(usages[0].Resident, usages[1].Resident)), size(usages[0].Resident))
-	f.report.compare(row{what: "Fleet: resident memory of a cluster that shares no CRD", breakwater: text})
-	progress("  %s", text)
-	return nil
-}
-
-// fleetLatency times 80 clusters while 20 others answer, and while they are silent, in turns.
-// The 20 are asked all along, as Argo CD would ask them.
-func fleetLatency(ctx context.Context, f *fleetBench) error {
-	const clusters, silenced = 100, 20
-	if err := f.grow(ctx, clusters, f.cluster, f.agent); err != nil {
+// startEngine replaces the engine that is running, if any.
+func (f *fleetRun) startEngine(config *rest.Config) error {
+	f.engine.Kill()
+	path, err := harness.ArgoBinary()
+	if err != nil {
 		return err
 	}
-	requests := []measure.Request{measure.Discovery(), measure.V2(), measure.JSON("/api/v1/namespaces/default")}
-	sick, others := f.clusters[:silenced], f.clusters[silenced:]
-	for _, c := range sick {
-		go c.keepAsking(ctx, requests)
+	f.engine = &harness.Process{
+		Path: path, Args: append([]string{"-measure=fleet"}, f.standIn.servers...),
+		Env: []string{"KUBECONFIG=" + f.path("kubeconfig")}, LogPath: f.path(fmt.Sprint("engine-", time.Now().UnixNano())),
 	}
-	// The silence outlasts the pings that find a dead connection, so that dialling again is measured too.
-	window := max(f.window, time.Minute)
-	var answering, silent measure.Series
-	for range f.rounds {
-		for _, c := range sick {
-			if err := f.front.Wake(ctx, c.name, c.config); err != nil {
-				return err
-			}
-		}
-		answering.Merge(timeInTurn(ctx, others, requests, window/3))
-		for _, c := range sick {
-			c.relay.Silence()
-		}
-		silent.Merge(timeInTurn(ctx, others, requests, window))
-		for _, c := range sick {
-			c.relay.Resume()
-		}
-		if slices.ContainsFunc(sick, func(c *fleetCluster) bool { return c.relay.Held() == 0 }) {
-			return errors.New("a silent cluster held nothing back")
-		}
-	}
-	if failed := answering.Failed + silent.Failed; failed > 0 {
-		return fmt.Errorf("%d requests to the other clusters failed", failed)
-	}
-	for _, p := range []float64{50, 99} {
-		before, during := answering.Percentile(p), silent.Percentile(p)
-		f.report.compare(row{
-			what:       fmt.Sprintf("Fleet: p%.0f of 80 clusters, while 20 others answer and while they are silent", p),
-			breakwater: duration(before) + " and " + duration(during), verdict: atMost("1.5×", ratio(during, before), 1.5),
-		})
-	}
-	return ctx.Err()
+	return errors.Join(harness.WriteKubeconfig(f.path("kubeconfig"), config), f.engine.Launch())
 }
 
-// keepAsking starts a request each second, whether or not the last has ended.
-func (c *fleetCluster) keepAsking(ctx context.Context, requests []measure.Request) {
-	for i := 0; ctx.Err() == nil; i++ {
-		go func() {
-			ctx, cancel := context.WithTimeout(ctx, measure.ClientTimeout)
-			defer cancel()
-			_, _ = c.time(ctx, requests[i%len(requests)])
-		}()
-		time.Sleep(time.Second)
+func (f *fleetRun) tally() (tally fleetTally) {
+	for _, line := range slices.Backward(strings.Split(f.engine.Log(), "\n")) {
+		if json.Unmarshal([]byte(line), &tally) == nil {
+			break
+		}
 	}
+	return tally
 }
 
-func timeInTurn(ctx context.Context, clusters []*fleetCluster, requests []measure.Request, window time.Duration) (series measure.Series) {
-	for i, end := 0, time.Now().Add(window); ctx.Err() == nil && time.Now().Before(end); i++ {
-		series.Add(clusters[i/len(requests)%len(clusters)].time(ctx, requests[i%len(requests)]))
+// step calls begin, and waits until every watch has been opened anew and every cluster is served. It also
+// ends when the replica is full, and all that is left to happen is for watches to wait.
+func (f *fleetRun) step(ctx context.Context, begin func() error) (outcome string, failures int, err error) {
+	engine, before, opened := f.engine, f.tally(), f.standIn.opened.Load()
+	if err := begin(); err != nil {
+		return "", 0, err
 	}
-	return series
+	if f.engine != engine {
+		before = fleetTally{}
+	}
+	var took time.Duration
+	var report fleetstatus.Report
+	started, lastOpened, full := time.Now(), time.Now(), false
+	for seen := opened; err == nil; err = pause(ctx, time.Second/2) {
+		if now := f.standIn.opened.Load(); now != seen {
+			seen, lastOpened = now, time.Now()
+		}
+		starting := false
+		if f.front != nil {
+			report, _ = f.front.Report(ctx) // A busy replica may be slow to answer.
+			starting = report.Clusters == nil || slices.ContainsFunc(report.Clusters, func(c fleetstatus.Cluster) bool { return c.State != fleetstatus.Serving })
+		}
+		loaded := f.tally().Loaded == f.clusters
+		full = loaded && report.Capacity.Waiting > 0 && time.Since(lastOpened) > 10*time.Second
+		if took == 0 && (full || loaded && seen-opened >= f.watches && f.standIn.open.Load() >= f.watches) {
+			took = lastOpened.Sub(started)
+		}
+		if took > 0 && !starting {
+			break
+		}
+		if time.Since(started) > stepTimeout {
+			err = fmt.Errorf("it is not over after %v", stepTimeout)
+			break
+		}
+	}
+	now := f.tally()
+	outcome = fmt.Sprintf("%s to %d watches. Failed: %d loads, %d requests, %d of %d writes; %d replies cut", duration(took), f.standIn.open.Load(),
+		now.FailedLoads-before.FailedLoads, now.FailedRequests-before.FailedRequests, now.FailedWrites-before.FailedWrites, now.Writes-before.Writes, now.CutReplies-before.CutReplies)
+	if failures = now.failures() - before.failures(); failures > 0 {
+		progress("  the engine's first error: %s", now.FirstError)
+	}
+	if f.front != nil {
+		usage, usageErr := measure.UsageOf(f.front.PID())
+		outcome += fmt.Sprintf(". All served after %s; %d lean schemas; %s in use of %s, %d watches wait; peak so far %s, CPU so far %s",
+			duration(time.Since(started)), now.LeanSchemas, size(int(report.Capacity.Used)), size(int(report.Capacity.Room)), report.Capacity.Waiting, size(usage.PeakResident), duration(usage.CPU))
+		err = errors.Join(err, usageErr)
+	}
+	return outcome, failures, err
 }

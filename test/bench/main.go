@@ -22,6 +22,8 @@ type options struct {
 	folders   []string
 	generated int
 	clusters  int
+	kinds     int
+	memoryMiB int
 	scenarios []scenario
 	sizes     []int
 	burner    load.Burner
@@ -65,8 +67,9 @@ func allScenarios() []scenario {
 		{name: "oversize", run: (*bench).oversize},
 		{name: "doctor", run: (*bench).doctor},
 		{name: "growth", alone: (*bench).growth},
-		{name: "fleet", alone: inFleet(fleetMemory)},
-		{name: "fleet-latency", alone: inFleet(fleetLatency)},
+		{name: "fleet", alone: (*bench).fleet},
+		{name: "fleet-latency", alone: (*bench).fleetLatency},
+		{name: "distance", alone: (*bench).distance},
 	}
 }
 
@@ -100,14 +103,16 @@ func parseOptions(args []string) (options, error) {
 	flags.BoolVar(&opts.profiles, "profiles", false, "also save Breakwater's CPU and heap profiles, which slows it a little")
 	names := flags.String("scenarios", "", "comma-separated scenarios (default "+defaultScenarios+", and churn if kube-burner is found)")
 	sizes := flags.String("sizes", "200,500,1000,2000", "rising numbers of generated CRDs, for the growth scenario")
-	flags.IntVar(&opts.clusters, "clusters", 500, "how far the fleet scenario grows the fleet")
+	flags.IntVar(&opts.clusters, "clusters", 500, "how many clusters the fleet scenario has")
+	flags.IntVar(&opts.kinds, "kinds", 100, "how many kinds each of them has")
+	flags.IntVar(&opts.memoryMiB, "memory", 3072, "the container's memory limit in MiB, for the scenarios in fleet mode")
 	program := flags.String("kube-burner", "", "the kube-burner program (default: from PATH)")
 	if err := flags.Parse(args); err != nil {
 		return opts, err
 	}
 	opts.folders = flags.Args()
-	if opts.generated < 1 || opts.rounds < 1 || opts.window <= 0 {
-		return opts, errors.New("-generate, -rounds and -window must be positive")
+	if opts.generated < 1 || opts.rounds < 1 || opts.window <= 0 || opts.clusters < 1 || opts.memoryMiB < 1 {
+		return opts, errors.New("-generate, -rounds, -window, -clusters and -memory must be positive")
 	}
 	for field := range strings.SplitSeq(*sizes, ",") {
 		n, err := strconv.Atoi(strings.TrimSpace(field))

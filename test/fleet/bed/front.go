@@ -210,17 +210,18 @@ func (f *Front) Remove(ctx context.Context, name string) error {
 	})
 }
 
-// Clusters returns the rows behind "breakwater status": all, or those of the given names.
-func (f *Front) Clusters(ctx context.Context, names ...string) ([]fleetstatus.Cluster, error) {
+// Report returns what is behind "breakwater status", with all rows or those of the given names.
+func (f *Front) Report(ctx context.Context, names ...string) (report fleetstatus.Report, err error) {
 	reply, err := harness.Get(ctx, &rest.Config{Host: f.MetricsURL}, fleetstatus.Path+"?"+url.Values{"cluster": names}.Encode())
-	if err != nil {
-		return nil, err
+	if err = cmp.Or(err, reply.Expect(http.StatusOK)); err == nil {
+		err = json.Unmarshal(reply.Body, &report)
 	}
-	if err := reply.Expect(http.StatusOK); err != nil {
-		return nil, err
-	}
-	var report fleetstatus.Report
-	err = json.Unmarshal(reply.Body, &report)
+	return report, err
+}
+
+// Clusters returns the rows of a Report.
+func (f *Front) Clusters(ctx context.Context, names ...string) ([]fleetstatus.Cluster, error) {
+	report, err := f.Report(ctx, names...)
 	return report.Clusters, err
 }
 
