@@ -65,13 +65,14 @@ service:
   type: ClusterIP
   annotations: {}
 
-# Sized for about 1,000 CRDs; see docs/performance.md.
+# Memory that is "auto" is a request of 256Mi and a limit of 1Gi, for about 1,000 CRDs. A fleet gets 1Gi and 3Gi, for
+# 500 clusters of 100 kinds. "breakwater connect" says if yours needs more.
 resources:
   requests:
     cpu: 100m
-    memory: 256Mi
+    memory: auto
   limits:
-    memory: 1Gi
+    memory: auto
 
 cache:
   # Any volume source but one that replicas would share. Defaults to an emptyDir of 1Gi, or 8Gi for a fleet.

@@ -100,6 +100,16 @@ groups:
         annotations:
           summary: Over 5% of forwarded requests get no answer from the API server.
           description: Check the API server, and the network between it and Breakwater.
+      - alert: BreakwaterNearlyFull
+        expr: |
+          max without (instance, pod, part) (
+            breakwater_memory_budget_used_bytes{part="open"} / breakwater_memory_budget_limit_bytes{part="open"}) > 0.9
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A Breakwater replica has under a tenth of its memory left for watches.
+          description: When none is left, new watches wait. Raise resources.limits.memory.
       - alert: BreakwaterCertificateExpiring
         expr: min without (instance, pod) (breakwater_certificate_expiry_timestamp_seconds) - time() < 7 * 24 * 3600
         for: 1h

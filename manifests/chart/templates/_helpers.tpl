@@ -68,6 +68,16 @@ subjects:
 {{- if or (.Values.fleet).argocdNamespace (.Values.fleet).kubeconfigsSecret }}true{{ end -}}
 {{- end }}
 
+{{/* The container's resources, with "auto" filled in. A fleet's request is 1Gi only under a limit in Gi, which it cannot exceed. */}}
+{{- define "breakwater.resources" -}}
+{{- $resources := deepCopy (.Values.resources | default dict) -}}
+{{- $fleet := not (empty (include "breakwater.isFleet" .)) -}}
+{{- $autoLimit := eq (toString ($resources.limits).memory) "auto" -}}
+{{- if $autoLimit }}{{ $_ := set $resources.limits "memory" (ternary "3Gi" "1Gi" $fleet) }}{{ end -}}
+{{- if eq (toString ($resources.requests).memory) "auto" }}{{ $_ := set $resources.requests "memory" (ternary "1Gi" "256Mi" (and $fleet (or $autoLimit (hasSuffix "Gi" (toString ($resources.limits).memory))))) }}{{ end -}}
+{{- toYaml $resources -}}
+{{- end }}
+
 {{/* Takes a value that is true, false or auto, and whether auto is on. Not empty if the result is on. */}}
 {{- define "breakwater.isOn" -}}
 {{- $value := toString (first .) -}}

@@ -148,7 +148,7 @@ spec:
             periodSeconds: 3
             timeoutSeconds: 3
           resources:
-            {{- toYaml .Values.resources | nindent 12 }}
+            {{- include "breakwater.resources" . | nindent 12 }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -106,6 +106,19 @@ tests:
           - {labels: '{alertname="BreakwaterStaleReplies", severity="warning"}', value: 1}
           - {labels: '{alertname="BreakwaterUpstreamErrors", reason="unreachable", severity="warning"}', value: 1}
           - {labels: '{alertname="BreakwaterForwardErrors", severity="critical"}', value: 1}
+  - name: a replica that stays over nine tenths full fires, and a passing peak or a full buffer does not
+    interval: 1m
+    input_series:
+      - *up
+      - *ready
+      - {series: 'breakwater_memory_budget_used_bytes{part="open"}', values: 89x10 99x5 89x13 91x30}
+      - {series: 'breakwater_memory_budget_limit_bytes{part="open"}', values: 100x61}
+      - {series: 'breakwater_memory_budget_used_bytes{part="buffers"}', values: 100x61}
+      - {series: 'breakwater_memory_budget_limit_bytes{part="buffers"}', values: 100x61}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 16m, exp_samples: []}
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+      - {expr: *firing, eval_time: 60m, exp_samples: [{labels: '{alertname="BreakwaterNearlyFull", severity="warning"}', value: 1}]}
   - name: a certificate with six days left fires, and one with eight does not
     interval: 1m
     input_series:
