@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/time/rate"
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -61,7 +62,9 @@ func New(config *rest.Config, callers http.RoundTripper, metrics prometheus.Regi
 	if len(config.CertData) == 0 && config.CertFile == "" && config.ExecProvider == nil && config.Transport == nil {
 		transport, err = rest.HTTPWrappersForConfig(config, callers)
 	} else {
-		transport, err = rest.TransportFor(config)
+		if transport, err = rest.TransportFor(config); config.Transport == nil {
+			transport = &renewing{next: transport, turn: rate.NewLimiter(rate.Every(renewInterval), 1)}
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -71,7 +74,7 @@ func New(config *rest.Config, callers http.RoundTripper, metrics prometheus.Regi
 		server:  server,
 		outages: outages,
 		http:    outages.client(transport),
-		synced: make(chan struct{}),
+		synced:  make(chan struct{}),
 		failures: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "breakwater_upstream_errors_total",
 			Help: "Fetches with Breakwater's own account that failed, by reason.",

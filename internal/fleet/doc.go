@@ -57,7 +57,7 @@
 // Secrets, it keeps those that it has.
 //
 // Each cluster has its own connections. An unreachable one answers 503 with no Retry-After, which client-go does not
-// repeat. A connection that comes too late for its request is still completed, and serves the next.
+// repeat.
 //
 // A replica asks Argo CD to refresh at most one cluster in 5 seconds, by the annotation argocd.argoproj.io/refresh on
 // its Secret.

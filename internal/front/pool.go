@@ -23,6 +23,8 @@ const (
 	connectTimeout = 8 * time.Second
 	// From then on the server is dialled once in redialPause. Requests wait only for the first redialWait of that.
 	redialPause, redialWait = 5 * time.Second, time.Second
+	// maxAttempts keeps a stranger with many made-up tokens from causing as many handshakes at once.
+	maxAttempts = 32
 	// maxTries bounds the sends and the dials of one request.
 	maxTries = 10
 )
@@ -134,8 +136,10 @@ func (t *Transport) attach(client *clientConn, c *upstreamConn, memory part) {
 		t.detach(client, func(c *upstreamConn) bool { return c.Err() != nil })
 		t.clients[client] = append(t.clients[client], c)
 		c.addUsers(1)
-		c.flow.chargeTo(memory)
 		client.upstream.Store(c)
+		if !t.http1 { // HTTP/1.1 reads nothing ahead.
+			c.flow.chargeTo(memory)
+		}
 	}
 }
 
@@ -160,6 +164,11 @@ func (t *Transport) attempt(to destination, unheard *upstreamConn) (a *attempt, 
 		a = t.latest
 	} else if !t.http1 {
 		a = t.attempts[to]
+	}
+	if a == nil && len(t.attempts) >= maxAttempts {
+		for _, a = range t.attempts {
+			break // Any will do to wait for.
+		}
 	}
 	if a != nil && time.Since(a.started) < redialPause {
 		return a, false

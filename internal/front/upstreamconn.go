@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// lingerTime keeps an unused connection for Breakwater's next poll.
-	lingerTime = 30 * time.Second
+	// lingerTime keeps an unused connection for Breakwater's next poll, unless there are many.
+	lingerTime, maxLingering = 30 * time.Second, 256
 	// A ping gets the time that its connection took to make, and this much more. A new connection
 	// is cheap, and so is tried soon. Giving up Breakwater's own watches is not.
 	pingPatience, deadPatience = 250 * time.Millisecond, 2 * time.Second
@@ -97,6 +97,8 @@ func (c *upstreamConn) addUsers(n int) {
 	linger := lingerTime
 	if !c.shared {
 		linger = 0
+	} else if len(c.transport.conns) > maxLingering {
+		linger = redialWait
 	}
 	c.linger = time.AfterFunc(linger, func() {
 		t := c.transport

@@ -30,7 +30,6 @@ type options struct {
 	window    time.Duration
 	rounds    int
 	out       string
-	baseline  string
 	profiles  bool
 }
 
@@ -99,7 +98,6 @@ func parseOptions(args []string) (options, error) {
 	flags.DurationVar(&opts.window, "window", 4*time.Second, "how long each server is read in one round of a throughput figure")
 	flags.IntVar(&opts.rounds, "rounds", 3, "how often the slow measurements are repeated")
 	flags.StringVar(&opts.out, "out", "dist/bench", "the folder for the results")
-	flags.StringVar(&opts.baseline, "baseline", "", "an earlier release's program, for the exec scenario to compare with")
 	flags.BoolVar(&opts.profiles, "profiles", false, "also save Breakwater's CPU and heap profiles, which slows it a little")
 	names := flags.String("scenarios", "", "comma-separated scenarios (default "+defaultScenarios+", and churn if kube-burner is found)")
 	sizes := flags.String("sizes", "200,500,1000,2000", "rising numbers of generated CRDs, for the growth scenario")
