@@ -114,6 +114,6 @@ func onlyTarget(allowed string) TargetCheck {
 		if target == allowed {
 			return nil
 		}
-		return &status.Refusal{Code: http.StatusForbidden}
+		return &status.Refusal{Code: http.StatusForbidden, Cause: "add it with --proxy-target"}
 	}
 }
