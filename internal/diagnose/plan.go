@@ -41,6 +41,7 @@ type Plan struct {
 type Manifest struct {
 	Object  Object
 	Version string
+	IsHook  bool
 	// SyncOptions is Argo CD's annotation.
 	SyncOptions string
 	// AnnotationBytes is the size of its own annotations. CopyBytes is that of the one in which client-side

@@ -65,6 +65,10 @@ func checkUndeclaredField(p *ruleRun) {
 			finding.Severity, finding.Summary = Error, fmt.Sprintf("%s has %s that its schema lacks", m.Object, Counted(len(missing), "field"))
 			finding.Impact = `Server-side apply fails with "field not declared in schema". Client-side apply fails with "unknown field", or drops the field.`
 			finding.Remedy = []Step{{Text: "Correct the field's spelling or indentation, or take it out. If a later release has it, upgrade the CRD or the cluster first."}}
+			if m.IsHook {
+				// No agent compares a hook with what the API server kept of it. Real charts have such slips, and install.
+				finding.Severity = Warning
+			}
 		} else {
 			finding.Severity, finding.Summary = Warning, fmt.Sprintf("%s uses %s ahead of its CRD", m.Object, Counted(len(early), "field"))
 			finding.Impact = `With server-side apply, Argo CD compares the live object by the live schema before it syncs. ` +

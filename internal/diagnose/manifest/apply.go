@@ -31,6 +31,7 @@ func (o object) isApplied() bool {
 // manifest returns what the rules need to foresee the object's apply. It holds none of its values.
 func (o object) manifest() (diagnose.Manifest, error) {
 	m := diagnose.Manifest{Object: o.Object, Version: o.version, SyncOptions: o.annotations[diagnose.SyncOptionsAnnotation]}
+	_, m.IsHook = diagnose.SummarizeHook(o.Object, o.annotations)
 	for key, value := range o.annotations {
 		if key != corev1.LastAppliedConfigAnnotation {
 			m.AnnotationBytes += len(key) + len(value)

@@ -50,6 +50,7 @@ func TestWhatASyncWouldRefuse(t *testing.T) {
 		"a field of a map's value":   {thing("spec: {map: {any: {nmae: b}}}"), "error undeclared-field: .spec.map.any.nmae "},
 		"a field below an open one":  {thing("spec: {open: {closed: {nmae: null}}}"), "error undeclared-field: .spec.open.closed.nmae "},
 		"a value of another type":    {thing("spec: {list: {a: b}, map: [{a: b}]}"), ""},
+		"a field of a hook":          {annotated("g/v1", "Thing", "helm.sh/hook: pre-delete", "sepc: {}"), "warning undeclared-field: .sepc "},
 		"a file that SOPS encrypted": {thing("sops: {mac: a}"), ""},
 
 		"a version that is not served": {annotated("g/v0", "Thing", "", ""), "error unknown-kind: Its CRD at stdin:1 serves only: v1"},
