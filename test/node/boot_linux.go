@@ -57,7 +57,8 @@ func (n *node) boot(ctx context.Context, images []string) (err error) {
 	}
 	guest := n.process("qemu-system-x86_64",
 		// With a second CPU, the emulator can run kernel code that the first is patching, and the guest panics.
-		"-accel", "tcg", "-cpu", "Westmere", "-smp", "1", "-m", "2560", "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
+		// The memory holds the requests of a fleet's three pods during a rollout.
+		"-accel", "tcg", "-cpu", "Westmere", "-smp", "1", "-m", "4096", "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
 		"-kernel", filepath.Join(n.guest, "vmlinuz"), "-initrd", filepath.Join(n.guest, "initrd.img"),
 		"-drive", "if=virtio,format=raw,snapshot=on,file="+filepath.Join(n.guest, "root.ext2"),
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+n.path("disk.ext4"),

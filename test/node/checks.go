@@ -22,7 +22,9 @@ const (
 	controllerPod = "argocd-application-controller-0"
 	apiService    = "v1alpha1.breakwater.dev"
 	clusterKinds  = "apiservices,clusterroles,clusterrolebindings,priorityclasses"
-	replicas      = 2
+	// holdObjects are the policy that holds the deletion of waiting Applications, and its binding.
+	holdObjects = "validatingadmissionpolicies,validatingadmissionpolicybindings -l breakwater.dev/hold"
+	replicas    = 2
 )
 
 var bothClusters = []string{"in-cluster", "remote"}
@@ -185,5 +187,5 @@ func (s *suite) nothing(ctx context.Context, objects string) error {
 }
 
 func (s *suite) noClusterObjects(ctx context.Context) error {
-	return errors.Join(s.nothing(ctx, clusterKinds+" -l "+frontSelector), s.nothing(ctx, "apiservice/"+apiService))
+	return errors.Join(s.nothing(ctx, clusterKinds+" -l "+frontSelector), s.nothing(ctx, holdObjects), s.nothing(ctx, "apiservice/"+apiService))
 }
