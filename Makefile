@@ -25,7 +25,7 @@ JOBS ?= 4
 # Parsers, encoders and compressors run tens of times slower under the race detector, so these are left out of it.
 # Their locks and their use of maps still count. With intrinsics on, the detector would not see their atomic
 # operations, and would report races that are none. RACE=-race watches everything.
-unwatched := compress/... crypto/internal/... encoding/... hash/... reflect regexp/... strconv internal/strconv unicode/... \
+unwatched := compress/... encoding/... hash/... reflect regexp/... strconv internal/strconv unicode/... \
 	github.com/... go.yaml.in/... google.golang.org/... sigs.k8s.io/... k8s.io/kube-openapi/...
 RACE ?= -race $(foreach packages,$(unwatched),'-gcflags=$(packages)=-race=false -d=ssa/intrinsics/off')
 
