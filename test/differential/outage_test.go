@@ -22,7 +22,7 @@ func TestPromise8WhileUpstreamsV2IsDown(t *testing.T) {
 	// Upstream's v2 turns 503 only if it has never been built. So the outage also proves that
 	// checking these callers' access did not make upstream build it.
 	for _, user := range []harness.User{b.cluster.Admin, b.cluster.Nobody} {
-		harness.Must(t, readOwnV2(t, b.front.Config(user)))
+		harness.Must(t, b.readOwnV2(t, b.front.Config(user)))
 	}
 	reports := backend.New(t, b.cluster, backend.Options{Group: "reports.example.com"})
 	harness.Must(t, errors.Join(reports.Register(ctx), b.cluster.InstallCRDs(ctx, reports.CRD())))
@@ -41,16 +41,21 @@ func TestPromise8WhileUpstreamsV2IsDown(t *testing.T) {
 }
 
 // readOwnV2 fails unless the front serves its own v2, in both encodings.
-func readOwnV2(t *testing.T, config *rest.Config) error {
+func (b bed) readOwnV2(t *testing.T, config *rest.Config) error {
+	forwarded := func() float64 {
+		metrics, err := b.front.Metrics(t.Context())
+		harness.Must(t, err)
+		return metrics.Sum("breakwater_document_requests_total", "result=forwarded")
+	}
+	before := forwarded()
 	for _, accept := range []string{harness.AcceptV2Protobuf, "application/json"} {
 		reply, err := harness.Get(t.Context(), config, "/openapi/v2", "Accept", accept)
 		if err := errors.Join(err, reply.Expect(http.StatusOK)); err != nil {
 			return err
 		}
-		// Only the API server sets this header.
-		if reply.Header.Get("Audit-Id") != "" {
-			return errors.New("the request was forwarded")
-		}
+	}
+	if forwarded() != before {
+		return errors.New("the document was the API server's")
 	}
 	return nil
 }
@@ -65,7 +70,7 @@ func (b bed) testNoReviews(t *testing.T) {
 
 	review, err := harness.Do(t.Context(), direct, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", []byte("{}"))
 	harness.Must(t, errors.Join(err, review.Expect(http.StatusForbidden)))
-	harness.Must(t, readOwnV2(t, through))
+	harness.Must(t, b.readOwnV2(t, through))
 }
 
 func (b bed) testNewReplica(t *testing.T, sickness backend.Sickness) {

@@ -48,7 +48,7 @@ func weakETags(s *scene) {
 
 	through := s.front.Config(s.agent)
 	s.must(awaitReply(s.Context(), through, "/openapi/v3", http.StatusOK, s.group))
-	s.must(readOwnV2(s.T, through))
+	s.must(s.readOwnV2(s.T, through))
 	reply, err := harness.Get(s.Context(), through, "/openapi/v3")
 	var index handler3.OpenAPIV3Discovery
 	s.must(errors.Join(err, json.Unmarshal(reply.Body, &index)))

@@ -100,10 +100,10 @@ func (b *bed) testSlowLink(t *testing.T) {
 		}
 		return nil
 	})
-	v2 := slow.expectInNextReply(t, "slow", "/openapi/v2?timeout=8s", harness.AcceptV2Protobuf)
-	// Only the API server sets this header.
-	if v2.Header.Get("Audit-Id") != "" {
-		t.Error("the request was forwarded")
+	before := slow.metric(t, "breakwater_document_requests_total", "result=forwarded")
+	slow.expectInNextReply(t, "slow", "/openapi/v2?timeout=8s", harness.AcceptV2Protobuf)
+	if slow.metric(t, "breakwater_document_requests_total", "result=forwarded") != before {
+		t.Error("the document was the API server's")
 	}
 }
 
@@ -111,7 +111,7 @@ func (b *bed) testSlowLink(t *testing.T) {
 //
 // A starved machine is slow beyond what the link adds, and the front then rightly falls back on its
 // memory. A trial is void only if the front says so, and a direct client was slow meanwhile too.
-func (b *bed) expectInNextReply(t *testing.T, name, path, accept string) harness.Reply {
+func (b *bed) expectInNextReply(t *testing.T, name, path, accept string) {
 	t.Helper()
 	for void := range 5 {
 		crd := crdgen.Simple(fmt.Sprintf("%s-%d.example.com", name, void), "Widget")
@@ -124,14 +124,13 @@ func (b *bed) expectInNextReply(t *testing.T, name, path, accept string) harness
 		slowest := stop()
 		harness.Must(t, errors.Join(err, reply.Expect(http.StatusOK)))
 		if bytes.Contains(reply.Body, []byte(crd.Spec.Group)) {
-			return reply
+			return
 		}
 		if !warns(reply, "may be stale") || slowest < lateness/5 {
 			t.Fatalf("%s lacks %s, with the warnings %q, while a direct read took %s at most", path, crd.Name, reply.Header.Values("Warning"), slowest)
 		}
 	}
 	t.Fatal("the machine was too slow for every trial")
-	return harness.Reply{}
 }
 
 // timeDirectReads reads discovery directly until stop, which returns the longest time between two answers.

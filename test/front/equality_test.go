@@ -45,7 +45,7 @@ func TestPromise5SameAsUpstreamWhenHealthy(t *testing.T) {
 				}))
 			})
 			assembled := getV2(t, b.through)
-			if reflect.DeepEqual(getOK(t, b.direct, "/openapi/v2").Header["Etag"], getOK(t, b.through, "/openapi/v2").Header["Etag"]) {
+			if bytes.Equal(getOK(t, b.direct, "/openapi/v2").Body, getOK(t, b.through, "/openapi/v2").Body) {
 				t.Fatal("the front forwarded upstream's document, so the comparison would prove nothing")
 			}
 			t.Run("definitions", func(t *testing.T) {
