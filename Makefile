@@ -36,7 +36,7 @@ build: ## Build bin/breakwater
 
 # The packages under test/ drive other programs, so the race detector belongs in the program and not in them.
 # They mostly wait, so several run at once, and the slowest start first.
-slowest := $(addprefix %/test/,findings faults differential adopt robustness front fleet guards)
+slowest := $(addprefix %/test/,applications findings faults differential adopt robustness front fleet guards)
 chosen = $(shell go list $(PACKAGES))
 drivers = $(filter breakwater.dev/breakwater/test/%,$(chosen))
 units = $(filter-out $(drivers),$(chosen))
@@ -48,11 +48,12 @@ test: ## Run the tests with the race detector; narrow them with PACKAGES and TES
 	go build $(RACE) -o bin/test/breakwater-race ./cmd/breakwater
 	for client in $(notdir $(filter-out .,$(MODULES))); do go build -C test/$$client -o $(CURDIR)/bin/test/$$client; done
 	@# Compiling beside running tests would starve them.
-	go list -export -test $(drivers) >/dev/null
-	status=0; \
-	$(if $(units),$(go_test) $(RACE) $(TESTFLAGS) $(units) || status=1;) \
+	$(if $(units),go list -export -test $(RACE) $(units) >/dev/null)
+	$(if $(drivers),go list -export -test $(drivers) >/dev/null)
+	@# The unit tests use the cores that the drivers leave idle.
+	$(if $(units),$(go_test) $(RACE) $(TESTFLAGS) $(units),true) & units=$$!; status=0; \
 	$(if $(drivers),BREAKWATER_BINARY=$(CURDIR)/bin/test/breakwater-race $(go_test) -p=$(JOBS) -timeout=30m $(TESTFLAGS) $(slowest_first) || status=1;) \
-	exit $$status
+	wait $$units && exit $$status
 
 test-unit: ## Run the tests that need no control plane
 	$(go_test) $(TESTFLAGS) $$(go list ./... | grep -v /test/) ./test/imports ./test/robustness/history
