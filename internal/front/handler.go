@@ -22,6 +22,8 @@ import (
 const (
 	// defaultClientTimeout is what client-go allows for a document.
 	defaultClientTimeout = 32 * time.Second
+	// forwardingTime is left for a request that is forwarded after all. The API server has encoded the document by then, for the race.
+	forwardingTime = 4 * time.Second
 	// documentWriteTimeout bounds how long a slow reader keeps an old document alive.
 	documentWriteTimeout = 5 * time.Minute
 	// maxDocumentPath is above the longest group and version, and bounds the size of a remembered decision.
@@ -100,12 +102,11 @@ const (
 
 // serveDocument refuses nothing. Whenever it is in doubt, the API server gets the request.
 func (h *Handler) serveDocument(w http.ResponseWriter, r *http.Request, kind reply.Kind, lookUp reply.Lookup) (result string) {
-	// The stores race the API server themselves, so the end of the client's time is needed only for what is forwarded after all.
 	timeout := clientTimeout(r)
-	ctx, cancel := context.WithTimeout(r.Context(), timeout-timeout/8)
+	ctx, cancel := context.WithTimeout(r.Context(), max(timeout-forwardingTime, timeout/2))
 	defer cancel()
 
-	// Nothing races the access check, so it leaves the API server more.
+	// A store races the API server for its document. Nothing races the access check, so that leaves the API server more time.
 	checking, stopChecking := context.WithTimeout(ctx, timeout/2)
 	verdict, unreviewed := h.config.Access.Check(checking, r)
 	stopChecking()
