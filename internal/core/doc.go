@@ -21,9 +21,8 @@
 // For v2, a request waits for a check of discovery, and then until every CRD in that discovery has been built. It
 // does not wait for CRDs that come later, so a flood of them starves no one.
 //
-// Documents are fetched over the HTTP/2 connection that carries callers' requests, so that both reach the same API
-// server. An account with a client certificate or a credential plugin needs a connection of its own. A kind that the
-// caller's server lacks is then withheld, like any other whose list fails.
+// Documents are fetched over the transport that carries callers' requests, unless the account has a client certificate or a
+// credential plugin. Package front forwards the discovery of a client that has reached an API server of another version.
 //
 // Failed checks back off to 2 s, and honour Retry-After up to a minute. The last good document is served only if it
 // was confirmed within the access grace. A restarting API server answers before it has loaded its APIs and roles. The
