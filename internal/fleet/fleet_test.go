@@ -193,6 +193,19 @@ func TestNewCredentialsKeepTheSessionAndRemovalEndsIt(t *testing.T) {
 	})
 }
 
+func TestALentTokenDoesNotFollowASecretToAnExposedRoute(t *testing.T) {
+	f, s := newTestFleet(t), specOf(t, "a", "https://a.test", 1)
+	f.set([]spec{s})
+	before, _ := f.use("a.test:443")
+	before.loan.lend("Bearer another Secret's")
+	link := before.link.Load()
+	s.route.insecure = true
+	f.set([]spec{s})
+	if after, _ := f.use("a.test:443"); after.loan.current != "" || before.link.Load() != link {
+		t.Error("the token can travel by the new route")
+	}
+}
+
 func TestRemoteMetricsAreLabelledAndCondensed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newTestFleet(t)

@@ -56,7 +56,7 @@ func (m *member) release(s *session) {
 }
 
 // update takes what the sources now say, which is nil if the cluster is gone.
-// New credentials or a new route keep the documents and cut no watch.
+// New credentials or a new CA keep the documents and cut no watch.
 func (m *member) update(log klog.Logger, next *spec) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -66,6 +66,9 @@ func (m *member) update(log klog.Logger, next *spec) {
 	case m.session == nil:
 	case next == nil || next.name != previous.name:
 		m.end(log, previous, "its Secret or kubeconfig is gone, unusable or renamed")
+	case next.route.exposes() && next.differenceFrom(previous) != "":
+		// The session may hold tokens that came for the earlier route, from the clients of another Secret.
+		m.end(log, previous, "it has a new route through a proxy, or with no verification")
 	case next.route != previous.route || next.credentials != previous.credentials:
 		replacement, err := newLink(next)
 		if err != nil {

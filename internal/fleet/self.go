@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"net"
 	"net/url"
 	"slices"
@@ -13,12 +14,11 @@ import (
 	"strings"
 
 	certutil "k8s.io/client-go/util/cert"
+
+	"breakwater.dev/breakwater/internal/certs"
 )
 
-// ownCAPrefix starts the name of each CA that Breakwater makes, one that has since been rotated out included.
-const ownCAPrefix = "breakwater-ca@"
-
-// Certificates supplies the front's serving certificates.
+// Certificates supplies Breakwater's serving certificates.
 type Certificates interface {
 	GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	// CertificateFor returns one for the given names, or the usual one if it cannot sign.
@@ -69,7 +69,7 @@ func (i identity) isOwnProxy(proxy *url.URL) bool {
 }
 
 func (i identity) isOwnCA(ca *x509.Certificate) bool {
-	return strings.HasPrefix(ca.Subject.CommonName, ownCAPrefix) || slices.ContainsFunc(i.authorities, ca.Equal)
+	return certs.IsOwnCA(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Raw})) || slices.ContainsFunc(i.authorities, ca.Equal)
 }
 
 // splitAuthorities returns a hash of the CAs in a bundle that are not Breakwater's, and whether any is.
@@ -96,13 +96,13 @@ func (i identity) bypass(r route) (direct route, routed bool) {
 	if i.isOwnName(r.serverName) || underWildcard {
 		r.serverName, routed = "", true
 	}
-	// A Secret with no CA but the front's had none before, and relied on the system's.
+	// A Secret with no CA but Breakwater's had none before, and relied on the system's.
 	authorities, _ := certutil.ParseCertsPEM([]byte(r.ca)) // An error leaves none.
 	r.systemRoots = !slices.ContainsFunc(authorities, func(ca *x509.Certificate) bool { return !i.isOwnCA(ca) })
 	return r, routed
 }
 
-// distrust says why a client that takes the given route to host would refuse the front's certificate, or is empty.
+// distrust says why a client that takes the given route to host would refuse Breakwater's certificate, or is empty.
 func (i identity) distrust(asWritten route, host string) string {
 	if asWritten.insecure {
 		return ""

@@ -75,7 +75,7 @@ func parts() []part {
 		{name: "internal/upstream", uses: []string{"cache", "internal"}},
 		{name: "internal/exec", uses: []string{"cache", "internal"}},
 		// The fleet holds clusters' credentials, and sees what is served with them only through an upstream.
-		{name: "internal/fleet", uses: []string{"internal/caller", "internal/argocd", "internal/diagnose", "internal/fleetstatus", "internal/front", "internal/hold", "internal/upstream", "internal/printable", "internal/status"}},
+		{name: "internal/fleet", uses: []string{"internal/caller", "internal/certs", "internal/argocd", "internal/diagnose", "internal/fleetstatus", "internal/front", "internal/hold", "internal/upstream", "internal/printable", "internal/status"}},
 
 		{name: "internal/app", uses: []string{"cache", "openapi", "apiserver", "internal"}},
 		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/argocd", "internal/connect", "internal/diagnose", "internal/fleetstatus", "internal/hotloop", "internal/kubeconfig", "internal/printable", "internal/exec"}},
