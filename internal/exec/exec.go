@@ -7,9 +7,12 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"breakwater.dev/breakwater/internal/kubeconfig"
@@ -22,7 +25,7 @@ type Config struct {
 	upstream.Options
 	Kubeconfig, Context string
 	Command             *exec.Cmd
-	// Patience is how long to wait for the schema before the command starts. If it is zero, none is fetched until the command asks.
+	// Patience bounds a wait for the schema.
 	Patience time.Duration
 	Progress io.Writer
 }
@@ -41,7 +44,7 @@ func Run(ctx context.Context, config Config) (status int, err error) {
 	defer stop()
 	gate, tasks := newGate(), &sync.WaitGroup{}
 	newFront := func(load func(path, context string) (kubeconfig.User, error)) *privateFront {
-		return &privateFront{Config: config, load: load, gate: gate, tasks: tasks}
+		return &privateFront{Config: config, load: load, gate: gate, tasks: tasks, mayReadV2: mayReadV2(program, config.Command.Args)}
 	}
 	// Each client must reach the cluster that it would have reached alone, and a script may run both.
 	fronts := []*privateFront{newFront(kubeconfig.ForUser)}
@@ -64,11 +67,6 @@ func Run(ctx context.Context, config Config) (status int, err error) {
 		}
 	}
 	defer func() {
-		for _, p := range fronts {
-			if status != 0 && p.missedSchema() {
-				p.say("the command asked for the schema before it was built; if that is why it failed, run it again with --schema-timeout=3m")
-			}
-		}
 		stop()
 		tasks.Wait() // for the snapshot
 	}()
@@ -85,7 +83,25 @@ func Run(ctx context.Context, config Config) (status int, err error) {
 	if config.Command.Env, err = gate.environment(dir, fronts[0].target, helm); err != nil {
 		return StatusNoFront, fmt.Errorf("cannot write the command's kubeconfig: %w", err)
 	}
-	return runCommand(config.Command, signals)
+	status, err = runCommand(config.Command, signals)
+	for _, p := range fronts {
+		if status != 0 && status < statusSignalled && p.missedSchema() {
+			p.say("the command asked for the schema before it was built; if that is why it failed, the next run will have it")
+			waiting, cancel := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+			_ = p.awaitSchema(waiting) // The next run says what is wrong.
+			cancel()
+		}
+	}
+	return status, err
+}
+
+// mayReadV2 is false for the commands that are known not to. It errs toward true, which costs at most a wait.
+func mayReadV2(program string, args []string) bool {
+	verbs, known := map[string][]string{
+		"kubectl": {"apply", "create", "replace", "edit", "diff", "explain", "/openapi/v2"},
+		"helm":    {"install", "upgrade", "rollback", "template"},
+	}[program]
+	return !known || slices.ContainsFunc(args, func(arg string) bool { return slices.Contains(verbs, arg) })
 }
 
 // followCommand takes the context that kubectl or Helm is given, so that the command goes where it would go alone.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -27,19 +28,27 @@ import (
 	"breakwater.dev/breakwater/internal/upstream"
 )
 
-// A start that takes longer than this is announced.
-const quietStart = 2 * time.Second
+const (
+	// A wait for the schema that takes longer than this is announced.
+	quietStart = 2 * time.Second
+	// longWait is about half of the time that client-go allows for a document.
+	longWait = 15 * time.Second
+	// probePatience is how long the API server gets to say that its v2 is broken, beyond the time on the network.
+	// That is judged by the first request, which may include a login.
+	probePatience, maxRoundTrip = time.Second, 5 * time.Second
+)
 
 // privateFront serves one command, for one cluster.
 type privateFront struct {
 	Config
-	load     func(path, context string) (kubeconfig.User, error)
-	gate     gate
-	tasks    *sync.WaitGroup
-	target   target
-	upstream *upstream.Upstream
+	load      func(path, context string) (kubeconfig.User, error)
+	gate      gate
+	tasks     *sync.WaitGroup
+	mayReadV2 bool
+	target    target
+	upstream  *upstream.Upstream
 
-	askedForAPIs, askedForSchema atomic.Bool
+	askedForAPIs, waitedForSchema atomic.Bool
 }
 
 func (p *privateFront) start(ctx context.Context) error {
@@ -63,29 +72,53 @@ func (p *privateFront) start(ctx context.Context) error {
 	key := sha256.Sum256([]byte(account.Host + "\n" + user.Context))
 	p.upstream, err = upstream.New(ctx, upstream.Config{
 		Options: p.Options, Pace: upstream.Attentive(), Account: account, Callers: callers, Redial: transport.CloseIdleConnections,
-		Builds: build.NewPool(), SnapshotPath: filepath.Join(p.CacheDir, "exec", fmt.Sprintf("%.12x", key)), LazySchema: p.Patience <= 0,
+		Builds: build.NewPool(), SnapshotPath: filepath.Join(p.CacheDir, "exec", fmt.Sprintf("%.12x", key)), LazySchema: true,
 	})
 	if err != nil {
 		return err
 	}
 	// "serve" waits for an API server that is down, and a command should not. This
 	// request has no deadline, so that a credential plugin can ask a person to log in.
+	asked := time.Now()
 	err = p.upstream.Cluster().Client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error()
 	// Any answer but "who are you?" may be about /version alone.
 	var answer apierrors.APIStatus
 	if err != nil && (!errors.As(err, &answer) || apierrors.IsUnauthorized(err)) {
 		return fmt.Errorf("cannot reach %s: %w", p.upstream.Cluster().Address(), upstream.Explain(err))
 	}
+	roundTrip := min(time.Since(asked), maxRoundTrip)
 	// What fails from here on is forwarded, and the command reports it.
 	p.tasks.Go(func() { _ = p.upstream.Run(ctx) })
 	p.tasks.Go(func() { p.warnOfMissingAPIs(ctx) })
 	if err := p.serve(ctx, user); err != nil {
 		return err
 	}
-	if p.Patience > 0 {
-		p.awaitSchema(ctx)
+	// With no v2 from the API server to fall back on, a first build could outlast the command's own timeout.
+	if p.mayReadV2 && v2Fails(ctx, callers, p.upstream.Cluster().Server(), probePatience+2*roundTrip) {
+		if err := p.awaitSchema(ctx); wait.Interrupted(err) {
+			p.say("the schema is not ready within --schema-timeout, so the command runs without it; -v=1 shows why")
+		} else if err != nil {
+			p.say("the command runs without the schema: " + err.Error())
+		}
 	}
 	return nil
+}
+
+// v2Fails reports whether the API server answers /openapi/v2 with an error. It downloads no document.
+func v2Fails(ctx context.Context, transport http.RoundTripper, server *url.URL, patience time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	r, err := http.NewRequestWithContext(ctx, http.MethodGet, server.JoinPath("/openapi/v2").String(), nil)
+	if err != nil {
+		return false
+	}
+	r.Header.Set("If-None-Match", "*") // RBAC lets every user GET this path, but not HEAD it.
+	response, err := transport.RoundTrip(r)
+	if err != nil {
+		return false
+	}
+	response.Body.Close()
+	return response.StatusCode >= http.StatusInternalServerError
 }
 
 func (p *privateFront) serve(ctx context.Context, user kubeconfig.User) error {
@@ -110,16 +143,17 @@ func (p *privateFront) serve(ctx context.Context, user kubeconfig.User) error {
 }
 
 func (p *privateFront) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if strings.HasPrefix(r.URL.Path, "/openapi/v2") {
-		p.askedForSchema.Store(true)
-	} else if r.URL.Path == "/apis" {
+	if r.URL.Path == "/apis" {
 		p.askedForAPIs.Store(true)
+	} else if strings.HasPrefix(r.URL.Path, "/openapi/") {
+		defer time.AfterFunc(longWait, func() { p.waitedForSchema.Store(true) }).Stop()
 	}
 	p.upstream.ServeHTTP(w, r)
 }
 
+// missedSchema reports whether the command may have given up on a schema that is still being built.
 func (p *privateFront) missedSchema() bool {
-	if !p.askedForSchema.Load() {
+	if !p.waitedForSchema.Load() {
 		return false
 	}
 	state, _ := p.upstream.State()
@@ -141,10 +175,11 @@ func (p *privateFront) warnOfMissingAPIs(ctx context.Context) {
 	look(ctx)
 }
 
-// awaitSchema spares the command a first build that would outlast its own timeout.
-func (p *privateFront) awaitSchema(ctx context.Context) {
+// awaitSchema has the schema built, and gives up early if that fails.
+func (p *privateFront) awaitSchema(ctx context.Context) error {
+	p.upstream.WantSchema()
 	started, announced := time.Now(), false
-	err := wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, p.Patience, true, func(context.Context) (bool, error) {
+	return wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, p.Patience, true, func(context.Context) (bool, error) {
 		state, problem := p.upstream.State()
 		if state == fleetstatus.Serving || time.Since(started) < quietStart {
 			return state == fleetstatus.Serving, nil
@@ -155,10 +190,4 @@ func (p *privateFront) awaitSchema(ctx context.Context) {
 		}
 		return false, problem
 	})
-	// Breakwater forwards what it cannot serve, so the command is no worse off than without it.
-	if wait.Interrupted(err) {
-		p.say("the schema is not ready within --schema-timeout, so the command runs without it; -v=1 shows why")
-	} else if err != nil {
-		p.say("the command runs without the schema: " + err.Error())
-	}
 }

@@ -127,6 +127,9 @@ func (u *Upstream) EndWatches() { u.current.Load().handler.EndWatches() }
 // Suspend makes requests stop waiting for documents, until Run.
 func (u *Upstream) Suspend(cause error) { u.current.Load().core.Suspend(cause) }
 
+// WantSchema ends the wait of [Config.LazySchema].
+func (u *Upstream) WantSchema() { u.current.Load().core.WantSchema() }
+
 // MissingAPIs returns the aggregated APIs that are down, and whose kinds discovery therefore lacks.
 func (u *Upstream) MissingAPIs() []schema.GroupVersion { return u.current.Load().core.MissingAPIs() }
 

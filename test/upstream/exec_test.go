@@ -39,18 +39,18 @@ func TestExecFetchesNoSchemaThatTheCommandDoesNotRead(t *testing.T) {
 		}
 		next.ServeHTTP(w, r)
 	})
-	fetched := func(flags string, command ...string) (paths []any) {
-		args := append([]string{"exec", "--cache-dir=" + t.TempDir(), flags, "--", program(t, harness.ProgramKubectl)}, command...)
+	fetched := func(command ...string) (paths []any) {
+		args := append([]string{"exec", "--cache-dir=" + t.TempDir(), "--", program(t, harness.ProgramKubectl)}, command...)
 		_, err := breakwater(t, harness.NewKubeconfig(t, link.Config(hub.argo)), args...)
 		harness.Must(t, err)
 		schemas.Range(func(path, _ any) bool { paths = append(paths, path); return true })
 		return paths
 	}
-	if paths := fetched("-v=0", "get", "namespaces"); len(paths) > 0 {
+	if paths := fetched("get", "namespaces"); len(paths) > 0 {
 		t.Errorf("it fetched %v", paths)
 	}
-	if len(fetched("--schema-timeout=3m", "get", "namespaces")) == 0 {
-		t.Error("--schema-timeout builds no schema")
+	if len(fetched("explain", "namespace")) == 0 {
+		t.Error("the link sees no request for a schema")
 	}
 }
 
@@ -92,7 +92,7 @@ func TestASuggestionIsIndented(t *testing.T) {
 func TestExecOpensASnapshotBesideAReleasedStamp(t *testing.T) {
 	t.Parallel()
 	dir, kubeconfig := t.TempDir(), harness.NewKubeconfig(t, hub.Config(hub.argo))
-	args := []string{"exec", "-v=1", "--cache-dir=" + dir, "--schema-timeout=3m", "--", "true"}
+	args := []string{"exec", "-v=1", "--cache-dir=" + dir, "--", program(t, harness.ProgramKubectl), "api-resources"}
 	_, err := breakwater(t, kubeconfig, args...)
 	harness.Must(t, err)
 	snapshots, _ := filepath.Glob(filepath.Join(dir, "exec", "*"))
