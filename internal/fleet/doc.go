@@ -49,8 +49,8 @@
 // accepted a caller, and is never idle while it has an open watch. New credentials keep its documents and cut no
 // watch. Its snapshot is in the folder "clusters" under the cache folder, and is deleted with its Secret.
 //
-// A start takes tens of megabytes for a moment, so at most eight clusters start at a time, and the others are
-// forwarded to meanwhile. Four of those turns are kept for clusters whose documents are being asked for. A slow
+// A start takes tens of megabytes for a moment, so at most eight clusters start at a time, and the others get the
+// API server's documents meanwhile. Four of those turns are kept for clusters whose documents are being asked for. A slow
 // cluster gives up its turn after 15 seconds.
 //
 // The process is ready once it has read the Secrets and built the schema of in-cluster. If it can no longer read the
