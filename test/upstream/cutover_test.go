@@ -23,7 +23,7 @@ func TestDocumentsAndObjectsComeFromOneCluster(t *testing.T) {
 			next.ServeHTTP(w, r)
 		})
 	}
-	for name, editsSecret := range map[string]bool{"secret-follows": true} {
+	for name, editsSecret := range map[string]bool{"address-moves": false, "secret-follows": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ctx := t.Context()
