@@ -115,7 +115,11 @@ func TestModesGetOnlyWhatTheyNeed(t *testing.T) {
 				"--argocd-namespace=gitops", "sessionAffinity: ClientIP", `metadata.name: "gitops"`,
 				"kind: Role\nmetadata:\n  name: breakwater-fleet\n  namespace: \"gitops\"", "resources: [secrets]\n    verbs: [list, watch]",
 			},
-			lacks: []string{"patch", "--refresh-recovered"},
+			lacks: []string{"patch", "--refresh-recovered", "--examine-interval", "argocd-cm"},
+		},
+		{
+			set: "fleet.argocdNamespace=gitops,fleet.examineInterval=15m",
+			has: []string{"--examine-interval=15m", "resources: [configmaps]\n    resourceNames: [argocd-cm]\n    verbs: [get]"},
 		},
 		{
 			set: "fleet.argocdNamespace=gitops,fleet.refreshRecovered=true,fleet.clusterSelector=env=prod",
@@ -212,6 +216,7 @@ func TestBadValuesAreNamed(t *testing.T) {
 		"replicaCount=3": "replicaCount",
 		"apiService.enabled=true,upstream.kubeconfigSecret=prod": "the cluster that it fronts",
 		"tls.certManager.enabled=true":                           "issuerRef.name",
+		"fleet.examineInterval=15m":                              "needs fleet.argocdNamespace",
 		"fleet.refreshRecovered=true":                            "need fleet.argocdNamespace",
 		"fleet.argocdNamespace=argocd,accountOnly=true":          "goes with neither",
 		"fleet.argocdNamespace=argocd,fleet.kubeconfigsSecret=a": "goes with neither",

@@ -27,6 +27,8 @@ const leanForm = formCount
 type V2 struct {
 	// Conflicts describes what a fragment lost to another, beyond its own [Fragment.Repairs].
 	Conflicts map[*Fragment][]string
+	// ProtobufSize is the length of the protobuf form but for its short head, and is known without making that form.
+	ProtobufSize int64
 
 	forms [leanForm + 1]func() (*cache.Document, error)
 }
@@ -103,6 +105,9 @@ func (a *Assembler) Assemble(serverVersion string, fragments []*Fragment) (*V2, 
 
 	v2 := &V2{Conflicts: maps.Clone(a.linked.conflicts)}
 	layouts := layOut(heads, ordered)
+	for _, p := range layouts[protobufForm] {
+		v2.ProtobufSize += p.size
+	}
 	for form, contentType := range [formCount]string{jsonForm: jsonType, protobufForm: protobufType} {
 		a.chunks[form] = keepUsed(a.chunks[form], layouts[form])
 		v2.forms[form] = sync.OnceValues(func() (*cache.Document, error) { return a.join(form, contentType, layouts[form]) })

@@ -34,6 +34,7 @@ type statusFlags struct {
 	frontFlags
 	metricsURLs []string
 	output      string
+	findings    bool
 }
 
 func newStatusCommand() *cobra.Command {
@@ -47,6 +48,9 @@ With no Argo CD in the namespace, it shows the clusters of the Breakwater that -
 Exit status: 0 if all that is routed to Breakwater is served, 1 if a cluster is not, 2 if it could not tell.`,
 		Args: func(command *cobra.Command, args []string) error { return couldNotTell(cobra.NoArgs(command, args)) },
 		RunE: func(command *cobra.Command, _ []string) error {
+			if f.findings {
+				return f.printFindings(command)
+			}
 			rows, err := f.read(command.Context())
 			if err == nil {
 				err = writeStatus(command.OutOrStdout(), rows, f.output, time.Now())
@@ -59,6 +63,7 @@ Exit status: 0 if all that is routed to Breakwater is served, 1 if a cluster is 
 	f.frontFlags.addTo(command)
 	flags := command.Flags()
 	flags.StringArrayVar(&f.metricsURLs, "metrics-url", nil, "http://127.0.0.1:PORT of a replica's --metrics-port, to ask in place of the Service's pods. May be repeated.")
+	flags.BoolVar(&f.findings, "findings", false, "Print the findings of the Breakwater that --service names in full, with the report and the exit status of doctor.")
 	flags.StringVarP(&f.output, "output", "o", "text", "Output format: text, json or yaml.")
 	return command
 }

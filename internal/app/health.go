@@ -12,13 +12,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"breakwater.dev/breakwater/internal/diagnose/monitor"
+	"breakwater.dev/breakwater/internal/diagnose/report"
 	"breakwater.dev/breakwater/internal/fleet"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/internal/front"
 )
 
 // serveHealth answers on the metrics port, if there is one. On the secure port these paths belong to the API server.
-func (p *process) serveHealth(server *front.Server, clusters *fleet.Fleet) error {
+func (p *process) serveHealth(server *front.Server, clusters *fleet.Fleet, findings *monitor.Fleet) error {
 	if p.MetricsPort == 0 {
 		return nil
 	}
@@ -48,7 +50,12 @@ func (p *process) serveHealth(server *front.Server, clusters *fleet.Fleet) error
 		}
 		fmt.Fprintln(w, "ok")
 	})
-	mux.HandleFunc("GET "+fleetstatus.Path, func(w http.ResponseWriter, r *http.Request) { serveClusters(w, r, clusters, server) })
+	mux.Handle("GET "+fleetstatus.Path, onLoopback(func(r *http.Request) fleetstatus.Report {
+		status := clusters.Report(r.URL.Query()["cluster"]...)
+		status.Capacity = server.Capacity()
+		return status
+	}))
+	mux.Handle("GET "+fleetstatus.FindingsPath, onLoopback(func(*http.Request) []report.Cluster { return findings.Reports() }))
 	if p.Profiling {
 		mux.HandleFunc("/debug/pprof/", pprof.Index)
 		mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
@@ -60,15 +67,16 @@ func (p *process) serveHealth(server *front.Server, clusters *fleet.Fleet) error
 	return nil
 }
 
-// serveClusters names API servers and faults, so it is not for all who may read the metrics.
+// onLoopback serves a page that names API servers and faults, and so is not for all who may read the metrics.
 // A forwarded port arrives from these two addresses; a service mesh's traffic from others, such as 127.0.0.6.
-func serveClusters(w http.ResponseWriter, r *http.Request, clusters *fleet.Fleet, server *front.Server) {
-	if host, _, _ := net.SplitHostPort(r.RemoteAddr); host != "127.0.0.1" && host != "::1" {
-		http.Error(w, `this page is served only on loopback: use "breakwater status", or "kubectl port-forward"`, http.StatusForbidden)
-		return
+func onLoopback[T any](page func(*http.Request) T) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if host, _, _ := net.SplitHostPort(r.RemoteAddr); host != "127.0.0.1" && host != "::1" {
+			http.Error(w, `this page is served only on loopback: use "breakwater status", or "kubectl port-forward"`, http.StatusForbidden)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		// It fails only if the client has gone.
+		_ = json.NewEncoder(w).Encode(page(r))
 	}
-	w.Header().Set("Content-Type", "application/json")
-	report := clusters.Report(r.URL.Query()["cluster"]...)
-	report.Capacity = server.Capacity()
-	_ = json.NewEncoder(w).Encode(report) // It fails only if the client has gone.
 }

@@ -125,7 +125,7 @@ func Serve(ctx context.Context, options *Options) (err error) {
 	}
 	server := front.NewServer(p.ctx, clusters, clusters.GetCertificate)
 	p.registry.MustRegister(server.Metrics()...)
-	if err := p.serveHealth(server, clusters); err != nil {
+	if err := p.serveHealth(server, clusters, findings); err != nil {
 		return err
 	}
 	if certificate, err = p.newCertificate(account, targets); err != nil {

@@ -41,6 +41,8 @@ func (o *Options) validate() error {
 	f := o.fleet
 	refuse(f.Namespace != "" && f.Folder != "", "set --argocd-namespace or --clusters-dir, not both")
 	refuse(f.Enabled() && o.ProxyPort == 0, "--argocd-namespace and --clusters-dir need --proxy-port")
+	refuse(f.ExamineInterval < 0, "--examine-interval must not be negative")
+	refuse(f.ExamineInterval > 0 && f.Namespace == "", "--examine-interval needs --argocd-namespace")
 	refuse(f.Namespace == "" && (f.Selector != "" || f.RefreshRecovered), "--cluster-selector and --refresh-recovered need --argocd-namespace")
 	refuse(f.Namespace != "" && len(validation.IsDNS1123Label(f.Namespace)) > 0, "--argocd-namespace: %q is not the name of a namespace", f.Namespace)
 	refuse(f.IdleTimeout <= 0, "--cluster-idle-timeout must be positive")

@@ -95,6 +95,14 @@ func (b *Builder) RestoreFragment(key [32]byte, f *openapi.Fragment) *Fragment {
 type V2 struct {
 	Conflicts            map[*openapi.Fragment][]string
 	JSON, Protobuf, Lean *Form
+
+	protobufSize int64
+	metrics      *metrics
+}
+
+// CountLean counts the saving of a client that gets the lean form in place of the full one.
+func (v *V2) CountLean(lean *cache.Document) {
+	v.metrics.saved.Add(float64(max(v.protobufSize-lean.Size(), 0)))
 }
 
 // Assemble joins fragments into the cluster's v2 document.
@@ -104,7 +112,10 @@ func (b *Builder) Assemble(serverVersion string, fragments []*openapi.Fragment) 
 	if err != nil {
 		return nil, err
 	}
-	return &V2{Conflicts: v2.Conflicts, JSON: newForm(v2.JSON), Protobuf: newForm(v2.Protobuf), Lean: newForm(v2.Lean)}, nil
+	return &V2{
+		Conflicts: v2.Conflicts, JSON: newForm(v2.JSON), Protobuf: newForm(v2.Protobuf), Lean: newForm(v2.Lean),
+		protobufSize: v2.ProtobufSize, metrics: b.metrics,
+	}, nil
 }
 
 // Chunks encodes the compressed parts of the last document, for a snapshot.

@@ -14,6 +14,7 @@ type metrics struct {
 	builds   *prometheus.HistogramVec
 	repairs  *prometheus.CounterVec
 	assembly prometheus.Histogram
+	saved    prometheus.Counter
 }
 
 func newMetrics(registerer prometheus.Registerer) *metrics {
@@ -26,6 +27,9 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		repairs: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "breakwater_schema_repairs_total", Help: "Builds of a schema that had to be repaired, or was refused.",
 		}, []string{"result"}),
+		saved: with.NewCounter(prometheus.CounterOpts{
+			Name: "breakwater_schema_bytes_saved_total", Help: "Bytes of OpenAPI v2, uncompressed, that clients were spared by the lean form.",
+		}),
 		assembly: with.NewHistogram(prometheus.HistogramOpts{
 			Name: "breakwater_document_assembly_seconds", Help: "Time to join the fragments into a new OpenAPI v2 document.", Buckets: buckets,
 		}),

@@ -69,6 +69,9 @@ func (f v2Form) of(ctx context.Context, v2 *build.V2) (*cache.Document, error) {
 		return v2.JSON.Get(ctx)
 	case leanForm:
 		lean, err := v2.Lean.Get(ctx)
+		if err == nil && ctx.Err() == nil {
+			v2.CountLean(lean)
+		}
 		if err == nil || ctx.Err() != nil {
 			return lean, err
 		}

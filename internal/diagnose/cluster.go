@@ -80,3 +80,11 @@ func RunOnUnusable(cluster UnusableCluster, applications ...Application) Report 
 	}
 	return run(state, unusableCluster())
 }
+
+// NotExamined returns the report of a cluster that may be well, and was not looked at.
+func NotExamined(reason string) Report {
+	state := &State{}
+	state.Coverage.Read(InputClusters)
+	state.Coverage.MissAll(reason)
+	return run(state, unusableCluster())
+}

@@ -8,6 +8,7 @@
 //     travels with a Secret's client certificate only if the caller's TLS handshake proved that
 //     it holds that same certificate, in a tunnel to that same cluster.
 //   - A Secret's token serves Breakwater's own reads of that cluster's API metadata, and nothing else.
+//     With --examine-interval it also serves doctor's survey of a cluster that is not connected.
 //   - No command from a Secret is run. For a cluster with a credential plugin, the own reads borrow
 //     a token that the cluster has accepted from a caller. It stays in memory.
 //   - A request travels by the route of its own Secret. No other Secret can change that.

@@ -117,6 +117,9 @@ func (f *Fleet) Run(client kubernetes.Interface) error {
 	if f.config.Namespace != "" {
 		tasks.Go(func() error { return f.followSecrets(ctx, client) })
 	}
+	if f.config.ExamineInterval > 0 {
+		tasks.Go(func() error { f.examineUnconnected(ctx, client); return nil })
+	}
 	if f.config.Folder != "" {
 		tasks.Go(func() error { f.followFolder(ctx, f.config.Folder); return nil })
 	}

@@ -23,6 +23,12 @@ const (
 func (f *Fleet) Report(names ...string) fleetstatus.Report {
 	wanted := func(name string) bool { return len(names) == 0 || slices.Contains(names, name) }
 	rows := slices.DeleteFunc(f.rows(wanted), func(row fleetstatus.Cluster) bool { return !wanted(row.Name) })
+	for i, row := range rows {
+		// A cluster that is not served may still have been examined.
+		if worst, found := f.config.Shared.Findings.Worst(row.Name); found && row.WorstFinding == nil {
+			rows[i].WorstFinding = &fleetstatus.Finding{Rule: worst.Rule, Severity: string(worst.Severity), Summary: worst.Summary}
+		}
+	}
 	return fleetstatus.Report{Fleet: f.config.Enabled(), Clusters: rows}
 }
 

@@ -22,6 +22,7 @@ import (
 
 	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/diagnose/survey"
 )
 
 const (
@@ -101,7 +102,7 @@ func (r *secretReader) readAll(objects []any, self identity) []spec {
 
 func (r *secretReader) read(secret *corev1.Secret, self identity) *spec {
 	parsed, parseErr := argocd.Parse(secret)
-	s := &spec{name: parsed.Name, source: diagnose.Object{Kind: kindSecret, Namespace: secret.Namespace, Name: secret.Name}, created: secret.CreationTimestamp.Time}
+	s := &spec{name: parsed.Name, source: diagnose.Object{Kind: kindSecret, Namespace: secret.Namespace, Name: secret.Name}, created: secret.CreationTimestamp.Time, scope: survey.ScopeOf(secret)}
 	s.destinations = []string{parsed.Name, strings.TrimRight(parsed.Server, "/")}
 	serverErr := s.setServer(parsed.Server)
 

@@ -17,6 +17,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/diagnose/survey"
 	"breakwater.dev/breakwater/internal/front"
 )
 
@@ -42,6 +43,8 @@ type spec struct {
 	gone time.Time
 	// context tells apart the clusters of one file.
 	context string
+	// scope is what Argo CD lists there, if the source is a Secret.
+	scope survey.Scope
 	// problem says why the cluster cannot be fronted. With one, the fields below may be empty.
 	problem string
 	// distrust says why the source's clients will refuse Breakwater's certificate. Other clients are served.

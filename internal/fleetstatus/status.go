@@ -7,6 +7,9 @@ import "time"
 // 127.0.0.1 or ::1, so in a pod it takes the right to forward a port. "?cluster=NAME" picks one cluster.
 const Path = "/clusters"
 
+// FindingsPath serves each cluster's findings in full, on the same terms.
+const FindingsPath = "/findings"
+
 // Report is one replica's view. A cluster that another replica serves is Idle here.
 type Report struct {
 	// Fleet says that the replica follows Argo CD's Secrets or a folder. Otherwise it has one cluster.

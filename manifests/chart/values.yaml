@@ -32,6 +32,9 @@ fleet:
   argocdNamespace: ""
   # Only the clusters whose Secrets have these labels, such as env=prod.
   clusterSelector: ""
+  # How often to examine the clusters that are not connected, such as 15m. Breakwater
+  # then lists every kind there, and may read argocd-cm; see docs/doctor.md.
+  examineInterval: ""
   # Lets Breakwater withhold kinds where Argo CD watches no CRD, by asking it to reload
   # the cluster when they work again. This adds the right to patch the Secrets in that namespace.
   refreshRecovered: false

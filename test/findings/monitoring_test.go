@@ -64,7 +64,7 @@ func dashboardQueries(t *testing.T, fleet bool) []string {
 		}
 	}
 	harness.Must(t, json.Unmarshal([]byte(read(t, dashboardFile)), &dashboard))
-	variables := strings.NewReplacer("$job", "breakwater", "$instance", ".*", "$__rate_interval", "5m")
+	variables := strings.NewReplacer("$job", "breakwater", "$instance", ".*", "$__rate_interval", "5m", "$__range", "5m")
 	var queries []string
 	inFleetRow := false
 	for _, panel := range dashboard.Panels {

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
@@ -182,7 +181,7 @@ func (f *finder) clusterOf(ctx context.Context, managed argocd.ManagedCluster, a
 		return cluster
 	}
 	secret := &managed.Secrets[0]
-	cluster.Agent = AgentIn(agent, secret)
+	cluster.Agent.Scope = survey.ScopeOf(secret)
 	cluster.Source = diagnose.Object{Kind: "Secret", Namespace: secret.Namespace, Name: secret.Name, Owner: diagnose.OwnerOf(secret)}
 	parsed, parseErr := argocd.Parse(secret)
 	direct, via, routeErr := f.routes.Direct(ctx, secret)
@@ -207,12 +206,4 @@ func (f *finder) clusterOf(ctx context.Context, managed argocd.ManagedCluster, a
 		cluster.Config, cluster.AsAgent, cluster.Err = config, true, cmp.Or(parseErr, routeErr, err)
 	}
 	return cluster
-}
-
-// AgentIn returns what Argo CD lists in the cluster of a Secret.
-func AgentIn(agent survey.Agent, secret *corev1.Secret) survey.Agent {
-	parsed, _ := argocd.Parse(secret) // A bad config does not spoil these fields.
-	agent.Server, agent.Namespaces = parsed.Server, parsed.Namespaces
-	agent.ClusterResources = string(secret.Data["clusterResources"]) == "true"
-	return agent
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/klog/v2"
 
@@ -26,6 +27,8 @@ type Fleet struct {
 	// These are by the name of the cluster, which is empty for Breakwater's own.
 	monitors map[string]*Monitor
 	unusable map[string]*outcome
+	// examined holds the latest survey of each cluster that is not connected.
+	examined map[string]*outcome
 }
 
 // Follow runs a cluster's monitor and shows its findings, until ctx ends.
@@ -56,29 +59,34 @@ func (f *Fleet) SetUnusable(clusters []diagnose.UnusableCluster) {
 	f.unusable = map[string]*outcome{}
 	for _, cluster := range clusters {
 		name := cmp.Or(cluster.Name, cluster.Source.Name)
-		previous, log := cmp.Or(before[name], &outcome{}), klog.Background().WithValues("cluster", printable.Line(name))
-		report := diagnose.RunOnUnusable(cluster)
-		f.unusable[name] = &outcome{report: report, since: (&firstSeen{current: previous.since}).update(log, report)}
-		logChanges(log, previous.report, report)
+		f.unusable[name] = succeed(name, before[name], diagnose.RunOnUnusable(cluster))
 	}
 	for name, previous := range before {
 		if f.unusable[name] == nil {
-			logChanges(klog.Background().WithValues("cluster", printable.Line(name)), previous.report, diagnose.Report{})
+			succeed(name, previous, diagnose.Report{})
 		}
 	}
+}
+
+// succeed returns the outcome that follows another, which may be nil, in a cluster with no monitor. It logs how they differ.
+func succeed(cluster string, previous *outcome, next diagnose.Report) *outcome {
+	previous, log := cmp.Or(previous, &outcome{}), klog.Background().WithValues("cluster", printable.Line(cluster))
+	logChanges(log, previous.report, next)
+	return &outcome{report: next, since: (&firstSeen{current: previous.since}).update(log, next), at: time.Now()}
 }
 
 // outcomes returns one outcome for each cluster that has any. of gets it from a monitor.
 func (f *Fleet) outcomes(of func(*Monitor) *outcome) map[string]*outcome {
 	f.mu.Lock()
-	monitors, outcomes := maps.Clone(f.monitors), map[string]*outcome{}
-	maps.Copy(outcomes, f.unusable)
+	monitors, unusable, outcomes := maps.Clone(f.monitors), f.unusable, map[string]*outcome{}
+	maps.Copy(outcomes, f.examined)
 	f.mu.Unlock()
 	for name, m := range monitors {
-		if o := of(m); o != nil && outcomes[name] == nil {
+		if o := of(m); o != nil {
 			outcomes[name] = o
 		}
 	}
+	maps.Copy(outcomes, unusable) // That map is replaced, never changed.
 	return outcomes
 }
 
@@ -88,6 +96,9 @@ func (f *Fleet) Worst(cluster string) (diagnose.Finding, bool) {
 	o, m := f.unusable[cluster], f.monitors[cluster]
 	if m == nil && cluster == f.OwnName {
 		m = f.monitors[""]
+	}
+	if o == nil && m == nil {
+		o = f.examined[cluster]
 	}
 	f.mu.Unlock()
 	if o == nil && m != nil {

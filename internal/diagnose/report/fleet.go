@@ -35,6 +35,35 @@ func NewFleet(subject string, clusters []Cluster) Document {
 	return document
 }
 
+// Merge adds another replica's reports. Each replica learns from its own requests, so a finding counts if any has it.
+func Merge(clusters, more []Cluster) []Cluster {
+	for _, other := range more {
+		at := slices.IndexFunc(clusters, func(c Cluster) bool { return c.Name == other.Name })
+		if at < 0 {
+			clusters = append(clusters, other)
+			continue
+		}
+		kept := &clusters[at]
+		kept.Examined, kept.Findings = kept.Examined || other.Examined, append(kept.Findings, other.Findings...)
+		diagnose.Sort(kept.Findings)
+		seen := map[string]bool{}
+		kept.Findings = slices.DeleteFunc(kept.Findings, func(f diagnose.Finding) (repeated bool) {
+			repeated, seen[f.Name] = seen[f.Name], true
+			return repeated
+		})
+		for _, check := range other.Checks {
+			switch i := slices.IndexFunc(kept.Checks, func(c diagnose.Check) bool { return c.Rule == check.Rule }); {
+			case i < 0:
+				kept.Checks = append(kept.Checks, check)
+			case check.Status == diagnose.Found, kept.Checks[i].Status == diagnose.NotChecked:
+				kept.Checks[i] = check
+			}
+		}
+	}
+	slices.SortFunc(clusters, func(a, b Cluster) int { return cmp.Compare(a.Name, b.Name) })
+	return clusters
+}
+
 // place returns a copy of some of the cluster's Applications, with its name.
 func (c Cluster) place(applications []diagnose.Affected) []diagnose.Affected {
 	placed := slices.Clone(applications)

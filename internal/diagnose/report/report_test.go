@@ -97,3 +97,14 @@ ERROR one`
 		t.Error(text)
 	}
 }
+
+func TestAFindingCountsIfAnyReplicaHasIt(t *testing.T) {
+	replica := func(status diagnose.Status, findings ...diagnose.Finding) []Cluster {
+		return []Cluster{{Name: "prod", Report: diagnose.Report{Findings: findings, Checks: []diagnose.Check{{Rule: "one", Status: status}}}}}
+	}
+	warning, failure := diagnose.Finding{Name: "a", Severity: diagnose.Warning}, diagnose.Finding{Name: "a", Severity: diagnose.Error}
+	merged := Merge(Merge(replica(diagnose.Passed), replica(diagnose.Found, warning)), replica(diagnose.Found, failure))
+	if diff := cmp.Diff(replica(diagnose.Found, failure), merged); diff != "" {
+		t.Error(diff)
+	}
+}

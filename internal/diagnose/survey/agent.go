@@ -6,19 +6,33 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"breakwater.dev/breakwater/internal/argocd"
 )
 
 // Agent says which kinds Argo CD lists in a cluster. The zero value is its default: all, in all namespaces.
 type Agent struct {
-	// Namespaces limits it to these. It then lists cluster-scoped kinds only with ClusterResources.
-	Namespaces       []string
-	ClusterResources bool
-	// Server is the cluster's address, which the filters may name.
-	Server string
+	Scope
 	// These are resource.inclusions, resource.exclusions and resource.respectRBAC in argocd-cm.
 	Inclusions, Exclusions []ResourceFilter
 	RespectRBAC            bool
+}
+
+// Scope is what one cluster's Secret says.
+type Scope struct {
+	// Server is the cluster's address, which the filters may name.
+	Server string
+	// Namespaces limits Argo CD to these. It then lists cluster-scoped kinds only with ClusterResources.
+	Namespaces       []string
+	ClusterResources bool
+}
+
+// ScopeOf reads a cluster's Secret.
+func ScopeOf(secret *corev1.Secret) Scope {
+	parsed, _ := argocd.Parse(secret) // A bad config does not spoil these fields.
+	return Scope{Server: parsed.Server, Namespaces: parsed.Namespaces, ClusterResources: string(secret.Data["clusterResources"]) == "true"}
 }
 
 // ResourceFilter is an entry of resource.inclusions or resource.exclusions. An empty list matches all.

@@ -17,8 +17,8 @@ func TestWhatTheAgentLists(t *testing.T) {
 		want  string
 	}{
 		"default":            {Agent{}, `[""] [] [""]`},
-		"some namespaces":    {Agent{Namespaces: []string{"a"}}, `["a"] [] []`},
-		"with cluster kinds": {Agent{Namespaces: []string{"a"}, ClusterResources: true}, `["a"] [] [""]`},
+		"some namespaces":    {Agent{Scope: Scope{Namespaces: []string{"a"}}}, `["a"] [] []`},
+		"with cluster kinds": {Agent{Scope: Scope{Namespaces: []string{"a"}, ClusterResources: true}}, `["a"] [] [""]`},
 		"excluded":           {Agent{Exclusions: []ResourceFilter{{APIGroups: []string{"*.example.com"}, Clusters: []string{"*"}}}}, `[""] [] []`},
 		"excluded elsewhere": {Agent{Exclusions: []ResourceFilter{{Clusters: []string{"https://other"}}}}, `[""] [] [""]`},
 		"included":           {Agent{Inclusions: []ResourceFilter{{Kinds: []string{"Thing"}}}}, `[] [] [""]`},

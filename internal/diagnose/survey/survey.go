@@ -182,6 +182,12 @@ func (s *survey) step(ctx context.Context, input diagnose.Input, read func(conte
 		s.Progress.Update(input, false)
 		defer s.Progress.Update(input, true)
 	}
+	// The parsers trust their input, and one cluster's must not end a process that serves others.
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.miss(input, "", fmt.Errorf("a bug in Breakwater stopped the read: %v", cause))
+		}
+	}()
 	s.miss(input, "", read(ctx))
 	s.record(func(state *diagnose.State) { state.Coverage.Read(input) })
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // memoryPerObject is about what Argo CD keeps for an object that it does not manage, whatever the object's size.
-// The scene for top in test/argocd measures it.
+// TestTopsExclusionsChangeNoApplication, in test/applications, logs the real saving beside the estimate.
 const memoryPerObject = 700
 
 // Proposal is a new value for resource.exclusions in argocd-cm.

@@ -40,7 +40,7 @@ groups:
           severity: warning
         annotations:
           summary: The cluster{{ with $labels.cluster }} {{ . }}{{ end }} has a {{ $labels.rule }} fault.
-          description: Breakwater may be hiding it from agents. "breakwater doctor" gives the cause and the remedy.
+          description: Breakwater may be hiding it from agents. "breakwater status --findings" gives the cause and the remedy.
       - alert: BreakwaterWarningFinding
         expr: max without (instance, pod) (breakwater_findings{severity="warning", rule!="kept-hook"}) > 0
         for: 30m
@@ -48,7 +48,7 @@ groups:
           severity: info
         annotations:
           summary: The cluster{{ with $labels.cluster }} {{ . }}{{ end }} has a {{ $labels.rule }} warning.
-          description: '"kubectl get findings" or "breakwater doctor" gives the cause and the remedy.'
+          description: '"breakwater status --findings" gives the cause and the remedy.'
       - alert: BreakwaterKeptObjectDeleted
         expr: sum without (instance, pod, action) (increase(breakwater_kept_deletes_total{action="warned"}[15m])) > 0
         labels:

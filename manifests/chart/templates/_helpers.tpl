@@ -132,6 +132,8 @@ of a Prometheus that selects it. As kube-prometheus-stack comes, it ignores obje
 {{- if or .Values.upstream.kubeconfigSecret .Values.accountOnly -}}
 {{- fail "fleet.argocdNamespace fronts other clusters with Argo CD's own credentials, so it goes with neither upstream.kubeconfigSecret nor accountOnly" -}}
 {{- end -}}
+{{- else if (.Values.fleet).examineInterval -}}
+{{- fail "fleet.examineInterval needs fleet.argocdNamespace" -}}
 {{- else if or (.Values.fleet).clusterSelector (.Values.fleet).refreshRecovered -}}
 {{- fail "fleet.clusterSelector and fleet.refreshRecovered need fleet.argocdNamespace" -}}
 {{- end -}}

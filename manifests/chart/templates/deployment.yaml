@@ -81,6 +81,9 @@ spec:
             {{- end }}
             {{- if $fleet }}
             - --argocd-namespace={{ $fleet }}
+            {{- with .Values.fleet.examineInterval }}
+            - --examine-interval={{ . }}
+            {{- end }}
             {{- with .Values.fleet.clusterSelector }}
             - {{ printf "--cluster-selector=%s" . | quote }}
             {{- end }}

@@ -11,6 +11,12 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [list, watch{{ if $.Values.fleet.refreshRecovered }}, patch{{ end }}]
+  {{- if $.Values.fleet.examineInterval }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [argocd-cm]
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

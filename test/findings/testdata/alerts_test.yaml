@@ -75,7 +75,7 @@ tests:
           - exp_labels: {rule: shadowed-crd, severity: warning}
             exp_annotations:
               summary: The cluster has a shadowed-crd fault.
-              description: Breakwater may be hiding it from agents. "breakwater doctor" gives the cause and the remedy.
+              description: Breakwater may be hiding it from agents. "breakwater status --findings" gives the cause and the remedy.
   - name: a forwarded delete fires at once, and a refused one does not
     interval: 1m
     input_series:
