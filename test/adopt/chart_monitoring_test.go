@@ -11,8 +11,9 @@ import (
 
 // alertsFindTheirPrometheus needs an API server, because Helm looks the selectors up there.
 func (r *release) alertsFindTheirPrometheus(t *testing.T) {
-	for _, kind := range []string{"Prometheus", "ServiceMonitor", "PrometheusRule"} {
+	for kind, plural := range map[string]string{"Prometheus": "prometheuses", "ServiceMonitor": "servicemonitors", "PrometheusRule": "prometheusrules"} {
 		crd := crdgen.Simple("monitoring.coreos.com", kind)
+		crd.Name, crd.Spec.Names.Plural = plural+"."+crd.Spec.Group, plural
 		crd.Spec.Versions[0].Schema.OpenAPIV3Schema = &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}
 		harness.Must(t, r.InstallCRDs(t.Context(), crd))
 	}
