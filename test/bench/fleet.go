@@ -62,10 +62,10 @@ func (b *bench) fleet(ctx context.Context) (err error) {
 		return err
 	}
 	f := &fleetRun{bench: b, watches: int64(b.clusters * b.kinds)}
-	if f.standIn, err = startStandIn(ctx, b.cluster, b.clusters); err != nil {
+	if f.standIn, err = startStandIn(ctx, b.cluster, b.clusters, b.largeClusters); err != nil {
 		return err
 	}
-	b.report.preamble += fmt.Sprintf(" A fleet of %d clusters of %d kinds, in %d MiB.", b.clusters, b.kinds, b.memoryMiB)
+	b.report.preamble += fmt.Sprintf(" A fleet of %d clusters of %d kinds, %d of them large, in %d MiB.", b.clusters, b.kinds, b.largeClusters, b.memoryMiB)
 	defer func() { f.engine.Kill() }()
 	config := b.cluster.Config(b.agent)
 	f.engine = &harness.Process{}
@@ -82,7 +82,7 @@ func (b *bench) fleet(ctx context.Context) (err error) {
 			return errors.Join(os.RemoveAll(filepath.Join(f.front.CacheDir, "clusters")), f.front.Start(ctx))
 		}},
 	}
-	for i := range steps[:2] {
+	for i := 0; i < 2 && b.compareDirect; i++ {
 		if steps[i].direct, _, err = f.step(ctx, steps[i].begin); err != nil {
 			return fmt.Errorf("directly, %s: %w", steps[i].what, err)
 		}

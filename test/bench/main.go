@@ -31,6 +31,9 @@ type options struct {
 	rounds    int
 	out       string
 	profiles  bool
+
+	largeClusters int
+	compareDirect bool
 }
 
 type scenario struct {
@@ -103,6 +106,8 @@ func parseOptions(args []string) (options, error) {
 	sizes := flags.String("sizes", "200,500,1000,2000", "rising numbers of generated CRDs, for the growth scenario")
 	flags.IntVar(&opts.clusters, "clusters", 500, "how many clusters the fleet scenario has")
 	flags.IntVar(&opts.kinds, "kinds", 100, "how many kinds each of them has")
+	flags.IntVar(&opts.largeClusters, "large", 30, "how many of them have six lists of 3 MB")
+	flags.BoolVar(&opts.compareDirect, "direct", true, "run the fleet with direct access too")
 	flags.IntVar(&opts.memoryMiB, "memory", 3072, "the container's memory limit in MiB, for the scenarios in fleet mode")
 	program := flags.String("kube-burner", "", "the kube-burner program (default: from PATH)")
 	if err := flags.Parse(args); err != nil {

@@ -22,11 +22,8 @@ import (
 	"breakwater.dev/breakwater/test/harness"
 )
 
-const (
-	// largeClusters of a fleet each have a full page of 3 MB for each of largeKinds.
-	largeClusters  = 30
-	largeListItems = 500
-)
+// largeListItems are a full page, of 3 MB. A large cluster has one for each of largeKinds.
+const largeListItems = 500
 
 var largeKinds = map[string]string{
 	"configmaps": "ConfigMap", "secrets": "Secret", "pods": "Pod", "services": "Service", "serviceaccounts": "ServiceAccount", "podtemplates": "PodTemplate",
@@ -46,7 +43,7 @@ type standIn struct {
 }
 
 // startStandIn listens on one address for each cluster, until ctx ends.
-func startStandIn(ctx context.Context, cluster *harness.Cluster, clusters int) (*standIn, error) {
+func startStandIn(ctx context.Context, cluster *harness.Cluster, clusters, largeClusters int) (*standIn, error) {
 	target, err := url.Parse(cluster.URL)
 	if err != nil {
 		return nil, err

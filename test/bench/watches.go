@@ -98,8 +98,10 @@ type memory struct{ resident, live float64 }
 // liveMemory counts the heap and the stacks after a collection. Resident memory alone would
 // understate what fits into pages that the process already holds.
 func (b *bench) liveMemory(ctx context.Context) (memory, error) {
-	if _, err := harness.Get(ctx, &rest.Config{Host: b.front.MetricsURL}, "/debug/pprof/heap?gc=1"); err != nil {
-		return memory{}, err
+	for range 2 { // The first only moves pooled buffers aside.
+		if _, err := harness.Get(ctx, &rest.Config{Host: b.front.MetricsURL}, "/debug/pprof/heap?gc=1"); err != nil {
+			return memory{}, err
+		}
 	}
 	m, err := b.front.Metrics(ctx)
 	return memory{m.Sum("process_resident_memory_bytes"), m.Sum("go_memstats_heap_alloc_bytes") + m.Sum("go_memstats_stack_inuse_bytes")}, err
