@@ -58,6 +58,15 @@ func (f *Fleet) GetCertificate(hello *tls.ClientHelloInfo) (*tls.Certificate, er
 
 // ServeHTTP hands a request to its cluster. The Host header plays no part.
 func (f *Fleet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if handler, release := f.route(w, r); handler != nil {
+		defer release()
+		handler.ServeHTTP(w, r)
+	}
+}
+
+// route returns nil if it has refused r. It returns before r is served: with its variables on
+// the stack, each of thousands of idle watches would keep 16 KiB of that and not 8.
+func (f *Fleet) route(w http.ResponseWriter, r *http.Request) (handler http.Handler, release func()) {
 	at, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
 	tunnel, tunnelled := at.(front.TunnelAddr)
 	current := f.current.Load()
@@ -74,22 +83,20 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		source, err = choose(r, tunnel.User, candidates)
 	} else if source = ownerOf(r, "", filter(candidates, (*spec).served)); source == nil {
 		// A Secret for the local cluster serves only the holders of its credentials.
-		f.config.Local.ServeHTTP(w, r)
-		return
+		return f.config.Local, func() {}
 	}
 	// With "..", a path could start in one cluster and end in another.
 	if errors.Is(err, errNoSource) || err == nil && !source.address.holds(path.Clean(r.URL.Path)) {
 		unknownCluster(tunnel.Target+r.URL.Path).Write(w, r)
-		return
+		return nil, nil
 	}
 	var session *session
 	if err == nil {
 		m := current.members[source.key()]
 		if session, err = m.acquire(f); err == nil {
-			defer m.release(session)
-			session.ServeHTTP(w, r)
-			return
+			return session, func() { m.release(session) }
 		}
 	}
 	status.Refusal{Code: http.StatusServiceUnavailable, Reason: metav1.StatusReasonServiceUnavailable, Cause: "cannot serve this cluster: " + err.Error()}.Write(w, r)
+	return nil, nil
 }

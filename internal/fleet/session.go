@@ -152,6 +152,11 @@ func hasToken(r *http.Request) bool {
 
 // ServeHTTP takes a request whose path starts with the cluster's prefix.
 func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	s.upstream.ServeHTTP(&replyWriter{w, s}, s.adapt(r))
+}
+
+// adapt adds r's certificate, and takes the prefix off its path. Like [Fleet.route], it keeps a watch's stack small.
+func (s *session) adapt(r *http.Request) *http.Request {
 	if shown, found := fingerprintOf(r); found {
 		if certificate := s.link.Load().certificates[shown]; certificate != nil {
 			r = caller.WithCertificate(r, certificate)
@@ -163,7 +168,7 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		shallow.URL = &below
 		r = &shallow
 	}
-	s.upstream.ServeHTTP(&replyWriter{w, s}, r)
+	return r
 }
 
 // replyWriter adapts the headers of a reply to a remote cluster.

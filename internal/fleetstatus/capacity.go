@@ -2,11 +2,10 @@ package fleetstatus
 
 // What a replica holds in heap and stacks, from "make bench SCENARIOS=watches,fleet".
 const (
-	// processBytes includes the schemas of a few hundred different CRDs.
-	processBytes = 80 << 20
-	clusterBytes = 700 << 10
+	processBytes = 60 << 20
+	clusterBytes = 1200 << 10
 	// WatchBytes is one forwarded watch.
-	WatchBytes = 22 << 10
+	WatchBytes = 25 << 10
 )
 
 const (
