@@ -4,7 +4,7 @@
 // file or network of its own. That lets one set of rules serve three callers,
 // each with its own way to fill the State:
 //
-//   - survey reads a cluster once with the user's credentials, for doctor;
+//   - survey reads a cluster once with the user's credentials, for doctor, top and --examine-interval;
 //   - manifest reads rendered files, for doctor -f and doctor drift;
 //   - monitor follows the watches of a running server.
 //
@@ -14,6 +14,9 @@
 // A finding names an object's owner where its labels, annotations or field managers show one: an Argo CD Application,
 // a Flux object, a Helm release or a controller. Each remedy that deletes, disables or loosens something says what
 // that costs.
+//
+// Given Argo CD's Applications, a report ties each to the findings that affect it. effects.go says, for each rule,
+// whom its fault reaches, which of Argo CD's errors it explains, and which other rule's fault may be its cause.
 //
 // # How the rules decide
 //
@@ -35,6 +38,8 @@
 //   - unwatchable-resource fires if a list has no resourceVersion, or a watch is refused or ends at once.
 //   - conversion-webhook-down also counts a list that has no answer in 10 s while another version answers. A Service
 //     with no ready endpoints only predicts a failure, and changes nothing in discovery.
+//   - hot-loop takes any sustained rate for a loop in webhook configurations, CRDs and APIServices. In other kinds it
+//     needs field managers that take a field from each other, and so misses a writer that only removes one.
 //   - crd-churn counts changes within one second as one.
 //   - webhook-unreachable cannot judge a webhook behind a URL or an ExternalName by its endpoints, so doctor reports
 //     it as not checked.

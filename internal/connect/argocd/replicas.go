@@ -14,8 +14,8 @@ import (
 	"breakwater.dev/breakwater/internal/fleetstatus"
 )
 
-// A row takes well under a kilobyte, unless much is withheld.
-const maxReportBytes = 64 << 20
+// maxReportBytes holds some thousand clusters with a dozen findings each.
+const maxReportBytes = 256 << 20
 
 var errNoAnswer = errors.New("a replica does not answer")
 
@@ -23,7 +23,7 @@ var errNoAnswer = errors.New("a replica does not answer")
 func AskReplicas(ctx context.Context, replicas []*url.URL) (fleetstatus.Report, error) {
 	var reports []fleetstatus.Report
 	for _, replica := range replicas {
-		report, err := askReplica(ctx, replica)
+		report, err := AskReplica[fleetstatus.Report](ctx, replica, fleetstatus.Path)
 		if err != nil {
 			return fleetstatus.Report{}, err
 		}
@@ -32,8 +32,9 @@ func AskReplicas(ctx context.Context, replicas []*url.URL) (fleetstatus.Report, 
 	return merge(reports), nil
 }
 
-func askReplica(ctx context.Context, replica *url.URL) (report fleetstatus.Report, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, replica.JoinPath(fleetstatus.Path).String(), nil)
+// AskReplica reads one of the pages that a replica serves on its loopback.
+func AskReplica[T any](ctx context.Context, replica *url.URL, path string) (report T, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, replica.JoinPath(path).String(), nil)
 	if err != nil {
 		return report, err
 	}
@@ -43,7 +44,7 @@ func askReplica(ctx context.Context, replica *url.URL) (report fleetstatus.Repor
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return report, fmt.Errorf("a replica answers %s for %s: it is older than this command, or was not reached on its own loopback", response.Status, fleetstatus.Path)
+		return report, fmt.Errorf("a replica answers %s for %s: it is older than this command, or was not reached on its own loopback", response.Status, path)
 	}
 	if err := json.NewDecoder(io.LimitReader(response.Body, maxReportBytes)).Decode(&report); err != nil {
 		return report, fmt.Errorf("reading a replica's report: %w", err)

@@ -147,6 +147,9 @@ func (f *finder) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if len(chosen) == 0 {
+		return fmt.Errorf("the Argo CD in %s has no cluster", f.argo.Namespace)
+	}
 	f.fleet.Whole = clustersErr == nil && f.Selection.IsAll() && f.OnlyOwn == ""
 	byServer := f.readApplications(ctx, all)
 	for _, managed := range chosen {

@@ -31,4 +31,7 @@
 // Services and namespaces that they name one by one, and then at most one again each minute: one that looks healthy
 // after 10 minutes, and any other after one. While nothing changes, the rules run once a minute, and whenever someone
 // reads the findings.
+//
+// A cluster that is not connected has no monitor. With --examine-interval it shows the report of its latest survey,
+// whose findings' ages are kept in memory only.
 package monitor
