@@ -114,7 +114,7 @@ spec:
     # A kind that resource.exclusions names is no longer Argo CD's to manage.
     - name: withheld
       expression: >-
-        params.?data.?kinds.orValue('').split('\n').map(line, line.split('\t'))
+        (params == null ? '' : string(params.?data.?kinds.orValue(''))).split('\n').map(line, line.split('\t'))
         .filter(w, size(w) == 3 && variables.destinations.exists(d, d == w[1] || d == w[1] + '/') &&
         !variables.app.?status.?conditions.orValue([]).exists(c, c.type == 'ExcludedResourceWarning' && c.message.contains(' ' + w[0] + ' ')))
     # A failed comparison empties status.resources, so the last sync counts too.
@@ -157,11 +157,12 @@ spec:
     - expression: request.operation != 'UPDATE' || !has(object.operation) || has(oldObject.operation) || size(variables.waitsFor) == 0
       reason: Forbidden
       messageExpression: "'Breakwater: this Application cannot be synced whole. ' + variables.why"
-    # A status of Unknown is true as it stands. It is refused only in place of one that names the cause and the kind.
+    # A status that names the cause stays until the kind is back. Any other may give way to Unknown, which is true as it stands.
     - expression: >-
         request.operation != 'UPDATE' || size(variables.waitsFor) == 0 || !object.?status.?sync.hasValue() || object.status == oldObject.status ||
-        object.status.sync.?status.orValue('') == 'Unknown' && !variables.saysItWaits ||
-        variables.waitsFor.all(kind, object.status.?resources.orValue([]).exists(r, r.?group.orValue('') + '/' + r.kind == kind))
+        !variables.saysItWaits && object.status.sync.?status.orValue('') == 'Unknown' ||
+        variables.waitsFor.all(kind, object.status.?resources.orValue([]).exists(r, r.?group.orValue('') + '/' + r.kind == kind)) &&
+        (!variables.saysItWaits || object.status.?conditions.orValue([]).exists(c, c.?message.orValue('').contains('Breakwater: this Application waits for')))
       reason: Forbidden
       messageExpression: "'Breakwater: this status leaves out objects that may still exist. ' + variables.why"
 ---
@@ -178,3 +179,13 @@ spec:
     name: breakwater-hold
     namespace: "breakwater"
     parameterNotFoundAction: Allow
+---
+# Holds a deletion on the Application's conditions alone. An API server stops following ConfigMaps
+# for policies when the last such binding goes, so after a reinstall it may not see the one above.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: breakwater-hold-conditions
+spec:
+  policyName: breakwater-hold
+  validationActions: [Deny]

@@ -90,6 +90,16 @@ func TestApplicationsWaitForAWithheldKind(t *testing.T) {
 		harness.Must(t, hold.Release(ctx, b.cluster.Client, "https://kubernetes.default.svc"))
 		harness.Eventually(t, "the delete to pass", func() error { return b.delete(ctx, "probe") })
 	})
+	t.Run("the condition holds a delete with no record", func(t *testing.T) {
+		harness.Must(t, b.cluster.Client.CoreV1().ConfigMaps("breakwater").Delete(ctx, hold.DefaultName, metav1.DeleteOptions{}))
+		b.create(t, "waiting", here, saysItWaits)
+		harness.Must(t, b.cluster.Client.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Delete(ctx, hold.DefaultName, metav1.DeleteOptions{}))
+		for range 20 {
+			if err := b.delete(ctx, "waiting"); !isHeld(err) {
+				t.Fatalf("got %v", err)
+			}
+		}
+	})
 }
 
 func (b *heldBed) testPolicy(t *testing.T) {
@@ -119,6 +129,7 @@ func (b *heldBed) testPolicy(t *testing.T) {
 		{"a status with the error", here, withReport, fails, false},
 		{"a status from the load that failed", here, withReport, `{"status":{"sync":{"status":"Unknown"},"resources":null}}`, false},
 		{"the same, once the cause is shown", here, withReport + "," + saysItWaits, `{"status":{"sync":{"status":"Unknown"},"resources":null}}`, true},
+		{"a status without the cause", here, withReport + "," + saysItWaits, `{"status":{"conditions":null}}`, true},
 		{"a kind that Argo CD now excludes", here, withReport, exclusions, false},
 		{"an edit", here, withReport, `{"spec":{"project":"other"}}`, false},
 		{"a finalizer taken off before the delete", here, withReport, `{"metadata":{"finalizers":null}}`, false},

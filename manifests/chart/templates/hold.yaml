@@ -2,6 +2,16 @@
 {{- $name := include "breakwater.holdName" . -}}
 {{ .Files.Get "files/hold.yaml" | replace "HOLD_NAMESPACE" .Release.Namespace | replace "HOLD_NAME" $name }}
 ---
+# Holds a deletion on the Application's conditions alone. An API server stops following ConfigMaps
+# for policies when the last such binding goes, so after a reinstall it may not see the one above.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}-conditions
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
