@@ -21,8 +21,8 @@ const (
 	requestCost, headerCost = 32 << 10, 200
 	// modestCost covers a CONNECT, a TLS handshake and one ordinary request. Up to it, no connection is held up.
 	modestCost = 8<<10*headerExpansion + 2*requestCost
-	// A stranger has this long to get a request to the API server before it must make way, or less if it is not modest.
-	modestPatience, greedyPatience = 5 * time.Second, time.Second
+	// A stranger has as long as client-go allows for a handshake before it must make way, or less if it is not modest.
+	modestPatience, greedyPatience = 10 * time.Second, time.Second
 )
 
 // door bounds what strangers hold. A connection is a stranger until an API server has granted one
