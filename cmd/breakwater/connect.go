@@ -30,7 +30,8 @@ Secrets for those that pass, and refreshes their Applications. For the cluster i
 runs, it also mounts Breakwater's CA in Argo CD's controller and server, which restarts them.
 Argo CD before 2.14 has no proxyUrl, so its controller gets HTTPS_PROXY and NO_PROXY instead.
 
-A Secret that belongs to Git or to a controller is left alone, and the fields to add are printed.`,
+A Secret that belongs to Git or to a controller is left alone, and the fields to add are printed.
+Run this again once they have arrived, to refresh the Applications.`,
 		Example: `  breakwater connect argocd --dry-run
   breakwater connect argocd --all
   breakwater connect argocd --selector env=prod -o fields
@@ -40,11 +41,13 @@ A Secret that belongs to Git or to a controller is left alone, and the fields to
 			if !f.all && f.selection.Selector == "" && len(f.selection.Names) == 0 {
 				f.selection.Names = []string{argocd.InClusterName}
 			}
-			f.options.Whole, f.options.FieldsOnly, f.options.Progress = f.output != "", f.output == "fields", command.ErrOrStderr()
+			f.options.Whole, f.options.Progress = f.output != "", command.ErrOrStderr()
+			f.options.FieldsOnly, f.options.WholeCA = f.output == "fields" || f.output == "ca-data", f.output == "ca-data"
 			return f.run(command, "Connected. To go back: "+f.wayBack(), f.plan)
 		},
 	}
-	f.addTo(command, argocd.InClusterName, "With fields, print what to add to the Secrets' sources, with no credentials, and change nothing. ", "fields", "yaml")
+	f.addTo(command, argocd.InClusterName, "With fields, print what to add to the Secrets' sources, with no credentials, and change nothing. "+
+		"With ca-data, print the same with each cluster's finished caData. ", "fields", "ca-data", "yaml")
 	flags := command.Flags()
 	flags.StringVar(&f.caFile, "ca-file", "", "Breakwater's CA, which --proxy-url needs. With --service, it defaults to the one in Breakwater's Secret.")
 	flags.StringVar(&f.tokenFile, "token-file", "", "A token for the check of one cluster, whose Secret holds none. It is not stored.")
@@ -95,23 +98,33 @@ func (f *connectFlags) wayBack() string {
 
 func newDisconnectCommand() *cobra.Command {
 	var f changeFlags
+	var held bool
 	command := &cobra.Command{
 		Use:   "argocd",
 		Short: "Send Argo CD straight to its clusters again",
 		Long: `Undoes connect, from what that recorded on Argo CD's objects, and waits for any pods to restart.
-It also undoes a route to Breakwater that was made by hand. Breakwater need not be running.`,
+It also undoes a route to Breakwater that was made by hand. Breakwater need not be running.
+
+If Git or another tool would put a route back, --hold has the API server refuse that until the next connect.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return f.run(command, "Disconnected.", func(ctx context.Context, argo *argoconnect.ArgoCD) (*argoconnect.Plan, error) {
+			hold, done := argoconnect.LeaveHold, "Disconnected."
+			if held {
+				hold, done = argoconnect.AddHold, `Disconnected, and held direct until "breakwater connect argocd", or --hold=false.`
+			} else if command.Flags().Changed("hold") {
+				hold = argoconnect.LiftHold
+			}
+			return f.run(command, done, func(ctx context.Context, argo *argoconnect.ArgoCD) (*argoconnect.Plan, error) {
 				named, err := f.named()
 				if err != nil {
 					return nil, err
 				}
-				return argo.PlanDisconnect(ctx, f.selection, named)
+				return argo.PlanDisconnect(ctx, f.selection, named, hold)
 			})
 		},
 	}
 	f.addTo(command, "every cluster", "", "yaml")
+	command.Flags().BoolVar(&held, "hold", false, "Stay direct whoever owns the Secrets, with no commit, until the next connect. --hold=false lifts the hold without connecting.")
 	return agentGroup("disconnect", "Point a GitOps agent back at the API server", command, newDisconnectFluxCommand())
 }
 

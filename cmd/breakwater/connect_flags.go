@@ -170,7 +170,7 @@ func (f *changeFlags) run(command *cobra.Command, done string, makePlan func(con
 	out := command.OutOrStdout()
 	printWarnings(command, plan.Plan)
 	switch f.output {
-	case "fields":
+	case "fields", "ca-data":
 		command.PrintErrln("Nothing was changed.")
 		plan.WriteFields(out)
 		return plan.Err()

@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	argoconnect "breakwater.dev/breakwater/internal/connect/argocd"
-	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/internal/kubeconfig"
 	"breakwater.dev/breakwater/internal/printable"
 )
@@ -51,11 +50,11 @@ Exit status: 0 if all that is routed to Breakwater is served, 1 if a cluster is 
 			if f.findings {
 				return f.printFindings(command)
 			}
-			rows, err := f.read(command.Context())
+			status, err := f.read(command.Context())
 			if err == nil {
-				err = writeStatus(command.OutOrStdout(), rows, f.output, time.Now())
+				err = writeStatus(command.OutOrStdout(), status, f.output, time.Now())
 			}
-			return cmp.Or(couldNotTell(err), verdict(rows))
+			return cmp.Or(couldNotTell(err), verdict(status.Clusters))
 		},
 	}
 	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return couldNotTell(err) })
@@ -99,35 +98,34 @@ func (f *statusFlags) replicas(ctx context.Context) ([]*url.URL, error) {
 	return agent.Replicas(ctx, service)
 }
 
-func (f *statusFlags) read(ctx context.Context) ([]fleetstatus.Cluster, error) {
+func (f *statusFlags) read(ctx context.Context) (argoconnect.Status, error) {
 	if !slices.Contains([]string{"text", "json", "yaml"}, f.output) {
-		return nil, fmt.Errorf("--output must be text, json or yaml, not %q", f.output)
+		return argoconnect.Status{}, fmt.Errorf("--output must be text, json or yaml, not %q", f.output)
 	}
 	replicas, err := f.givenReplicas()
 	if err != nil {
-		return nil, err
+		return argoconnect.Status{}, err
 	}
 	named, err := f.named()
 	if err != nil {
-		return nil, err
+		return argoconnect.Status{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, f.timeout)
 	defer cancel()
 	agent, err := f.open()
 	if errors.Is(err, kubeconfig.ErrNoCluster) && len(replicas) > 0 {
-		report, err := argoconnect.AskReplicas(ctx, replicas)
-		return report.Clusters, err
+		return argoconnect.StatusOf(ctx, replicas)
 	}
 	if err != nil {
-		return nil, err
+		return argoconnect.Status{}, err
 	}
 	return (&argoconnect.ArgoCD{Agent: agent}).Status(ctx, named, replicas)
 }
 
-func verdict(rows []fleetstatus.Cluster) error {
+func verdict(rows []argoconnect.Row) error {
 	var notServed, unknown int
 	for _, row := range rows {
-		if argoconnect.NotServed(row) {
+		if argoconnect.NotServed(row.Cluster) {
 			notServed++
 		} else if row.State == argoconnect.Unknown {
 			unknown++
@@ -136,16 +134,16 @@ func verdict(rows []fleetstatus.Cluster) error {
 	switch {
 	case notServed > 0:
 		return commandStatus{statusNotServed, fmt.Errorf("routed to Breakwater but not served: %d of %d clusters, whose Applications may still look healthy; "+
-			`"breakwater disconnect argocd" sends Argo CD direct`, notServed, len(rows))}
+			`"breakwater disconnect argocd --hold" sends Argo CD direct`, notServed, len(rows))}
 	case unknown > 0:
 		return couldNotTell(fmt.Errorf("no replica could be asked about %d of %d clusters", unknown, len(rows)))
 	}
 	return nil
 }
 
-func writeStatus(out io.Writer, rows []fleetstatus.Cluster, format string, now time.Time) error {
+func writeStatus(out io.Writer, status argoconnect.Status, format string, now time.Time) error {
 	if format != "text" {
-		text, err := json.MarshalIndent(map[string][]fleetstatus.Cluster{"clusters": rows}, "", "  ")
+		text, err := json.MarshalIndent(status, "", "  ")
 		if text = append(text, '\n'); err == nil && format == "yaml" {
 			text, err = yaml.JSONToYAML(text)
 		}
@@ -154,13 +152,16 @@ func writeStatus(out io.Writer, rows []fleetstatus.Cluster, format string, now t
 		}
 		return err
 	}
-	var problems strings.Builder
+	var notes strings.Builder
+	var held bool
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "CLUSTER\tROUTE\tSTATE\tSCHEMA AGE\tWITHHELD\tWORST FINDING")
-	for _, row := range rows {
+	for _, row := range status.Clusters {
 		route, age, withheld, finding := "direct", "", "", ""
 		if row.Routed {
 			route = "breakwater"
+		} else if row.Held {
+			route, held = "direct (held)", true
 		}
 		if !row.SchemaConfirmed.IsZero() {
 			age = duration.HumanDuration(max(0, now.Sub(row.SchemaConfirmed)))
@@ -180,11 +181,20 @@ func writeStatus(out io.Writer, rows []fleetstatus.Cluster, format string, now t
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 		if row.Problem != "" {
-			fmt.Fprintf(&problems, "%s: %s\n", cells[0], printable.Line(row.Problem))
+			fmt.Fprintf(&notes, "%s: %s\n", cells[0], printable.Line(row.Problem))
 		}
 	}
-	if problems.Len() > 0 {
-		fmt.Fprint(table, "\n", problems.String())
+	for i, replica := range status.Replicas {
+		fmt.Fprintf(&notes, "Replica %d carries %d watches, and has headroom for %d more.\n", i+1, replica.Watches, replica.Headroom)
+		if replica.Waiting > 0 {
+			fmt.Fprintf(&notes, "It is full, and %d watches wait: raise the chart's resources.limits.memory.\n", replica.Waiting)
+		}
+	}
+	if held {
+		fmt.Fprintln(&notes, `Held by "breakwater disconnect argocd --hold": no tool can route these clusters, or delete their Secrets, until connect or --hold=false.`)
+	}
+	if notes.Len() > 0 {
+		fmt.Fprint(table, "\n", notes.String())
 	}
 	return table.Flush()
 }

@@ -20,6 +20,7 @@ import (
 	"k8s.io/component-base/version"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/certs"
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
@@ -135,6 +136,9 @@ func Serve(ctx context.Context, options *Options) (err error) {
 	p.background(certificate.Run)
 	if err := p.serveProxy(server, clusters.CheckTarget); err != nil {
 		return err
+	}
+	if p.ProxyPort != 0 {
+		p.background(func(ctx context.Context) { argocd.KeepBundles(ctx, client, certificate.CABundle) })
 	}
 	if err := p.serveAPI(account, certificate, findings); err != nil {
 		return err

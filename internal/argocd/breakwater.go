@@ -35,6 +35,11 @@ func (b Breakwater) IsAt(proxyURL string) bool {
 	return proxy.Scheme == b.ProxyURL.Scheme && proxy.Host == b.ProxyURL.Host || isService && service == own
 }
 
+// owns also holds for a CA that any Breakwater has made, such as one that has been rotated out.
+func (b Breakwater) owns(ca string) bool {
+	return HoldsCA(string(b.CA), ca) || certs.IsOwnCA([]byte(ca))
+}
+
 // RemoveFrom returns the direct form of a route that leads here and has no [Record].
 func (b Breakwater) RemoveFrom(route Route) Route {
 	direct := Route{ServerName: route.ServerName}
@@ -42,7 +47,7 @@ func (b Breakwater) RemoveFrom(route Route) Route {
 		direct.ServerName = ""
 	}
 	direct.CAData = pemCertificate.ReplaceAllStringFunc(route.CAData, func(ca string) string {
-		if HoldsCA(string(b.CA), ca) || certs.IsOwnCA([]byte(ca)) {
+		if b.owns(ca) {
 			return ""
 		}
 		return ca
@@ -104,7 +109,7 @@ func (r *Routes) Via(ctx context.Context, route Route) *Breakwater {
 		return new(r.Known[at])
 	}
 	// The Service may be gone. A route through another proxy has at most one of these three marks.
-	ownCA := slices.ContainsFunc(pemCertificate.FindAllString(route.CAData, -1), func(ca string) bool { return certs.IsOwnCA([]byte(ca)) })
+	ownCA := slices.ContainsFunc(pemCertificate.FindAllString(route.CAData, -1), Breakwater{}.owns)
 	namesProxy, namesService := route.ServerName == proxy.Hostname(), isServiceName(route.ServerName)
 	if ownCA && (namesProxy || namesService) || namesProxy && namesService {
 		return &Breakwater{ProxyURL: proxy, ServerName: route.ServerName}

@@ -37,6 +37,9 @@ type Outcome struct {
 	Changed      bool
 }
 
+// Separator stands between the objects of a manifest.
+const Separator = "\n---\n"
+
 // Step is one change.
 type Step struct {
 	// Title and Details hold no credential.
@@ -45,7 +48,7 @@ type Step struct {
 	// Serves is the clusters that the step is for. It is made only if none of them has failed.
 	// If it serves none, its own failure is only a warning.
 	Serves []*Outcome
-	// Manifest is the object as JSON, or for a workload the patch. A deletion has none.
+	// Manifest is the objects as JSON or YAML, or for a workload the patch. A deletion has none.
 	Manifest []byte
 	// Follows marks a wait or a refresh, which changes nothing that a manifest could hold.
 	Follows bool
@@ -180,15 +183,17 @@ func (p *Plan) WriteYAML(out io.Writer) error {
 		if s.Follows {
 			continue
 		}
-		fmt.Fprintf(&text, "---\n# %s\n", s.Title)
-		if s.Manifest == nil {
-			continue
+		for object := range strings.SplitSeq(strings.TrimPrefix(string(s.Manifest), Separator), Separator) {
+			fmt.Fprintf(&text, "---\n# %s\n", printable.Line(s.Title))
+			if object == "" {
+				continue
+			}
+			manifest, err := yaml.JSONToYAML([]byte(object))
+			if err != nil {
+				return err
+			}
+			text.Write(manifest)
 		}
-		manifest, err := yaml.JSONToYAML(s.Manifest)
-		if err != nil {
-			return err
-		}
-		text.Write(manifest)
 	}
 	_, err := io.WriteString(out, text.String())
 	return err

@@ -114,3 +114,17 @@ func Release(ctx context.Context, client kubernetes.Interface, destinations ...s
 	}
 	return err
 }
+
+// Holds reports whether [Release] may have anything to do for these destinations.
+func Holds(ctx context.Context, client kubernetes.Interface, records []types.NamespacedName, destinations ...string) bool {
+	return slices.ContainsFunc(records, func(name types.NamespacedName) bool {
+		record, err := client.CoreV1().ConfigMaps(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+		if err != nil {
+			return !apierrors.IsNotFound(err)
+		}
+		entries, err := decode(record)
+		return err != nil || slices.ContainsFunc(entries, func(e entry) bool {
+			return slices.ContainsFunc(destinations, func(d string) bool { return slices.Contains(e.Destinations, d) })
+		})
+	})
+}

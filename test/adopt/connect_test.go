@@ -106,7 +106,7 @@ func TestConnectRunsNoCommandFromASecret(t *testing.T) {
 	if _, err := os.Stat(marker); err == nil {
 		t.Error("the Secret's command ran")
 	}
-	if config := argo.config("prod"); config.Exec == nil || config.BearerToken != "" {
-		t.Errorf("the credentials changed: %+v", config)
+	if config := argo.config("prod"); config.Exec == nil || config.BearerToken != "" || config.ProxyURL != "http://prod@"+c.proxy.Address() {
+		t.Errorf("the credentials changed, or the route does not name its Secret: %+v", config)
 	}
 }

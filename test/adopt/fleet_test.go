@@ -38,9 +38,7 @@ func newFleet(t *testing.T, c *broken) fleet {
 	gateway := harness.NewLink(t, c.Cluster, func(w http.ResponseWriter, r *http.Request, upstream http.Handler) {
 		http.StripPrefix("/k8s/clusters/c-1", upstream).ServeHTTP(w, r)
 	})
-	var crd harness.CRD
-	harness.Must(t, yaml.Unmarshal([]byte(strings.NewReplacer("ApplicationSet", "Application", "applicationsets", "applications").Replace(applicationSetCRD)), &crd))
-	harness.Must(t, errors.Join(c.InstallCRDs(t.Context(), &crd), c.WaitServed(t.Context(), &crd)))
+	installCRD(t, c.Cluster, applicationCRD)
 	for name, config := range map[string]argoConfig{
 		"token":       f.directConfig(),
 		"path":        f.directConfig(),

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -25,10 +26,7 @@ func TestConnectArgoCDsOwnCluster(t *testing.T) {
 	secrets, before := c.Client.CoreV1().Secrets(argo.namespace), argo.templates()
 
 	t.Log("An ApplicationSet for every cluster but this one must not start to deploy here.")
-	var crd harness.CRD
-	harness.Must(t, yaml.Unmarshal([]byte(applicationSetCRD), &crd))
-	harness.Must(t, c.InstallCRDs(t.Context(), &crd))
-	harness.Must(t, c.WaitServed(t.Context(), &crd))
+	installCRD(t, c.Cluster, strings.NewReplacer("Application", "ApplicationSet", "applications", "applicationsets").Replace(applicationCRD))
 	apply(t, c.Cluster, fmt.Sprintf(applicationSet, argo.namespace, "argocd.argoproj.io/secret-type: cluster"))
 	_, err := breakwater(t, c.Cluster, connect...)
 	wantError(t, err, "argo-local/addons")
@@ -59,6 +57,9 @@ func TestConnectArgoCDsOwnCluster(t *testing.T) {
 
 	if got := argo.config("breakwater-in-cluster").ProxyURL; got != "http://breakwater.front.svc:8080" {
 		t.Errorf("proxyUrl is %q", got)
+	}
+	if shard := string(argo.secret("breakwater-in-cluster").Data["shard"]); shard != "0" {
+		t.Errorf("the cluster has moved from shard 0 to %q", shard)
 	}
 	for i, template := range argo.templates() {
 		mounted := slices.ContainsFunc(template.Spec.Containers[1].VolumeMounts, func(mount corev1.VolumeMount) bool {
@@ -137,19 +138,6 @@ func kustomizeWith(t *testing.T, argo argoCD, output string) string {
 	harness.Must(t, err)
 	return built.Stdout
 }
-
-const applicationSetCRD = `
-metadata: {name: applicationsets.argoproj.io}
-spec:
-  group: argoproj.io
-  scope: Namespaced
-  names: {kind: ApplicationSet, plural: applicationsets}
-  versions:
-    - name: v1alpha1
-      served: true
-      storage: true
-      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
-`
 
 const applicationSet = `
 apiVersion: argoproj.io/v1alpha1

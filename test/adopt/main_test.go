@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"breakwater.dev/breakwater/internal/hold"
 	"breakwater.dev/breakwater/test/backend"
 	"breakwater.dev/breakwater/test/harness"
 )
@@ -80,7 +81,11 @@ func (b *broken) start(ctx context.Context) (err error) {
 		"--proxy-port=" + b.proxy.String(), "--proxy-target=" + kubernetesService, "--tls-san=breakwater.front.svc",
 		"--proxy-target=" + remoteName, "--proxy-target=" + publicName,
 	}})
-	return err
+	if err != nil {
+		return err
+	}
+	// As with the chart, connect finds this in place.
+	return hold.Install(ctx, b.Client, "breakwater", metav1.CreateOptions{})
 }
 
 func (b *broken) close() (err error) {

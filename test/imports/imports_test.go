@@ -51,7 +51,6 @@ func parts() []part {
 		{name: "internal/discovery", uses: []string{"cache", "internal/source"}, shuns: clients},
 		{name: "internal/lists", uses: []string{"internal/caller", "internal/discovery", "internal/printable", "internal/source", "internal/status"}, shuns: clients},
 		{name: "internal/hold", uses: []string{"manifests", "internal/argocd", "internal/lists"}},
-		{name: "internal/connect", uses: []string{"internal/argocd", "internal/hold", "internal/endpoints", "internal/fleetstatus", "internal/printable"}},
 
 		// What handles callers' requests has no client, and so no credentials of its own.
 		{name: "internal/access", uses: []string{"internal/caller", "internal/reply"}, shuns: clients},
@@ -77,6 +76,7 @@ func parts() []part {
 		// The fleet holds clusters' credentials, and sees what is served with them only through an upstream.
 		{name: "internal/fleet", uses: []string{"internal/caller", "internal/certs", "internal/argocd", "internal/diagnose", "internal/fleetstatus", "internal/front", "internal/hold", "internal/upstream", "internal/printable", "internal/status"}},
 
+		{name: "internal/connect", uses: []string{"internal/argocd", "internal/diagnose", "internal/fleetstatus", "internal/hold"}},
 		{name: "internal/app", uses: []string{"cache", "openapi", "apiserver", "internal"}},
 		{name: "cmd", uses: []string{"internal/app", "internal/certs", "internal/argocd", "internal/connect", "internal/diagnose", "internal/fleetstatus", "internal/hotloop", "internal/kubeconfig", "internal/printable", "internal/exec"}},
 	}

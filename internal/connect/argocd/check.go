@@ -17,6 +17,7 @@ import (
 
 	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/connect"
+	"breakwater.dev/breakwater/internal/diagnose/survey"
 )
 
 const needsFleet = "a Breakwater that follows Argo CD's Secrets (the chart's fleet.argocdNamespace)"
@@ -68,8 +69,9 @@ func (c *connection) checkAll(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	filters := c.readFilters(ctx)
 	var checks errgroup.Group
-	var printing sync.Mutex
+	var recording sync.Mutex
 	checks.SetLimit(atOnce)
 	for i, o := range c.plan.Sound() {
 		checks.Go(func() error {
@@ -83,25 +85,34 @@ func (c *connection) checkAll(ctx context.Context) (err error) {
 					return nil
 				}
 			}
-			if o.Detail, o.Failed = c.check(ctx, o.ManagedCluster, proxy); o.Failed == nil {
-				printing.Lock()
-				defer printing.Unlock()
+			var seen inspection
+			if o.Detail, o.Failed = c.check(ctx, o.ManagedCluster, proxy, filters, &seen); o.Failed == nil {
+				recording.Lock()
+				defer recording.Unlock()
+				c.seen[o] = seen
 				fmt.Fprintf(c.Progress, "Checked %q through %s: %s\n", o.Server, c.front.ProxyURL, o.Detail)
 			}
 			return nil
 		})
 	}
-	return checks.Wait()
+	_ = checks.Wait() // A failure is in its cluster's outcome.
+	return c.checkCapacity(ctx)
 }
 
-// check tries each of a cluster's credentials.
-func (c *connection) check(ctx context.Context, cluster argocd.ManagedCluster, proxy *url.URL) (saw string, _ error) {
+// inspection is what a cluster's check finds besides an answer.
+type inspection struct {
+	hooks    []string
+	hooksErr error
+	watches  int
+}
+
+// check tries each of a cluster's credentials, and inspects the cluster with them.
+func (c *connection) check(ctx context.Context, cluster argocd.ManagedCluster, proxy *url.URL, filters survey.Agent, seen *inspection) (saw string, _ error) {
 	for _, secret := range (byProxyURL{c.Namespace}).secrets(cluster) {
-		config, err := c.argoConfig(ctx, &secret)
+		config, err := c.argoConfig(ctx, &secret, *proxy)
 		if err != nil {
 			return "", err
 		}
-		config.Proxy = http.ProxyURL(proxy)
 		saw, err = connect.Probe(ctx, config)
 		if hasOnlyCertificate(parsed(&secret).Config) && connect.IsRefusal(err) {
 			err = fmt.Errorf("%w; "+tokenSteps, err, nameOf(&secret), config.Host)
@@ -111,12 +122,17 @@ func (c *connection) check(ctx context.Context, cluster argocd.ManagedCluster, p
 		if err != nil {
 			return "", fmt.Errorf("the Breakwater at %s does not answer for %q, so it was not changed: %w", c.front.ProxyURL, cluster.Server, err)
 		}
+		// A list that fails here must not count as a load of Argo CD's.
+		config.UserAgent = connect.FieldManager
+		seen.watches = max(seen.watches, countWatches(ctx, config, parsed(&secret), filters))
+		hooks, err := keptHooks(ctx, config, parsed(&secret))
+		seen.hooks, seen.hooksErr = sortedSet(append(seen.hooks, hooks...)), cmp.Or(seen.hooksErr, err)
 	}
 	return saw, nil
 }
 
-// argoConfig is what Argo CD will use, but that it trusts Breakwater's CA alone.
-func (c *connection) argoConfig(ctx context.Context, secret *corev1.Secret) (*rest.Config, error) {
+// argoConfig is what Argo CD will use, but that it trusts Breakwater's CA alone, and reaches it at proxy.
+func (c *connection) argoConfig(ctx context.Context, secret *corev1.Secret, proxy url.URL) (*rest.Config, error) {
 	changed, err := c.connected(ctx, secret)
 	if err != nil {
 		return nil, err
@@ -126,6 +142,10 @@ func (c *connection) argoConfig(ctx context.Context, secret *corev1.Secret) (*re
 	if err != nil {
 		return nil, err
 	}
+	if written, err := url.Parse(cluster.Config.ProxyURL); err == nil {
+		proxy.User = written.User
+	}
+	config.Proxy, config.QPS = http.ProxyURL(&proxy), -1
 	// The user agent chooses the form of the documents.
 	config.UserAgent, config.WarningHandler = "argocd-check/"+connect.FieldManager, rest.NoWarnings{}
 	if cluster.Config.TLS.Insecure {

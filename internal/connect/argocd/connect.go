@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apiequality "k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"breakwater.dev/breakwater/internal/argocd"
@@ -37,6 +38,8 @@ type Options struct {
 	Whole bool
 	// FieldsOnly leaves every Secret to its owner, and Force leaves none.
 	FieldsOnly, Force bool
+	// WholeCA prints each Secret's finished caData in place of what to append to it.
+	WholeCA bool
 	// MountCA gives Argo CD's pods a CA bundle that includes Breakwater's, for the cluster in which they run.
 	MountCA bool
 	// Wait lets those pods restart before they are sent to Breakwater.
@@ -51,12 +54,15 @@ type connection struct {
 	all       []argocd.ManagedCluster
 	workloads []connect.Workload
 	router    router
-	plan      *Plan
+	held      routeHold
+	// seen is what the checks have found.
+	seen map[*connect.Outcome]inspection
+	plan *Plan
 }
 
 // PlanConnect checks the selected clusters through front, and returns the changes that send Argo CD there for those that pass.
 func (a *ArgoCD) PlanConnect(ctx context.Context, selection argocd.Selection, front connect.Front, options Options) (*Plan, error) {
-	c := &connection{ArgoCD: a, Options: options, front: front}
+	c := &connection{ArgoCD: a, Options: options, front: front, seen: map[*connect.Outcome]inspection{}}
 	if err := c.prepare(ctx, selection); err != nil {
 		return nil, err
 	}
@@ -68,6 +74,8 @@ func (a *ArgoCD) PlanConnect(ctx context.Context, selection argocd.Selection, fr
 			return nil, err
 		}
 	}
+
+	c.warnOfKeptHooks()
 
 	// Argo CD's pods must trust Breakwater before the Secret of their own cluster sends them to it.
 	var afterRestart []connect.Step
@@ -81,11 +89,18 @@ func (a *ArgoCD) PlanConnect(ctx context.Context, selection argocd.Selection, fr
 	}
 	c.planPods(ctx)
 	c.plan.Steps = append(c.plan.Steps, afterRestart...)
+	if sound := c.plan.Sound(); len(sound) > 0 && !c.FieldsOnly {
+		for _, s := range c.installWaitingSteps(ctx) {
+			s.Serves = sound
+			c.plan.Steps = slices.Insert(c.plan.Steps, 0, s)
+		}
+	}
+	a.planLift(c.plan.Plan, c.held, c.all, selection.IsAll())
 	if c.router != (byEnvironment{}) && !c.plan.Empty() && strings.Contains(front.ProxyURL.Host, ".svc") {
 		c.plan.Warn("argocd --core runs on your machine, where it cannot reach %s. For a connected cluster, go through Argo CD's server instead: "+
 			"argocd login --port-forward --port-forward-namespace=%s", front.ProxyURL.Host, a.Namespace)
 	}
-	a.planRefresh(c.plan.Plan)
+	a.planRefresh(c.plan.Plan, c.hasStuckApplications(ctx))
 	return c.plan, nil
 }
 
@@ -95,6 +110,10 @@ func (c *connection) prepare(ctx context.Context, selection argocd.Selection) (e
 	}
 	chosen, err := c.argo().Choose(c.all, selection)
 	if err != nil {
+		return err
+	}
+	// Without the right to read it, a hold shows when it refuses a change.
+	if c.held, err = c.readRouteHold(ctx); err != nil && !apierrors.IsForbidden(err) {
 		return err
 	}
 	// With the version given, a remote cluster's proxyUrl takes no right but to its Secret.
@@ -136,16 +155,18 @@ func (c *connection) planSecrets(ctx context.Context, o *connect.Outcome) (steps
 		if err != nil {
 			return nil, err
 		}
-		switch owner := argocd.OwnerOf(&secret); {
+		// This puts back what the hold took out, and what the owner's source presumably still has.
+		restores := c.held.Clusters[o.Server].Routed
+		switch owner := ownerOf(&secret); {
 		case c.FieldsOnly:
-			c.plan.addFields(changed)
+			c.plan.addFields(changed, c.WholeCA)
 		case !c.Whole && (apiequality.Semantic.DeepEqual(&secret, changed) || owner != "" && c.routesAlike(routeOf(&secret), routeOf(changed))):
-		case owner != "" && !c.Whole && !c.Force:
+		case owner != "" && !c.Whole && !c.Force && !restores:
 			o.Left = fmt.Errorf("the %s belongs to %s, which would undo a change: add the printed fields to its source and run this again, or use --force", nameOf(&secret), owner)
-			c.plan.addFields(changed)
+			c.plan.addFields(changed, c.WholeCA)
 		default:
 			steps = append(steps, c.secretStep(o, &secret, changed, c.connected))
-			if owner != "" && !c.Whole {
+			if owner != "" && !c.Whole && !restores {
 				c.plan.Warn("the %s belongs to %s, which may undo this: add the fields from -o fields to its source", nameOf(&secret), owner)
 			}
 		}

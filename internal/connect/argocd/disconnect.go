@@ -4,19 +4,41 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/connect"
+	"breakwater.dev/breakwater/internal/diagnose"
+)
+
+// Hold says what disconnect does about owners that would put a route back.
+type Hold int
+
+const (
+	// LeaveHold neither adds nor lifts one.
+	LeaveHold Hold = iota
+	// AddHold keeps the clusters direct until they are connected again.
+	AddHold
+	// LiftHold is for leaving Breakwater for good.
+	LiftHold
 )
 
 // disconnection is the making of one plan.
 type disconnection struct {
 	*ArgoCD
-	routes *argocd.Routes
-	plan   *connect.Plan
+	hold      Hold
+	held      routeHold
+	all       []argocd.ManagedCluster
+	workloads []connect.Workload
+	routes    *routes
+	plan      *connect.Plan
+	// suspects names, for each cluster whose Secret may be routed again, who would do it.
+	suspects map[*connect.Outcome]string
+	// deleted names the Secrets that the plan deletes.
+	deleted []string
 	// afterRestart is for Secrets that must trust Breakwater for as long as a pod has HTTPS_PROXY.
 	afterRestart []connect.Step
 	// keepsMount says that something may still send Argo CD to Breakwater for its own cluster.
@@ -25,7 +47,7 @@ type disconnection struct {
 
 // PlanDisconnect returns the changes that send Argo CD straight to the selected clusters. A Secret that has
 // no record is changed too, if it leads to named or to anything else that is recognisably Breakwater.
-func (a *ArgoCD) PlanDisconnect(ctx context.Context, selection argocd.Selection, named argocd.Breakwater) (*Plan, error) {
+func (a *ArgoCD) PlanDisconnect(ctx context.Context, selection argocd.Selection, named argocd.Breakwater, hold Hold) (*Plan, error) {
 	all, err := a.argo().Clusters(ctx)
 	if err != nil {
 		return nil, err
@@ -39,29 +61,70 @@ func (a *ArgoCD) PlanDisconnect(ctx context.Context, selection argocd.Selection,
 	if isAbsent(all, workloads) {
 		return nil, errors.Join(unread, a.errNotFound())
 	}
-	d := &disconnection{ArgoCD: a, routes: &argocd.Routes{Client: a.Client, Known: []argocd.Breakwater{named}}, plan: connect.NewPlan("disconnected", chosen...)}
+	d := &disconnection{ArgoCD: a, hold: hold, all: all, workloads: workloads, plan: connect.NewPlan("disconnected", chosen...), suspects: map[*connect.Outcome]string{}}
+	if d.held, err = a.readRouteHold(ctx); err != nil && hold != LeaveHold {
+		return nil, fmt.Errorf("%w; --hold takes the right to write admission policies", err)
+	}
+	d.routes, _ = a.routesOf(named, workloads) // planPods reports a damaged record.
 	for _, o := range d.plan.Outcomes {
 		for _, secret := range o.Secrets {
 			o.Failed = errors.Join(o.Failed, d.planUndo(ctx, o, &secret))
 		}
 	}
-	serves, err := d.planPods(ctx, workloads, all, selection.IsAll())
+	switch {
+	case hold == AddHold:
+		d.plan.Steps = append(d.holdSteps(ctx, named), d.plan.Steps...)
+	case hold == LiftHold:
+		a.planLift(d.plan, d.held, all, selection.IsAll())
+	case len(d.held.Clusters) > 0:
+		d.plan.Warn("an earlier --hold keeps %s direct, until connect or --hold=false", diagnose.Counted(len(d.held.Clusters), "cluster"))
+	}
+	// What the Secrets alone bring back is back before any pod restarts.
+	inEnvironment := func(o *connect.Outcome) bool { return d.routes.environment.has(o.Server) }
+	maps.DeleteFunc(d.suspects, func(o *connect.Outcome, _ string) bool { return inEnvironment(o) })
+	d.planRelease(ctx, slices.DeleteFunc(d.plan.Sound(), inEnvironment))
+	d.planSettle(d.suspects)
+
+	serves, err := d.planPods(ctx, selection.IsAll())
 	connect.FailAll(serves, errors.Join(err, unread))
 	d.plan.Steps = append(d.plan.Steps, d.afterRestart...)
-	a.planRefresh(d.plan)
+	if restarted := slices.DeleteFunc(d.plan.Sound(), func(o *connect.Outcome) bool { return !inEnvironment(o) }); len(restarted) > 0 {
+		suspects := map[*connect.Outcome]string{}
+		for _, o := range restarted {
+			if owner := d.controllerOwner(); owner != "" {
+				suspects[o] = owner
+			}
+		}
+		d.planRelease(ctx, restarted)
+		d.planSettle(suspects)
+	}
+	d.planRemoveWaiting(ctx)
 	return &Plan{Plan: d.plan}, nil
 }
 
+func (d *disconnection) controllerOwner() string {
+	controller, _ := d.controller(d.workloads) // With none, there is no owner.
+	return argocd.OwnerOf(&controller)
+}
+
 func (d *disconnection) disconnected(ctx context.Context, secret *corev1.Secret) (*corev1.Secret, error) {
-	return disconnected(ctx, secret, d.routes)
+	return disconnected(ctx, secret, &d.routes.Routes)
 }
 
 func (d *disconnection) planUndo(ctx context.Context, o *connect.Outcome, secret *corev1.Secret) error {
 	r, err := argocd.RecordOf(secret)
+	owner := ownerOf(secret)
 	if route := routeOf(secret); err == nil && r == nil && d.routes.Via(ctx, route) == nil {
 		if route.ProxyURL != "" {
 			d.plan.Warn("the %s has a proxyUrl that is not known as Breakwater's: if it is, name it with --service or --proxy-url", nameOf(secret))
 			d.keepsMount = d.keepsMount || o.IsLocal()
+		}
+		_, invalid := argocd.Parse(secret)
+		if d.hold == LiftHold && d.held.has(o.Server) {
+			d.suspects[o] = owner
+		} else if d.hold == AddHold && !d.held.has(o.Server) && owner != "" && invalid == nil {
+			// Its owner may route it before the hold is in force.
+			d.plan.Steps = append(d.plan.Steps, d.secretStep(o, secret, secret, d.disconnected))
 		}
 		return nil
 	}
@@ -70,7 +133,7 @@ func (d *disconnection) planUndo(ctx context.Context, o *connect.Outcome, secret
 		return err
 	}
 	s := d.secretStep(o, secret, changed, d.disconnected)
-	if r != nil && r.Created && isBare(changed) {
+	if r != nil && r.Created && owner == "" && isBare(changed) {
 		// An ApplicationSet deletes what it has deployed to a cluster that it no longer selects.
 		switch selecting, err := d.setsThatNeed(ctx, secret.Labels); {
 		case err != nil:
@@ -78,7 +141,7 @@ func (d *disconnection) planUndo(ctx context.Context, o *connect.Outcome, secret
 		case len(selecting) > 0:
 			d.plan.Warn("the %s stays, with a direct route, since the ApplicationSets %q select it", nameOf(secret), selecting)
 		default:
-			s = d.deleteSecretStep(o, secret)
+			s, d.deleted = d.deleteSecretStep(o, secret), append(d.deleted, secret.Name)
 		}
 	}
 	if r != nil && !r.SetsProxyURL() {
@@ -87,16 +150,19 @@ func (d *disconnection) planUndo(ctx context.Context, o *connect.Outcome, secret
 	}
 	// The change is made all the same: Argo CD may need it to apply the change in Git.
 	d.plan.Steps = append(d.plan.Steps, s)
-	if owner := argocd.OwnerOf(secret); owner != "" && !wroteConfig(secret) && routeOf(secret) != routeOf(changed) {
-		o.Left = fmt.Errorf("the %s belongs to %s, which may put the route back: remove proxyUrl, serverName and Breakwater's CA from its source, and run this again",
-			nameOf(secret), owner)
+	if routeOf(secret) == routeOf(changed) || owner == "" && wroteConfig(secret) {
+		return nil
+	}
+	if d.suspects[o] = owner; owner != "" && !wroteConfig(secret) && d.hold != AddHold {
+		o.Left = fmt.Errorf("the %s belongs to %s, which may put the route back: %s", nameOf(secret), owner, holdAdvice)
 		d.keepsMount = d.keepsMount || o.IsLocal()
 	}
 	return nil
 }
 
 // planPods takes the mount and the environment out of Argo CD's pods, and returns the clusters that depend on that.
-func (d *disconnection) planPods(ctx context.Context, workloads []connect.Workload, all []argocd.ManagedCluster, everything bool) ([]*connect.Outcome, error) {
+func (d *disconnection) planPods(ctx context.Context, everything bool) ([]*connect.Outcome, error) {
+	workloads, all := d.workloads, d.all
 	current, err := proxyOf(workloads)
 	wanted := current.without()
 	// A cluster that has been removed from Argo CD is in no selection.
@@ -111,9 +177,12 @@ func (d *disconnection) planPods(ctx context.Context, workloads []connect.Worklo
 			continue
 		}
 		wanted, serves = wanted.without(o.Server), append(serves, o)
-		if o.IsLocal() && !d.keepsMount {
+		switch {
+		// The bundle works directly too. A hold is for a quick way back, and so spares Argo CD the restart.
+		case !o.IsLocal() || d.hold == AddHold:
+		case !d.keepsMount:
 			change.unmount = true
-		} else if o.IsLocal() && o.Left == nil && slices.ContainsFunc(workloads, func(w connect.Workload) bool { return marksOf(w.Spec.Template).mounted }) {
+		case o.Left == nil && slices.ContainsFunc(workloads, func(w connect.Workload) bool { return marksOf(w.Spec.Template).mounted }):
 			o.Left = fmt.Errorf("the CA bundle stays mounted, since Argo CD may still be sent to Breakwater: remove proxyUrl from the config of %s, and run this again", nameOf(&o.Secrets[0]))
 		}
 	}

@@ -1,6 +1,7 @@
 package argocd
 
 import (
+	"encoding/base64"
 	"fmt"
 	"io"
 	"maps"
@@ -22,8 +23,7 @@ type Plan struct {
 	fields map[string][]string
 }
 
-// fields is what a Secret's source must gain. It holds no credential, and nothing
-// of the cluster's own unless the Secret had a proxy or a server name before.
+// fields is what a Secret's source must gain. It holds no credential.
 type fields struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Config      fieldsConfig      `json:"config,omitzero"`
@@ -34,13 +34,17 @@ type fieldsConfig struct {
 	ProxyURL string `json:"proxyUrl,omitempty"`
 	TLS      struct {
 		ServerName string `json:"serverName,omitempty"`
+		CAData     string `json:"caData,omitempty"`
 	} `json:"tlsClientConfig,omitzero"`
 }
 
 // addFields notes what the source of a connected Secret needs, together with other Secrets that need the same.
-func (p *Plan) addFields(changed *corev1.Secret) {
+func (p *Plan) addFields(changed *corev1.Secret, wholeCA bool) {
 	r, _ := argocd.RecordOf(changed) // It has just been written.
 	needed := fields{AppendToCA: strings.TrimPrefix(r.AddedCA, "\n")}
+	if wholeCA && r.AddedCA != "" {
+		needed.AppendToCA, needed.Config.TLS.CAData = "", base64.StdEncoding.EncodeToString([]byte(routeOf(changed).CAData))
+	}
 	if r.SetsProxyURL() {
 		needed.Config.ProxyURL, needed.Config.TLS.ServerName = r.After.ProxyURL, r.After.ServerName
 		// Breakwater learns from the record how to reach the cluster.
@@ -60,7 +64,7 @@ func (p *Plan) WriteFields(out io.Writer) {
 	for _, text := range slices.Sorted(maps.Keys(p.fields)) {
 		fmt.Fprintf(out, "---\n# Add this to the source of the Secrets %s.\n", strings.Join(p.fields[text], ", "))
 		if strings.Contains(text, "appendToCAData:") {
-			fmt.Fprintln(out, "# config.tlsClientConfig.caData becomes the base64 of its present certificates, followed by appendToCAData.")
+			fmt.Fprintln(out, "# config.tlsClientConfig.caData becomes the base64 of its present certificates, followed by appendToCAData. -o ca-data prints that.")
 		}
 		fmt.Fprint(out, text)
 	}

@@ -14,7 +14,7 @@ func TestFieldsAreSharedAndHoldNoCredential(t *testing.T) {
 	} {
 		secret := mustConnect(t, remote(config), "front")
 		secret.Name = name
-		plan.addFields(&secret)
+		plan.addFields(&secret, false)
 	}
 	var out strings.Builder
 	plan.WriteFields(&out)

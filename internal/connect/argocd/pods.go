@@ -3,13 +3,17 @@ package argocd
 import (
 	"context"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/connect"
 )
+
+const mayUndo = "the %s belongs to %s, which may undo this: make the change in its source too (see -o yaml)"
 
 // podChange is what is to become of Argo CD's pods. The zero value leaves them as they are.
 type podChange struct {
@@ -45,12 +49,12 @@ type podPatch struct {
 
 // podSteps returns the steps that make a change, and the marks that the pods of each workload are then to have.
 func (a *ArgoCD) podSteps(ctx context.Context, plan *connect.Plan, workloads []connect.Workload, all []argocd.ManagedCluster, change podChange) (steps []connect.Step, planned map[types.UID]marks, err error) {
-	var digest, noProxy string
+	var noProxy string
 	if change.trust != nil {
 		if len(workloads) == 0 {
 			return nil, nil, a.errNotFound()
 		}
-		steps, digest, err = a.bundleSteps(ctx, change.trust, change.whole)
+		steps, err = a.bundleSteps(ctx, string(change.trust), change.whole)
 	}
 	if err == nil && change.proxy != nil {
 		noProxy, err = a.completeProxy(ctx, workloads, all, change.proxy)
@@ -59,10 +63,12 @@ func (a *ArgoCD) podSteps(ctx context.Context, plan *connect.Plan, workloads []c
 		return nil, nil, err
 	}
 	planned = map[types.UID]marks{}
+	var operator *metav1.OwnerReference
+	forOperator := map[string]*connect.Patch{}
 	for _, w := range workloads {
 		patch := podPatch{connect.NewPatch(mainContainer(w.Spec.Template.Spec).Name), marksOf(w.Spec.Template)}
 		if change.trust != nil && (isController(w) || !change.controllerOnly || patch.result.mounted) {
-			if err := patch.mount(w, digest); err != nil {
+			if err := patch.mount(w, change.trust); err != nil {
 				return nil, nil, err
 			}
 		} else if change.unmount && patch.result.mounted {
@@ -75,14 +81,22 @@ func (a *ArgoCD) podSteps(ctx context.Context, plan *connect.Plan, workloads []c
 		if len(patch.Details) == 0 || patch.result == marksOf(w.Spec.Template) && !change.whole {
 			continue
 		}
-		steps = append(steps, a.PatchStep(w, patch.Patch))
-		if owner := argocd.OwnerOf(&w); owner != "" && !change.whole {
-			plan.Warn("the %s belongs to %s, which may undo this: make the change in its source too (see -o yaml)", w, owner)
+		if owner := operatorOf(&w); owner != nil {
+			operator, forOperator[strings.TrimPrefix(w.Labels[connect.ComponentLabel], "application-")] = owner, patch.Patch
+		} else {
+			steps = append(steps, a.PatchStep(w, patch.Patch))
+			if owner := argocd.OwnerOf(&w); owner != "" && !change.whole {
+				plan.Warn(mayUndo, w, owner)
+			}
 		}
 		if patch.result.proxy != "" && change.proxy != nil {
 			plan.Warn("this Argo CD has no proxyUrl, so its controller gets HTTPS_PROXY, and Breakwater refuses all that is neither connected nor in NO_PROXY. " +
 				"Run connect again after you add a cluster, and name with --no-proxy what a credential plugin of your own calls")
 		}
+	}
+	if operator != nil {
+		s, err := a.operatorStep(ctx, plan, operator, forOperator, change.whole)
+		return append(steps, s), planned, err
 	}
 	return steps, planned, nil
 }

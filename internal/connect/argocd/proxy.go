@@ -27,7 +27,7 @@ func (byEnvironment) secrets(cluster argocd.ManagedCluster) []corev1.Secret {
 	})
 }
 
-func (byEnvironment) route(cluster argocd.Cluster, front connect.Front) (argocd.Route, error) {
+func (byEnvironment) route(_ string, cluster argocd.Cluster, front connect.Front) (argocd.Route, error) {
 	route := cluster.Config.Route()
 	if !readsTLS(cluster) {
 		return route, nil

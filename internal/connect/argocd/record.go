@@ -14,6 +14,8 @@ import (
 	"breakwater.dev/breakwater/internal/connect"
 )
 
+const shardKey = "shard"
+
 // parsed suits a Secret whose config is known to be good, or where a bad one may count as empty.
 func parsed(secret *corev1.Secret) argocd.Cluster {
 	cluster, _ := argocd.Parse(secret)
@@ -42,11 +44,15 @@ func connected(secret *corev1.Secret, front connect.Front, by router) (*corev1.S
 			"move it to Breakwater's kubeconfig as proxy-url, and remove it here", nameOf(secret))
 	}
 	cluster.Config = cluster.Config.WithRoute(r.Before)
-	if r.After, err = by.route(cluster, front); err != nil {
+	if r.After, err = by.route(secret.Name, cluster, front); err != nil {
 		return nil, fmt.Errorf("the %s %w", nameOf(secret), err)
 	}
 	r.AddedCA = r.After.CAData[len(r.Before.CAData):]
 	changed, err := argocd.Reroute(secret, r.After)
+	// With no Secret, Argo CD's own cluster was on the first shard. With one, it would go by a hash of the Secret's UID.
+	if r.Created && changed.Data[shardKey] == nil {
+		changed.Data[shardKey] = []byte("0")
+	}
 	metav1.SetMetaDataAnnotation(&changed.ObjectMeta, argocd.RecordAnnotation, string(connect.JSON(r)))
 	return changed, err
 }
@@ -70,9 +76,12 @@ func isBare(secret *corev1.Secret) bool {
 			return false
 		}
 	}
-	cluster := parsed(secret)
+	cluster, keys := parsed(secret), len(secret.Data)
+	if string(secret.Data[shardKey]) == "0" {
+		keys--
+	}
 	return cluster.Config.Route() == argocd.Route{} && !cluster.Config.HasToken() &&
-		len(secret.Labels) == 1 && len(secret.Data) == 3 && cluster.Name == argocd.InClusterName
+		len(secret.Labels) == 1 && keys == 3 && cluster.Name == argocd.InClusterName
 }
 
 // wroteConfig reports whether connect alone has written a Secret's config as it is now,

@@ -19,17 +19,27 @@ const maxReportBytes = 256 << 20
 
 var errNoAnswer = errors.New("a replica does not answer")
 
-// AskReplicas returns what the replicas at these metrics addresses say together. Each knows only of the clusters that it serves.
-func AskReplicas(ctx context.Context, replicas []*url.URL) (fleetstatus.Report, error) {
+// answer is what the replicas of one Breakwater say together. Each knows only of the clusters that it serves.
+type answer struct {
+	report fleetstatus.Report
+	// capacities has one for each replica that knows its own.
+	capacities []fleetstatus.Capacity
+	err        error
+}
+
+func askReplicas(ctx context.Context, replicas []*url.URL) (said answer) {
 	var reports []fleetstatus.Report
 	for _, replica := range replicas {
 		report, err := AskReplica[fleetstatus.Report](ctx, replica, fleetstatus.Path)
 		if err != nil {
-			return fleetstatus.Report{}, err
+			return answer{err: err}
 		}
-		reports = append(reports, report)
+		if reports = append(reports, report); report.Capacity.Room > 0 {
+			said.capacities = append(said.capacities, report.Capacity)
+		}
 	}
-	return merge(reports), nil
+	said.report = merge(reports)
+	return said
 }
 
 // AskReplica reads one of the pages that a replica serves on its loopback.

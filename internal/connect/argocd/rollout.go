@@ -1,6 +1,7 @@
 package argocd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/connect"
 )
 
@@ -34,8 +36,11 @@ func (a *ArgoCD) advance(ctx context.Context, planned map[types.UID]marks, until
 		if !found {
 			continue
 		}
-		if marksOf(w.Spec.Template) != wanted {
-			return "", fmt.Errorf("another tool has undone the change to %s: make it in that tool's source (see -o yaml)", w)
+		if marksOf(w.Spec.Template) != wanted && operatorOf(&w) != nil {
+			behind = w.String()
+			continue
+		} else if marksOf(w.Spec.Template) != wanted {
+			return "", fmt.Errorf("%s has undone the change to %s: make it in that tool's source (see -o yaml), or keep a route out with disconnect --hold", cmp.Or(argocd.OwnerOf(&w), "another tool"), w)
 		}
 		outdated, err := a.outdatedPods(ctx, w)
 		// The status alone can say that all pods are ready. It cannot say that none still needs the ConfigMap.

@@ -3,6 +3,7 @@ package argocd
 import (
 	"cmp"
 	"fmt"
+	"net/url"
 	"path"
 	"strings"
 
@@ -18,7 +19,7 @@ type router interface {
 	// secrets returns those that connecting a cluster changes or creates.
 	secrets(cluster argocd.ManagedCluster) []corev1.Secret
 	// route returns what a Secret's direct route becomes.
-	route(cluster argocd.Cluster, front connect.Front) (argocd.Route, error)
+	route(secret string, cluster argocd.Cluster, front connect.Front) (argocd.Route, error)
 	// environment returns what the controller's proxy becomes, given the clusters that are being connected.
 	environment(current proxyRecord, front connect.Front, servers []string) (proxyRecord, error)
 }
@@ -33,9 +34,13 @@ func (r byProxyURL) secrets(cluster argocd.ManagedCluster) []corev1.Secret {
 	return cluster.Secrets
 }
 
-func (byProxyURL) route(cluster argocd.Cluster, front connect.Front) (argocd.Route, error) {
-	route := cluster.Config.Route()
-	if route.ProxyURL = front.ProxyURL.String(); readsTLS(cluster) {
+func (byProxyURL) route(secret string, cluster argocd.Cluster, front connect.Front) (argocd.Route, error) {
+	route, proxy := cluster.Config.Route(), *front.ProxyURL
+	// Breakwater finds a request's Secret by its credentials. A plugin's token is in no Secret, so the address names it.
+	if cluster.Config.RunsPlugin() && !cluster.IsLocal() {
+		proxy.User = url.User(secret)
+	}
+	if route.ProxyURL = proxy.String(); readsTLS(cluster) {
 		route.ServerName, route.CAData = cmp.Or(front.ServerName, route.ServerName), argocd.WithCA(route.CAData, string(front.CA))
 	}
 	return route, nil

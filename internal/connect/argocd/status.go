@@ -11,8 +11,10 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/connect"
@@ -27,50 +29,85 @@ const (
 	Unknown fleetstatus.State = "unknown"
 )
 
+// Status is what "breakwater status" shows.
+type Status struct {
+	Clusters []Row     `json:"clusters"`
+	Replicas []Replica `json:"replicas,omitempty"`
+}
+
+// Row is one cluster.
+type Row struct {
+	fleetstatus.Cluster
+	// Held says that "disconnect --hold" keeps it direct.
+	Held bool `json:"held,omitempty"`
+}
+
+// Replica says how full one replica is. Headroom is how many more watches fit.
+type Replica struct {
+	fleetstatus.Capacity
+	Headroom int `json:"headroom"`
+}
+
+// StatusOf returns what the replicas at these metrics addresses say, with nothing known of Argo CD.
+func StatusOf(ctx context.Context, replicas []*url.URL) (Status, error) {
+	said := askReplicas(ctx, replicas)
+	return said.status(), said.err
+}
+
+func (a answer) status() (status Status) {
+	for _, cluster := range a.report.Clusters {
+		status.Clusters = append(status.Clusters, Row{Cluster: cluster})
+	}
+	for _, capacity := range a.capacities {
+		status.Replicas = append(status.Replicas, Replica{capacity, capacity.Headroom()})
+	}
+	return status
+}
+
 // NotServed reports whether Argo CD is sent to a Breakwater that is known not to serve the cluster.
 func NotServed(row fleetstatus.Cluster) bool {
 	return row.Routed && (row.State == Down || row.State == fleetstatus.Unreachable || row.State == fleetstatus.Unusable)
 }
 
-// answer is what the replicas of one Breakwater say together.
-type answer struct {
-	report fleetstatus.Report
-	err    error
-}
-
 // Status returns a row for each of Argo CD's clusters, or with no Argo CD, for each of the named Breakwater's.
 // Each Breakwater that a cluster is routed to is asked. If replicas are given, they are asked in place of any.
-func (a *ArgoCD) Status(ctx context.Context, named argocd.Breakwater, replicas []*url.URL) ([]fleetstatus.Cluster, error) {
+func (a *ArgoCD) Status(ctx context.Context, named argocd.Breakwater, replicas []*url.URL) (Status, error) {
 	all, err := a.argo().Clusters(ctx)
 	if err != nil {
-		return nil, err
+		return Status{}, err
 	}
 	workloads, _ := a.workloads(ctx) // Without the right to read them, the Secrets have to do.
 	ask := a.asker(ctx, replicas)
 	if isAbsent(all, workloads) {
 		said := ask(named.ProxyURL)()
 		if said.err != nil {
-			return nil, errors.Join(a.errNotFound(), said.err)
+			return Status{}, errors.Join(a.errNotFound(), said.err)
 		}
-		return said.report.Clusters, nil
+		return said.status(), nil
 	}
 	routes, err := a.routesOf(named, workloads)
 	if err != nil {
-		return nil, err
+		return Status{}, err
 	}
 	applications := sync.OnceValue(func() []argocd.Application {
 		found, _ := a.argo().Applications(ctx) // Without the right to read them, idle is all that can be said.
 		return found
 	})
 
-	rows := make([]fleetstatus.Cluster, len(all))
+	held, err := a.readRouteHold(ctx)
+	if err != nil && !apierrors.IsForbidden(err) {
+		return Status{}, err
+	}
+	rows := make([]Row, len(all))
+	var answers []func() *answer
 	var asking errgroup.Group
 	asking.SetLimit(atOnce)
 	for i, cluster := range all {
 		found := routes.of(ctx, cluster)
 		said := ask(cmp.Or(found.proxy, named.ProxyURL))
+		answers = append(answers, said)
 		asking.Go(func() error {
-			rows[i] = rowOf(cluster, found, said())
+			rows[i] = Row{rowOf(cluster, found, *said()), held.has(cluster.Server)}
 			// The controller always watches a cluster that has an Application, so something such as a NetworkPolicy is in its way.
 			if rows[i].Routed && rows[i].State == fleetstatus.Idle && anyDeploysTo(applications(), cluster) {
 				rows[i].State, rows[i].Problem = Down, "it has Applications, yet no request of Argo CD's has got through: see the controller's log"
@@ -78,19 +115,28 @@ func (a *ArgoCD) Status(ctx context.Context, named argocd.Breakwater, replicas [
 			return nil
 		})
 	}
-	return rows, asking.Wait()
+	err = asking.Wait()
+	status, counted := Status{Clusters: rows}, sets.New[*answer]()
+	for _, said := range answers {
+		if !counted.Has(said()) {
+			counted.Insert(said())
+			status.Replicas = append(status.Replicas, said().status().Replicas...)
+		}
+	}
+	return status, err
 }
 
 // asker asks each Breakwater at most once.
-func (a *ArgoCD) asker(ctx context.Context, given []*url.URL) func(proxy *url.URL) func() answer {
-	asked := map[types.NamespacedName]func() answer{}
-	return func(proxy *url.URL) func() answer {
+func (a *ArgoCD) asker(ctx context.Context, given []*url.URL) func(proxy *url.URL) func() *answer {
+	asked := map[types.NamespacedName]func() *answer{}
+	return func(proxy *url.URL) func() *answer {
 		service, isService := argocd.ServiceAt(proxy.Hostname())
 		if len(given) > 0 {
 			service, isService = types.NamespacedName{}, false
 		}
 		if asked[service] == nil {
-			asked[service] = sync.OnceValue(func() (said answer) {
+			asked[service] = sync.OnceValue(func() *answer {
+				var said answer
 				ctx, stopForwarding := context.WithCancel(ctx)
 				defer stopForwarding()
 				replicas := given
@@ -100,9 +146,9 @@ func (a *ArgoCD) asker(ctx context.Context, given []*url.URL) func(proxy *url.UR
 					said.err = errors.New("its Breakwater has no Service in this cluster: give --metrics-url")
 				}
 				if said.err == nil {
-					said.report, said.err = AskReplicas(ctx, replicas)
+					said = askReplicas(ctx, replicas)
 				}
-				return said
+				return &said
 			})
 		}
 		return asked[service]
@@ -169,6 +215,11 @@ func (a *ArgoCD) routesOf(named argocd.Breakwater, workloads []connect.Workload)
 	}
 	r.environment, err = proxyOf(workloads)
 	return r, err
+}
+
+// leads is like of, but leaves out a cluster that the controller's proxy catches by accident.
+func (r *routes) leads(ctx context.Context, cluster argocd.ManagedCluster) bool {
+	return r.environment.has(cluster.Server) || slices.ContainsFunc(cluster.Secrets, func(secret corev1.Secret) bool { return r.Via(ctx, routeOf(&secret)) != nil })
 }
 
 func (r *routes) of(ctx context.Context, cluster argocd.ManagedCluster) (found foundRoute) {

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
 	"breakwater.dev/breakwater/internal/argocd"
@@ -79,6 +81,19 @@ func (a Agent) namespacesOf(k kind) []string {
 		return a.Namespaces
 	}
 	return nil
+}
+
+// Watches returns how many watches the agent holds, given a cluster's preferred resources.
+func (a Agent) Watches(served []*metav1.APIResourceList) (count int) {
+	for _, list := range served {
+		gv, _ := schema.ParseGroupVersion(list.GroupVersion) // The client has parsed it before.
+		for _, r := range list.APIResources {
+			if slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "watch") {
+				count += len(a.namespacesOf(kind{resource: gv.WithResource(r.Name), name: r.Kind, namespaced: r.Namespaced}))
+			}
+		}
+	}
+	return count
 }
 
 func matchesAny(globs []string, name string) bool {
