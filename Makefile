@@ -37,7 +37,8 @@ build: ## Build bin/breakwater
 # The packages under test/ drive other programs, so the race detector belongs in the program and not in them.
 # They mostly wait, so several run at once, and the slowest start first.
 slowest := $(addprefix %/test/,applications findings faults differential adopt robustness front fleet guards)
-chosen = $(shell go list $(PACKAGES))
+# This asks Go once, and only if a recipe needs it.
+chosen = $(eval chosen := $$(shell go list -e $(PACKAGES)))$(chosen)
 drivers = $(filter breakwater.dev/breakwater/test/%,$(chosen))
 units = $(filter-out $(drivers),$(chosen))
 slowest_first = $(foreach pattern,$(slowest),$(filter $(pattern),$(drivers))) $(filter-out $(slowest),$(drivers))
@@ -45,6 +46,7 @@ slowest_first = $(foreach pattern,$(slowest),$(filter $(pattern),$(drivers))) $(
 go_test = GORACE=atexit_sleep_ms=0 go test -vet=off -count=1
 
 test: ## Run the tests with the race detector; narrow them with PACKAGES and TESTFLAGS
+	$(if $(chosen),,$(error PACKAGES names no package))
 	go build $(RACE) -o bin/test/breakwater-race ./cmd/breakwater
 	for client in $(notdir $(filter-out .,$(MODULES))); do go build -C test/$$client -o $(CURDIR)/bin/test/$$client; done
 	@# Compiling beside running tests would starve them.

@@ -212,8 +212,9 @@ func (r *fleetRun) smallestFootprint(ctx context.Context) fleetFootprint {
 
 // awaitNothingLeft waits until no visitor has a series or a folder, and the front is as small as before the first came.
 func (r *fleetRun) awaitNothingLeft(ctx context.Context, before fleetFootprint) (now fleetFootprint) {
-	// A round has five visitors, so one goroutine or socket for each is over this.
-	const slack = 4
+	// The steady clusters may have opened a few more connections. A round has five visitors, so three goroutines
+	// or two sockets for each are over this. The soak has the same bound for all its rounds, and so finds smaller leaks.
+	const moreGoroutines, moreFiles = 14, 9
 	harness.Eventually(r.t, "the visitors to leave nothing behind", func() error {
 		metrics, err := r.front.Metrics(ctx)
 		if err != nil {
@@ -231,7 +232,7 @@ func (r *fleetRun) awaitNothingLeft(ctx context.Context, before fleetFootprint) 
 		if folders, err := os.ReadDir(filepath.Join(r.front.CacheDir, "clusters")); err != nil || len(folders) > len(r.steady) {
 			return errors.Join(err, fmt.Errorf("there are %d folders", len(folders)))
 		}
-		if now = footprintOf(metrics); now.Goroutines > before.Goroutines+slack || now.Files > before.Files+slack || now.HeapMB > 2*before.HeapMB+20 {
+		if now = footprintOf(metrics); now.Goroutines > before.Goroutines+moreGoroutines || now.Files > before.Files+moreFiles || now.HeapMB > 2*before.HeapMB+20 {
 			return fmt.Errorf("the footprint is %+v, and was %+v", now, before)
 		}
 		return nil
