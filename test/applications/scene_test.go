@@ -138,6 +138,7 @@ func (s *scene) await(what string, check func() error) bool {
 	s.Helper()
 	started := time.Now()
 	for {
+		checked := time.Now()
 		err := check()
 		switch {
 		case err == nil:
@@ -147,7 +148,7 @@ func (s *scene) await(what string, check func() error) bool {
 			s.Errorf("gave up waiting for %s:\n%v", what, err)
 			return false
 		}
-		time.Sleep(400 * time.Millisecond)
+		time.Sleep(max(500*time.Millisecond, 2*time.Since(checked)))
 	}
 }
 

@@ -103,7 +103,11 @@ func (d *side) nudge(app string) {
 		d.nudged = map[string]time.Time{}
 	}
 	last, seen := d.nudged[app]
-	if seen && time.Since(last) < bed.RefreshInterval {
+	interval := bed.RefreshInterval
+	if live, _ := d.Get(d.named(app)); live.Refreshing() || live.Status.OperationState.Phase == "Running" {
+		interval *= 4 // On a slow machine, more work would not help.
+	}
+	if seen && time.Since(last) < interval {
 		return
 	}
 	d.nudged[app] = time.Now()

@@ -129,7 +129,8 @@ func (a *ArgoCD) Get(name string) (app Application, found bool) {
 // cluster. It does not reload the cache.
 func (a *ArgoCD) Refresh(name string) {
 	a.t.Helper()
-	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: "normal"}}}`, refreshAnnotation)
+	// If Argo CD could not write its last status, the annotation is still there, and only another change wakes it.
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: "normal", "example.com/asked": %q}}}`, refreshAnnotation, time.Now())
 	if _, err := a.Client().Patch(a.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{}); !apierrors.IsNotFound(err) {
 		harness.Must(a.t, err)
 	}
