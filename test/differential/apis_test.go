@@ -24,6 +24,8 @@ const listFailure = "failed to load initial state of resource"
 func TestPromise8UnderDiscoveryAndListFaults(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)
+	// In a cluster with no CRD, Argo CD could not be made to catch up, and so no kind is withheld.
+	harness.Must(t, b.cluster.InstallCRDs(t.Context(), crdgen.Simple("any.example.com", "Thing")))
 	b.compare(t, "a conversion webhook with no endpoints, whose lists work", webhookWithoutEndpoints)
 	b.compare(t, "one 500 in discovery", oneDiscoveryError)
 	b.compare(t, "slow discovery", slowDiscovery)

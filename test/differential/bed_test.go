@@ -48,6 +48,8 @@ type scene struct {
 	symptom string
 	// incurable says that Argo CD's engine loses the cluster through the front too.
 	incurable bool
+	// refusal is part of the error with which Breakwater stops the engine's sync, where a direct one destroys data.
+	refusal string
 	// capability is an apiVersion/Kind that charts must see through the front, whatever they see directly.
 	capability string
 	// before runs ahead of the clients, on each of their ways.
@@ -66,6 +68,12 @@ func (b bed) compare(t *testing.T, name string, inject func(*scene)) {
 		}
 		through := s.run(s.front.Config(s.agent))
 
+		if s.refusal != "" {
+			if got := through[ArgoSyncs].Error; !strings.Contains(got, s.refusal) {
+				t.Errorf("%s through the front: got the error %q, want one with %q", ArgoSyncs, got, s.refusal)
+			}
+			delete(direct, ArgoSyncs)
+		}
 		for _, regression := range Regressions(direct, through) {
 			t.Error(regression)
 		}

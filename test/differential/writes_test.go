@@ -130,8 +130,9 @@ func controllersFighting(s *scene) {
 }
 
 // Helm renders a new value each time. Argo CD's second sync deletes the hook before it creates it again.
+// This is the one exception to promise 8.
 func keptHook(s *scene) {
-	s.workload.ArgoSyncs = 2
+	s.workload.ArgoSyncs, s.refusal = 2, "Breakwater refuses this delete"
 	s.workload.Manifests = `---
 apiVersion: v1
 kind: Secret
