@@ -21,9 +21,9 @@ import (
 // A fault makes the lists of a kind fail on both sides. Single objects can still be read and written.
 type fault struct {
 	kind kind
-	// cause is part of the error.
-	cause       string
-	start, mend func()
+	// cause is part of the API server's error, and summary is how Breakwater puts it to an Application.
+	cause, summary string
+	start, mend    func()
 }
 
 func (s *scene) failingLists(k kind) fault {
@@ -34,7 +34,7 @@ func (s *scene) failingLists(k kind) fault {
 			}
 		}
 	}
-	return fault{kind: k, cause: bed.ListFailure, start: each((*bed.Cluster).FailLists), mend: each((*bed.Cluster).MendLists)}
+	return fault{kind: k, cause: bed.ListFailure, summary: "lists fail with status 500", start: each((*bed.Cluster).FailLists), mend: each((*bed.Cluster).MendLists)}
 }
 
 // install installs a CRD until the scene ends, and returns its kind as v1.
@@ -99,7 +99,7 @@ func (s *scene) deadWebhook(name string, scope apiextensionsv1.ResourceScope) fa
 		harness.Must(s, webhook.Start())
 		harness.Eventually(s, "the list to work", list)
 	}
-	return fault{kind: k, cause: cause, start: start, mend: mend}
+	return fault{kind: k, cause: cause, summary: "conversion webhook fails", start: start, mend: mend}
 }
 
 // restartUnder starts a fault, and then new controllers, which are asked to refresh every Application. It returns once

@@ -75,6 +75,7 @@ func (s *scene) open(f fault, lives ...life) play {
 	}
 	s.start()
 	s.settle()
+	s.patience = *patience
 	return play{s, f, lives}
 }
 
@@ -117,10 +118,14 @@ func (p play) liveWithheld(meanwhile func()) {
 	before := p.through.observe(p.names()...)
 	p.restart()
 	p.deployBystander()
+	// Argo CD reads no object that has left Git. If the last one leaves before any is read, nothing can tell the Application why it waits.
+	told := slices.DeleteFunc(p.names(), func(name string) bool { return name == abandoned.name })
+	why := []string{"the kind " + p.fault.kind.name, p.fault.summary, "breakwater doctor"}
+	if slices.Contains(told, emptied.name) {
+		p.through.awaitErrors([]string{emptied.name}, why...)
+	}
 	p.live()
-	// Argo CD reads no object of a kind that has left Git, so these two keep whichever error they had.
-	reading := slices.DeleteFunc(p.names(), func(name string) bool { return name == emptied.name || name == abandoned.name })
-	p.through.awaitErrors(reading, p.fault.kind.name, p.fault.cause, "breakwater doctor")
+	p.through.awaitErrors(told, why...)
 	meanwhile()
 	for _, name := range p.names() {
 		p.through.nudge(name)
@@ -128,7 +133,7 @@ func (p play) liveWithheld(meanwhile func()) {
 	p.deployBystander()
 
 	for name, now := range p.through.observe(p.names()...) {
-		if now.Sync == "Synced" || now.Sync == "" || len(now.Conditions) == 0 {
+		if slices.Contains(told, name) && (now.Sync != "Unknown" || len(now.Conditions) == 0) {
 			p.Errorf("%s does not wait with an error while %s is withheld: %+v", name, p.fault.kind.name, now)
 		}
 		if diff := cmp.Diff(before[name].Objects, now.Objects); diff != "" && name != drifted.name {

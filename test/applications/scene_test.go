@@ -18,7 +18,7 @@ import (
 	"breakwater.dev/breakwater/test/harness"
 )
 
-var patience = flag.Duration("patience", harness.Patience, "how long a scene waits for Argo CD")
+var patience = flag.Duration("patience", harness.Patience, "how long a scene waits for Argo CD, once it has deployed the Applications")
 
 func TestMain(m *testing.M) { bed.Main(m) }
 
@@ -28,7 +28,8 @@ type scene struct {
 	direct, through *side
 	front           *bed.Front
 	// group is an API group that no other scene uses.
-	group string
+	group    string
+	patience time.Duration
 
 	// git holds the objects of each Application that should exist, with their values.
 	git map[string]map[object]string
@@ -51,7 +52,7 @@ var scenes atomic.Int64
 
 func newScene(t *testing.T, b *bed.Bed, how setting) *scene {
 	name := fmt.Sprint("s", scenes.Add(1))
-	s := &scene{T: t, group: name + ".example.com", git: map[string]map[object]string{}, owners: map[object]string{}}
+	s := &scene{T: t, group: name + ".example.com", patience: harness.Patience, git: map[string]map[object]string{}, owners: map[object]string{}}
 	if how.remote == nil {
 		how.remote = b.Hub
 	}
@@ -144,7 +145,7 @@ func (s *scene) await(what string, check func() error) bool {
 		case err == nil:
 			s.Logf("%5.1f s for %s", time.Since(started).Seconds(), what)
 			return true
-		case time.Since(started) > *patience:
+		case time.Since(started) > s.patience:
 			s.Errorf("gave up waiting for %s:\n%v", what, err)
 			return false
 		}
