@@ -148,13 +148,14 @@ func TestOneSecretsProxyCarriesNoRequestOfAnother(t *testing.T) {
 }
 
 func TestAnotherSecretCostsAClientNothing(t *testing.T) {
-	t.Parallel()
 	ctx, neighbour := t.Context(), newUser(t, "neighbour")
 	reports := backend.New(t, other.Cluster, backend.Options{Group: "reports.example.com"})
 	harness.Must(t, reports.Register(ctx))
 	harness.Must(t, other.InstallCRDs(ctx, reports.CRD()))
 	harness.Must(t, reports.WaitOutage(ctx))
 	get(t, other.Config(other.argo), "/openapi/v2", http.StatusServiceUnavailable)
+	// Only now: if another test had asked for v2 before the outage, it would be frozen and not 503.
+	t.Parallel()
 
 	for name, spoil := range map[string]func(*rest.Config){
 		"openapi":     func(c *rest.Config) { c.Host += "/openapi" },

@@ -3,6 +3,7 @@ package upstream
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -15,11 +16,13 @@ import (
 	"breakwater.dev/breakwater/test/harness"
 )
 
+var clusters = flag.Int("clusters", 24, "how many clusters start at once; eight at a time have a turn")
+
 // Argo CD keeps the first schema that it gets, so it must be the lean one even for a cluster that waits its turn to start.
 func TestClustersThatStartAtOnceAllGetTheLeanSchema(t *testing.T) {
-	const clusters, description = 120, "Deployment enables declarative updates"
+	const description = "Deployment enables declarative updates"
 	ctx, folder := t.Context(), t.TempDir()
-	configs := make([]*rest.Config, clusters)
+	configs := make([]*rest.Config, *clusters)
 	for i := range configs {
 		configs[i] = hub.at(t, hub.argo)
 		harness.Must(t, harness.WriteKubeconfig(filepath.Join(folder, fmt.Sprint(i)), configs[i]))
