@@ -79,5 +79,8 @@ func (s *suite) uninstallBackwards(ctx context.Context) error {
 		return err
 	}
 	// Helm's record went with the namespace, so what the chart made outside it is deleted by its label.
-	return s.commands(ctx, "kubectl delete "+clusterKinds+",rolebindings -n kube-system -l "+frontSelector, "kubectl delete "+holdObjects)
+	return s.commands(ctx,
+		"kubectl delete "+clusterKinds+",rolebindings -n kube-system -l "+frontSelector,
+		"kubectl delete "+holdObjects,
+		"kubectl delete --ignore-not-found validatingadmissionpolicybinding breakwater-hold-conditions")
 }
