@@ -87,6 +87,15 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  # Keeps the cluster's CA current in the bundle that `breakwater connect` mounts in Argo CD.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [breakwater-ca-bundle]
+    verbs: [list, watch, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
