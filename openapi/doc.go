@@ -6,6 +6,13 @@
 // [Assembler] joins fragments by exact key and compresses only what changed.
 // The result has a full form, and a lean one ([V2.Lean]) that is cheaper for a client to load.
 //
+// # Differences that no client reads
+//
+//   - info.version is the server's full version, and entries are in another order than the API server's.
+//   - Operations with no request body list */* under consumes.
+//   - A CRD's paths list the query parameters of the Kubernetes libraries that Breakwater was built with.
+//   - CRD schemas have no example or externalDocs. Kubernetes 1.29 and 1.34 leave them out too, but later releases may not.
+//
 // # Sources
 //
 // A CRD comes from a watch, and goes through the API server's own schema builder. It is built again when that
