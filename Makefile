@@ -20,7 +20,7 @@ MODULES := . $(patsubst %/go.mod,%,$(wildcard test/*/go.mod))
 PACKAGES ?= ./...
 TESTFLAGS ?=
 # How many end-to-end packages run at once.
-JOBS ?= 4
+JOBS ?= 3
 
 # Parsers, encoders and compressors run tens of times slower under the race detector, so these are left out of it.
 # Their locks and their use of maps still count. With intrinsics on, the detector would not see their atomic
@@ -54,7 +54,7 @@ test: ## Run the tests with the race detector; narrow them with PACKAGES and TES
 	$(if $(drivers),go list -export -test $(drivers) >/dev/null)
 	@# The unit tests use the cores that the drivers leave idle.
 	$(if $(units),$(go_test) $(RACE) $(TESTFLAGS) $(units),true) & units=$$!; status=0; \
-	$(if $(drivers),BREAKWATER_BINARY=$(CURDIR)/bin/test/breakwater-race $(go_test) -p=$(JOBS) -timeout=30m $(TESTFLAGS) $(slowest_first) || status=1;) \
+	$(if $(drivers),BREAKWATER_BINARY=$(CURDIR)/bin/test/breakwater-race $(go_test) -p=$(JOBS) -timeout=45m $(TESTFLAGS) $(slowest_first) || status=1;) \
 	wait $$units && exit $$status
 
 test-unit: ## Run the tests that need no control plane

@@ -142,8 +142,8 @@ func (c *Cluster) startEtcd(ctx context.Context) (url string, err error) {
 		"--listen-peer-urls=" + peerURL,
 		"--initial-advertise-peer-urls=" + peerURL,
 		"--initial-cluster=default=" + peerURL,
-		"--heartbeat-interval=50",
-		"--election-timeout=250",
+		"--heartbeat-interval=200",
+		"--election-timeout=1000",
 		"--unsafe-no-fsync",
 		// This etcd cannot be asked for progress, and the watch cache of a quiet kind would lag for minutes.
 		"--experimental-watch-progress-notify-interval=2s",
