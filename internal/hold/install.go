@@ -84,16 +84,6 @@ func Install(ctx context.Context, client kubernetes.Interface, namespace string,
 	return nil
 }
 
-// Remove deletes what [Install] created in namespace, if anything. A chart's hold stays.
-func Remove(ctx context.Context, client kubernetes.Interface, namespace string, options metav1.DeleteOptions) error {
-	admission := client.AdmissionregistrationV1()
-	return errors.Join(slices.DeleteFunc([]error{
-		admission.ValidatingAdmissionPolicyBindings().Delete(ctx, ConnectName, options),
-		admission.ValidatingAdmissionPolicies().Delete(ctx, ConnectName, options),
-		client.CoreV1().ConfigMaps(namespace).Delete(ctx, ConnectName, options),
-	}, apierrors.IsNotFound)...)
-}
-
 // Release lets go of the Applications whose destination is one of these servers or names, or with none given, of all.
 // It is for clusters that Argo CD reaches directly again, and needs no running Breakwater. An Application whose
 // conditions say that it waits is let go at its next refresh.

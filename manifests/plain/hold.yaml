@@ -186,6 +186,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: breakwater-hold-conditions
+  labels:
+    breakwater.dev/hold: "true"
 spec:
   policyName: breakwater-hold
   validationActions: [Deny]

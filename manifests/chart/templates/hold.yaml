@@ -8,6 +8,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: {{ $name }}-conditions
+  labels:
+    breakwater.dev/hold: "true"
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
