@@ -43,7 +43,7 @@ func everyFault(t *testing.T) *State {
 			}},
 		},
 		Listed:           []ListedKind{{Objects: floodObjects}},
-		UnusableClusters: []UnusableCluster{{}},
+		UnusableClusters: []UnusableCluster{{}, {Rival: secret}},
 		Observed: Observed{
 			Loops: []WriteLoop{{Object: secret, Managers: []string{"argocd-controller", "other"}}}, Churn: []CRDChurn{{}},
 			KeptDeletes: []KeptDelete{{Object: Object{Kind: "Secret", Name: "pruned"}}},

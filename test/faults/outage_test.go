@@ -64,19 +64,21 @@ func TestAPIServerOutage(t *testing.T) {
 		defer b.cluster.Resume()
 		servesLastGood(t)
 
-		// A caller whom the front does not know waits for the API server, as it would directly.
-		answer := make(chan error, 1)
-		go func() {
-			reply, err := harness.Get(ctx, b.front.Config(harness.User{Token: "unknown"}), "/apis")
-			answer <- errors.Join(err, reply.Expect(http.StatusUnauthorized))
-		}()
-		select {
-		case err := <-answer:
-			t.Fatalf("an unknown caller was answered without the API server: %v", err)
-		case <-time.After(2 * lateness):
+		// A caller whom Breakwater does not know gets no document. It waits for the API server, until a handshake would have timed out.
+		unknown := b.front.Config(harness.User{Token: "unknown"})
+		brief, cancel := context.WithTimeout(ctx, 2*lateness)
+		defer cancel()
+		if reply, err := harness.Get(brief, unknown, "/apis"); err == nil {
+			harness.Must(t, reply.Expect(http.StatusServiceUnavailable))
 		}
 		b.cluster.Resume()
-		harness.Must(t, <-answer)
+		harness.Eventually(t, "the API server's own refusal", func() error {
+			reply, err := harness.Get(ctx, unknown, "/apis")
+			if reply.Status == http.StatusOK {
+				t.Fatal("an unknown caller got the document")
+			}
+			return errors.Join(err, reply.Expect(http.StatusUnauthorized))
+		})
 	})
 
 	b.cluster.Kill()

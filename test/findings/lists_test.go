@@ -168,8 +168,20 @@ func (b *bed) failLoad(t *testing.T, list string) {
 	ctx, group := t.Context(), strings.Split(list, "/")[2]
 	// Without a CRD, Argo CD could not be made to catch up.
 	harness.Must(t, b.InstallCRDs(ctx, crdgen.Simple("any."+group, "Thing")))
-	harness.Must(t, b.asArgoCD(ctx, b.Admin, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions?limit=1"))
-	failsWith(t, "500", func() error { return b.asArgoCD(ctx, b.Admin, list) })
+	harness.Eventually(t, "the kind to be withheld", func() error {
+		for _, path := range []string{"/version", "/apis", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions?limit=1"} {
+			if err := b.asArgoCD(ctx, b.Admin, path); err != nil {
+				return err
+			}
+		}
+		if b.asArgoCD(ctx, b.Admin, list) == nil {
+			t.Fatal("the list works")
+		}
+		config := b.front.Config(b.Admin)
+		config.UserAgent = harness.ArgoUserAgent
+		reply, err := harness.Get(ctx, config, "/apis/"+group+"/v1")
+		return errors.Join(err, holds(strings.Join(reply.Header.Values("Warning"), "\n"), "is withheld"))
+	})
 	b.serverFinds(t, "unlistable-resource.v1."+group, "works around it")
 }
 
