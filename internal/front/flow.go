@@ -17,9 +17,10 @@ const (
 	flowShare = 64 << 10
 	// trickleInterval spaces the reads of a connection that is held back, so that its pings do not give it up.
 	trickleInterval = 2 * time.Second
-	// stallTimeout is how long a client may take nothing of a reply while others need the memory.
-	stallTimeout = 30 * time.Second
 )
+
+// stallTimeout is how long a client may take nothing of a reply while others need the memory.
+var stallTimeout = 30 * time.Second
 
 // flow is a connection to the API server, under TLS. It passes a slow client's back-pressure on.
 //

@@ -54,6 +54,9 @@ func TestStalledUploadsAreRefusedAndOthersAreServed(t *testing.T) {
 	})
 }
 
+// On a busy machine a test's own reads could look stalled. The test of stalls moves their clock instead.
+func init() { stallTimeout = time.Hour }
+
 func TestClientsThatLagAreSlowedAndLoseNothing(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, http2 bool) {
 		const lists, lines, room = 6, 12_000, 2 << 20 // A list is more than the kernel buffers.

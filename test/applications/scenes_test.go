@@ -82,7 +82,7 @@ func crdsFail(s *scene) {
 	p.fault.mend()
 	s.settle()
 
-	fresh := actor{s, "fresh", s.install(crdgen.Simple(s.group, "Novelty"))}
+	fresh := actor{s, "fresh", s.install(crdgen.Simple(s.group, "Newcomer"))}
 	s.direct.awaitWatch(fresh.kind)
 	s.through.awaitWatch(fresh.kind)
 	fresh.have(2)
