@@ -20,7 +20,7 @@ MODULES := . $(patsubst %/go.mod,%,$(wildcard test/*/go.mod))
 PACKAGES ?= ./...
 TESTFLAGS ?=
 # How many end-to-end packages run at once.
-JOBS ?= 3
+JOBS ?= 2
 
 # Parsers, encoders and compressors run tens of times slower under the race detector, so these are left out of it.
 # Their locks and their use of maps still count. With intrinsics on, the detector would not see their atomic
@@ -52,10 +52,10 @@ test: ## Run the tests with the race detector; narrow them with PACKAGES and TES
 	@# Compiling beside running tests would starve them.
 	$(if $(units),go list -export -test $(RACE) $(units) >/dev/null)
 	$(if $(drivers),go list -export -test $(drivers) >/dev/null)
-	@# The unit tests use the cores that the drivers leave idle.
-	$(if $(units),$(go_test) $(RACE) $(TESTFLAGS) $(units),true) & units=$$!; status=0; \
+	status=0; \
+	$(if $(units),$(go_test) $(RACE) $(TESTFLAGS) $(units) || status=1;) \
 	$(if $(drivers),BREAKWATER_BINARY=$(CURDIR)/bin/test/breakwater-race $(go_test) -p=$(JOBS) -timeout=45m $(TESTFLAGS) $(slowest_first) || status=1;) \
-	wait $$units && exit $$status
+	exit $$status
 
 test-unit: ## Run the tests that need no control plane
 	$(go_test) $(TESTFLAGS) $$(go list ./... | grep -v /test/) ./test/imports ./test/robustness/history

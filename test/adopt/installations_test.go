@@ -46,6 +46,8 @@ func TestARotationOfTheClustersCANeedsNoOne(t *testing.T) {
 	t.Parallel()
 	c := brokenCluster(t)
 	argo := newArgoCD(t, c.Cluster, "argo-rotation")
+	// With no Secret, another test's ApplicationSet would keep connect from making one.
+	argo.addCluster("in-cluster", "https://kubernetes.default.svc", argoConfig{})
 	retired, err := harness.NewAuthority("retired")
 	harness.Must(t, err)
 	publish := func(ca []byte) {

@@ -25,8 +25,11 @@ func TestPromise8WhileUpstreamsV2IsDown(t *testing.T) {
 		harness.Must(t, b.readOwnV2(t, b.front.Config(user)))
 	}
 	reports := backend.New(t, b.cluster, backend.Options{Group: "reports.example.com"})
-	harness.Must(t, errors.Join(reports.Register(ctx), b.cluster.InstallCRDs(ctx, reports.CRD())))
-	harness.Must(t, reports.WaitOutage(ctx))
+	// Breakwater reads upstream's v2 when it sees the shadowed CRD, which could be too early for an outage.
+	b.front.Pause()
+	err := errors.Join(reports.Register(ctx), b.cluster.InstallCRDs(ctx, reports.CRD()), reports.WaitOutage(ctx))
+	b.front.Resume()
+	harness.Must(t, err)
 
 	b.compare(t, "shadowed CRD", func(s *scene) {
 		s.group = reports.GVK.Group

@@ -95,6 +95,10 @@ func TestSnapshot(t *testing.T) {
 	}
 
 	t.Run("a kill in mid-write leaves the snapshot before it", func(t *testing.T) {
+		harness.Eventually(t, "a whole snapshot in place of the damaged one", func() error {
+			_, err := cache.LoadSnapshot(path)
+			return err
+		})
 		for try, midWrite := 0, 0; midWrite < *kills; try++ {
 			if try == 20**kills {
 				t.Fatalf("only %d of %d kills came in mid-write", midWrite, try)

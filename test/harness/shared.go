@@ -9,11 +9,11 @@ import (
 	"testing"
 )
 
-// These tests mostly wait, so many more of them can run at once than there are cores. -parallel still overrides this.
+// These tests wait a lot, so more of them run at once than there are cores. With many more, clients time out. -parallel overrides this.
 func init() {
 	if testing.Testing() {
 		testing.Init()
-		_ = flag.Set("test.parallel", "32") // Init has just defined it.
+		_ = flag.Set("test.parallel", "8") // Init has just defined it.
 	}
 }
 
