@@ -102,7 +102,7 @@ func TestModesGetOnlyWhatTheyNeed(t *testing.T) {
 		{
 			set:   "upstream.kubeconfigSecret=prod",
 			has:   []string{"--kubeconfig=", "--ca-secret-in-cluster", `secretName: "prod"`},
-			lacks: []string{"kind: ClusterRole", "kubernetes.default.svc"},
+			lacks: []string{"customresourcedefinitions", "kubernetes.default.svc"},
 		},
 		{
 			set:   "replicas=2",

@@ -64,7 +64,7 @@ Breakwater could not start, 126 if the command could not, and 127 if it was not 
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "Your kubeconfig. The default is the one that kubectl would use.")
 	flags.StringVar(&options.Context, "context", "", "The kubeconfig context to use. The default is its current context.")
 	flags.StringVar(&options.CacheDir, "cache-dir", "", "The folder that keeps each cluster's snapshot between runs. The default is breakwater in the user's cache folder.")
-	flags.DurationVar(&options.Patience, "schema-timeout", 3*time.Minute, "How long to wait for the schema before running the command without it. Only a command that may read it waits, and only if the API server's own is broken.")
+	flags.DurationVar(&options.Patience, "schema-timeout", 3*time.Minute, "How long to wait for the schema before running the command without it. Only a command that may read it waits, and only if the API server's own is broken or slow.")
 	options.AddDocumentFlags(flags)
 	options.AddGuardFlags(flags)
 	return command

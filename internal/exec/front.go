@@ -93,21 +93,42 @@ func (p *privateFront) start(ctx context.Context) error {
 	if err := p.serve(ctx, user); err != nil {
 		return err
 	}
-	// With no v2 from the API server to fall back on, a first build could outlast the command's own timeout.
-	if p.mayReadV2 && v2Fails(ctx, callers, p.upstream.Cluster().Server(), probePatience+2*roundTrip) {
-		if err := p.awaitSchema(ctx); wait.Interrupted(err) {
-			p.say("the schema is not ready within --schema-timeout, so the command runs without it; -v=1 shows why")
-		} else if err != nil {
-			p.say("the command runs without the schema: " + err.Error())
-		}
+	if p.mayReadV2 {
+		p.awaitEitherV2(ctx, callers, probePatience+2*roundTrip)
 	}
 	return nil
 }
 
+// awaitEitherV2 returns once the API server's v2 answers or Breakwater's is built. With neither, a first build could outlast the
+// command's own timeout. It starts that build only if the API server's fails, or gives no answer within patience.
+func (p *privateFront) awaitEitherV2(ctx context.Context, callers http.RoundTripper, patience time.Duration) {
+	needed, stop := context.WithCancel(ctx)
+	defer stop()
+	failed := make(chan struct{})
+	go func() {
+		if v2Fails(needed, callers, p.upstream.Cluster().Server()) {
+			close(failed)
+		} else {
+			stop()
+		}
+	}()
+	select {
+	case <-needed.Done():
+		return
+	case <-failed:
+	case <-time.After(patience):
+	}
+	switch err := p.awaitSchema(needed); {
+	case err == nil, needed.Err() != nil:
+	case wait.Interrupted(err):
+		p.say("the schema is not ready within --schema-timeout, so the command runs without it; -v=1 shows why")
+	default:
+		p.say("the command runs without the schema: " + err.Error())
+	}
+}
+
 // v2Fails reports whether the API server answers /openapi/v2 with an error. It downloads no document.
-func v2Fails(ctx context.Context, transport http.RoundTripper, server *url.URL, patience time.Duration) bool {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
+func v2Fails(ctx context.Context, transport http.RoundTripper, server *url.URL) bool {
 	r, err := http.NewRequestWithContext(ctx, http.MethodGet, server.JoinPath("/openapi/v2").String(), nil)
 	if err != nil {
 		return false

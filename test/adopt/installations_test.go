@@ -218,7 +218,7 @@ func TestConnectStopsBeforeItOverloadsAReplica(t *testing.T) {
 
 	t.Log("Kept to some namespaces, Argo CD watches each kind once in each.")
 	var namespaces []string
-	for i := range 40 {
+	for i := range 100 {
 		namespaces = append(namespaces, fmt.Sprint("team-", i))
 	}
 	apply(t, c.Cluster, fmt.Sprintf("---\n{apiVersion: v1, kind: Secret, metadata: {name: prod, namespace: argo-large}, stringData: {namespaces: %q}}", strings.Join(namespaces, ",")))
@@ -230,6 +230,6 @@ func TestConnectStopsBeforeItOverloadsAReplica(t *testing.T) {
 	t.Log("Kinds that it excludes do not count.")
 	apply(t, c.Cluster, `---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: argocd-cm, namespace: argo-large}, data: {resource.inclusions: "[{kinds: [ConfigMap, Secret]}]"}}`)
-	wantText(t, succeeds(t, c.Cluster, connect...), "about 80 watches", "Connected.")
+	wantText(t, succeeds(t, c.Cluster, connect...), "about 200 watches", "Connected.")
 	wantText(t, succeeds(t, c.Cluster, "status", "--namespace=argo-large"), "Replica 1 carries 0 watches, and has headroom for")
 }
