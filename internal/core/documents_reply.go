@@ -95,10 +95,11 @@ func (f *facts) isStale(key discovery.Key) bool {
 // awaitCatalog waits briefly for the catalog, in two cases. It must hold a new API before a caller is told of that, so that the
 // API can be remembered if it dies. And if an API is dead at the start, only the first catalog has its kinds, from the snapshot.
 func (s *served) awaitCatalog(key discovery.Key, d *discoveryDocument, changed timestamp, now time.Time) waiting {
-	if s.catalog.value == nil && s.isBackendFailure(key, d.err) {
+	needsSnapshot := s.catalog.value == nil && (s.isBackendFailure(key, d.err) || d.value != nil && len(d.value.Stale()) > 0)
+	if needsSnapshot {
 		changed = s.catalog.started
 	}
-	w, _ := s.catalog.outcome(changed, now, true)
+	w, _ := s.catalog.outcome(changed, now, !needsSnapshot)
 	return w
 }
 

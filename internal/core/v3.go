@@ -169,8 +169,14 @@ func (c *Core) crdDocument(ctx context.Context, path string, kinds map[string]st
 		if d := s.crdDocuments.rows[path]; err != nil && d != nil {
 			return foundCRDDocument{document: d.value, confirmed: d.confirmed.at}, err
 		}
-		if err != nil || defines(found.document, kinds) || time.Now().After(deadline) || !sleep(ctx, v3PollInterval) {
+		if err != nil || defines(found.document, kinds) {
 			return found, cmp.Or(err, unconfirmed)
+		}
+		if time.Now().After(deadline) || !sleep(ctx, v3PollInterval) {
+			if found.document != nil {
+				unconfirmed = cmp.Or(unconfirmed, errors.New("the API server's document still lacks a kind that its discovery has"))
+			}
+			return found, unconfirmed
 		}
 	}
 }

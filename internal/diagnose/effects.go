@@ -10,9 +10,8 @@ import (
 type reach int
 
 const (
-	onlyUsers reach = iota
-	// affectsAll: every Application in the cluster, at any severity.
-	affectsAll
+	// affectsAll: every Application in the cluster, at any severity. The zero value is no others.
+	affectsAll reach = iota + 1
 	// losesCluster: as an error it fails Argo CD's load of the cluster, unless that goes through Breakwater.
 	losesCluster
 	// locksOut: the same even through Breakwater, but only if the account that was examined is Argo CD's.

@@ -13,7 +13,7 @@ import (
 const maxFields = 100
 
 // undeclared returns the paths of the fields of a JSON object that the schema lacks, such as
-// ".spec.ports[0].nmae". Where a schema is silent on an object's fields, it takes any.
+// ".spec.ports[0].nick". Where a schema is silent on an object's fields, it takes any.
 func (s Schema) undeclared(object string) []string {
 	w := fieldWalk{Schema: s, in: jsontext.NewDecoder(strings.NewReader(object), jsontext.AllowDuplicateNames(true))}
 	root := s.Root

@@ -34,7 +34,7 @@ func (m *member) acquire(f *Fleet) (*session, error) {
 	case m.cluster == nil:
 		return nil, errors.New("it has just been removed")
 	case f.ctx.Err() != nil:
-		return nil, errors.New("Breakwater is shutting down")
+		return nil, errors.New("this replica is shutting down")
 	}
 	if m.session == nil {
 		opened, err := f.open(m.cluster, m.stopped)

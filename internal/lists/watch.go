@@ -168,7 +168,7 @@ func (b *watchBody) Read(buffer []byte) (int, error) {
 	case err == nil:
 	case b.ended.Load():
 		err = io.EOF
-	case err == io.EOF && time.Since(b.began) < shortWatch && context.Cause(b.request.Context()) == nil: //nolint:errorlint // Only a bare EOF is a clean end.
+	case err == io.EOF && time.Since(b.began) < shortWatch && context.Cause(b.request.Context()) == nil:
 		b.tracker.watchFailed(caller.Of(b.request), b.list, b.began, "the API server ends its watches at once")
 	}
 	return n, err

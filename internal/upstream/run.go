@@ -28,7 +28,7 @@ func (u *Upstream) Run(ctx context.Context) error {
 		ended := u.current.Load()
 		cause := ended.run(ctx)
 		if ctx.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // Stopping is no failure.
 		}
 		if _, unfit := errors.AsType[unfitError](cause); unfit {
 			return cause

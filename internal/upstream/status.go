@@ -24,7 +24,7 @@ func (u *Upstream) Ready() error {
 		return current.Pause.Cause
 	case current.Pause.Cause != nil:
 		// It has forwarded since the pause began, and goes on doing so while it builds.
-		return nil
+		return nil //nolint:nilerr // The pause is over.
 	}
 	return errors.New("the first OpenAPI document is not built yet")
 }

@@ -46,9 +46,9 @@ func TestWhatASyncWouldRefuse(t *testing.T) {
 	large := strings.Repeat("x", 256<<10)
 	for name, c := range map[string]struct{ manifest, want string }{
 		"declared fields":            {thing("spec: {list: [{name: a}], map: {any: {name: a}}, open: {any: {thing: 1}}, embedded: {kind: K, metadata: {name: a}}}"), ""},
-		"a field of an item":         {thing("spec: {list: [{name: a}, {nmae: b}]}"), "error undeclared-field: .spec.list[1].nmae is not in the schema of the CRD at stdin:1"},
-		"a field of a map's value":   {thing("spec: {map: {any: {nmae: b}}}"), "error undeclared-field: .spec.map.any.nmae "},
-		"a field below an open one":  {thing("spec: {open: {closed: {nmae: null}}}"), "error undeclared-field: .spec.open.closed.nmae "},
+		"a field of an item":         {thing("spec: {list: [{name: a}, {nick: b}]}"), "error undeclared-field: .spec.list[1].nick is not in the schema of the CRD at stdin:1"},
+		"a field of a map's value":   {thing("spec: {map: {any: {nick: b}}}"), "error undeclared-field: .spec.map.any.nick "},
+		"a field below an open one":  {thing("spec: {open: {closed: {nick: null}}}"), "error undeclared-field: .spec.open.closed.nick "},
 		"a value of another type":    {thing("spec: {list: {a: b}, map: [{a: b}]}"), ""},
 		"a field of a hook":          {annotated("g/v1", "Thing", "helm.sh/hook: pre-delete", "sepc: {}"), "warning undeclared-field: .sepc "},
 		"a file that SOPS encrypted": {thing("sops: {mac: a}"), ""},

@@ -100,7 +100,7 @@ func merge(present string, added []filter) (string, error) {
 		return "", err
 	}
 	text := strings.TrimLeft(strings.TrimRight(strings.ReplaceAll(present, "\r\n", "\n"), " \n")+"\n"+string(addition), "\n")
-	if yaml.Unmarshal([]byte(text), &appended) != nil || fmt.Sprintf("%q", appended) != fmt.Sprintf("%q", all) || strings.ContainsFunc(text, isUnsafe) {
+	if parses := yaml.Unmarshal([]byte(text), &appended) == nil; !parses || fmt.Sprintf("%q", appended) != fmt.Sprintf("%q", all) || strings.ContainsFunc(text, isUnsafe) {
 		return string(anew), nil
 	}
 	return text, nil
