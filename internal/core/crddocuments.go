@@ -45,7 +45,14 @@ func (o *observed) forgetGoneCRDGroups(now timestamp) {
 
 func (c *Core) startCRDDocumentFetch(ctx context.Context, path string, now timestamp) {
 	c.observed.crdDocuments.update(path, func(d *crdDocument) { d.start(now) })
-	previous := c.observed.crdDocuments.rows[path].value
+	previous, gv := c.observed.crdDocuments.rows[path].value, groupVersionAt(path)
+	// lasting holds the kinds that the last document had, and whose CRDs still exist.
+	lasting := map[string]string{}
+	for plural, kind := range c.observed.catalog.value.Versions[gv].Kinds {
+		if c.observed.crds.rows[plural+"."+gv.Group] != nil && defines(previous, map[string]string{plural: kind}) {
+			lasting[plural] = kind
+		}
+	}
 	spawn(c, func() (*build.Document, error) {
 		request := cluster.Request{Path: v3Root + "/" + path, Accept: jsonType}
 		if previous != nil {
@@ -55,7 +62,11 @@ func (c *Core) startCRDDocumentFetch(ctx context.Context, path string, now times
 		if err != nil || response.Status != http.StatusOK {
 			return previous, err // Discovery says when a group has gone; a server that is starting says 404 too.
 		}
-		return c.config.Builder.Verbatim(ctx, response.Body)
+		document, err := c.config.Builder.Verbatim(ctx, response.Body)
+		if err == nil && !defines(document, lasting) {
+			return previous, nil // A server that has restarted adds a group's CRDs one by one.
+		}
+		return document, err
 	}, func(o *observed, now timestamp, document *build.Document, err error) {
 		o.crdDocuments.update(path, func(d *crdDocument) {
 			if d.finish(now, err, checkPace); err == nil {
