@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -37,13 +38,21 @@ func (c v2Store) Route(r *http.Request) reply.Lookup {
 		if protobuf {
 			c.lastForm.Store(int32(form))
 		}
-		return race(ctx, c.served.Load().schemaHeadStart(), func(ctx context.Context) (reply.Reply, error) {
+		own := func(ctx context.Context) (reply.Reply, error) {
 			s, answer, err := c.awaitSchema(ctx, c.now(), false)
 			if err == nil {
 				answer.Document, err = form.of(ctx, s.schema.v2)
 			}
 			return answer, err
-		}, func(ctx context.Context) (reply.Reply, error) { return c.upstreamV2(ctx, form) })
+		}
+		theirs := func(ctx context.Context) (reply.Reply, error) { return c.upstreamV2(ctx, form) }
+		headStart := c.served.Load().schemaHeadStart()
+		answer, err := race(ctx, headStart, own, theirs)
+		// The cluster was told to wait its turn during the head start. If it were forwarded, Argo CD would keep the full schema.
+		if suspended := c.served.Load().suspended; headStart > 0 && form == leanForm && suspended != nil && errors.Is(err, suspended) {
+			return race(ctx, 0, own, theirs)
+		}
+		return answer, err
 	}
 }
 
