@@ -58,6 +58,10 @@ func (c *Core) fetchGroup(ctx context.Context, s *groupSource, limited bool) (fe
 	if held != nil && held.Title == build.CRDTitle && t.contested {
 		held = nil // It may be the CRD's, fetched before the watch had delivered that.
 	}
+	// The API server goes on offering a deleted CRD's document for a while, and that must not replace the backend's.
+	if held != nil && held.Title != build.CRDTitle && t.origin == source.Aggregated {
+		t.contested = true
+	}
 	// Clusters of one Kubernetes version have the same built-in documents. They take megabytes, which the API server does not compress.
 	if t.essential() && held == nil && t.hash != "" {
 		if shared := c.config.Builder.SharedBuiltIn(ctx, t.path, t.hash); shared != nil && shared.Title == builtInTitle {
