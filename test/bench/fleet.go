@@ -46,6 +46,7 @@ type fleetRun struct {
 // withFleetFront runs Breakwater in fleet mode in a hub, with the memory limit that a container of -memory would give it.
 func (b *bench) withFleetFront(ctx context.Context, hub *harness.Cluster, use func(*bed.Front) error) error {
 	front, err := bed.Start(ctx, hub, harness.BreakwaterOptions{
+		Cold:  true,
 		Flags: []string{"--argocd-namespace=" + bed.Namespace, "--profiling"}, Env: []string{fmt.Sprintf("GOMEMLIMIT=%dMiB", b.memoryMiB*9/10)},
 	})
 	if err != nil {

@@ -65,7 +65,7 @@ func run(ctx context.Context, keep bool) (err error) {
 	}
 
 	step("Starting Breakwater in the middle of the outage, with an empty cache.")
-	front, err := harness.StartBreakwater(ctx, cluster, harness.BreakwaterOptions{})
+	front, err := harness.StartBreakwater(ctx, cluster, harness.BreakwaterOptions{Cold: true})
 	if err != nil {
 		return err
 	}

@@ -121,7 +121,7 @@ func TestPromise4AlwaysParseable(t *testing.T) {
 			defer broken.Stop()
 			harness.Must(t, broken.SetSchemaFault(t.Context(), fault))
 		}
-		cold := withFront(t, b.cluster, harness.BreakwaterOptions{})
+		cold := withFront(t, b.cluster, harness.BreakwaterOptions{Cold: true})
 		for _, broken := range stalling {
 			cold.awaitDescription(t, broken, open)
 			cold.awaitSaid(t, "/openapi/v2", broken.GVK.GroupVersion(), "repaired")

@@ -28,7 +28,7 @@ func TestSnapshot(t *testing.T) {
 	cluster := harness.NewCluster(t, harness.ClusterOptions{})
 	account, err := cluster.BreakwaterAccount(ctx)
 	harness.Must(t, err)
-	b := withFront(t, cluster, harness.BreakwaterOptions{Upstream: cluster.Config(account)})
+	b := withFront(t, cluster, harness.BreakwaterOptions{Cold: true, Upstream: cluster.Config(account)})
 	harness.Must(t, b.cluster.InstallCRDs(ctx, crdgen.Simple("example.com", "Widget"), crdgen.Simple("example.com", "Gadget"), crdgen.Simple("example.com", "Doomed")))
 	path := filepath.Join(b.front.CacheDir, "snapshot")
 	tag := func(t *testing.T) string { return get(t, b.through, "/openapi/v2").Header.Get("Etag") }

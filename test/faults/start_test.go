@@ -192,7 +192,7 @@ func testLostKey(t *testing.T, cluster *harness.Cluster) {
 	}
 	harness.Eventually(t, "only informer-sync to fail", onlyInformersFail)
 
-	b := withFront(t, cluster, harness.BreakwaterOptions{Upstream: cluster.Config(account)})
+	b := withFront(t, cluster, harness.BreakwaterOptions{Cold: true, Upstream: cluster.Config(account)})
 	for _, path := range []string{"/apis", "/openapi/v2"} {
 		get(t, b.through, path)
 	}

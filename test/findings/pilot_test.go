@@ -82,8 +82,10 @@ func TestClustersThatAreNotConnectedAreExamined(t *testing.T) {
 		})
 	}
 	metricIs(1)
-	result := findingsOf(t, front.Breakwater)
-	harness.Must(t, holds(clustersWith(result, name)+clustersWith(result, inBoth), "[direct][direct in-cluster]"))
+	harness.Eventually(t, "both clusters to be examined", func() error {
+		result := findingsOf(t, front.Breakwater)
+		return holds(clustersWith(result, name)+clustersWith(result, inBoth), "[direct][direct in-cluster]")
+	})
 	harness.Must(t, holds(status(t, front.Breakwater).Stdout, "the storage is out of order", "kubectl --context=direct get cronjobs", "not examined: its Secret gets a token from a command"))
 	if row, err := front.Cluster(ctx, "direct"); err != nil || row.Routed || row.State != "idle" || row.WorstFinding == nil {
 		t.Errorf("status must show the finding of a cluster that Breakwater does not serve: %+v, %v", row, err)

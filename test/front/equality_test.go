@@ -33,7 +33,7 @@ func TestPromise5SameAsUpstreamWhenHealthy(t *testing.T) {
 			cluster := harness.NewCluster(t, harness.ClusterOptions{Version: version})
 			harness.Must(t, cluster.InstallCRDs(t.Context(), crds...))
 			harness.Must(t, cluster.WaitServed(t.Context(), crds...))
-			b := newBed(t, cluster, harness.BreakwaterOptions{})
+			b := newBed(t, cluster, harness.BreakwaterOptions{Cold: true})
 
 			var upstream swagger
 			harness.Eventually(t, "upstream's v2 to hold every CRD", func() error {

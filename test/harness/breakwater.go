@@ -25,6 +25,8 @@ type BreakwaterOptions struct {
 	CA []byte
 	// Live makes each start wait for /livez and not /readyz, so that a test can meet the first build.
 	Live bool
+	// Cold makes it build every schema, as do CacheDir and Live. Otherwise it starts with a snapshot of the built-in APIs.
+	Cold bool
 }
 
 // Breakwater is a running "breakwater serve".
@@ -55,11 +57,6 @@ func StartBreakwater(ctx context.Context, cluster *Cluster, options BreakwaterOp
 		}
 		options.Upstream = cluster.Config(account)
 	}
-	endTurn, err := takeTurn(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer endTurn()
 	workspace, err := newWorkspace("breakwater")
 	if err != nil {
 		return nil, err
@@ -99,8 +96,12 @@ func StartBreakwater(ctx context.Context, cluster *Cluster, options BreakwaterOp
 			return probe(ctx, &rest.Config{Host: b.MetricsURL}, health)
 		},
 	}
-	if err = errors.Join(workspace.err, WriteKubeconfig(kubeconfig, options.Upstream)); err == nil {
-		err = b.Start(ctx)
+	err = errors.Join(workspace.err, WriteKubeconfig(kubeconfig, options.Upstream))
+	if cluster != nil && cluster.Version == Newest && !options.Cold && !options.Live && options.CacheDir == "" {
+		err = errors.Join(err, lendSnapshot(ctx, binary, cluster, b.CacheDir))
+	}
+	if err == nil {
+		err = b.startInTurn(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, b.Close())

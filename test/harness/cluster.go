@@ -88,11 +88,6 @@ func (c *Cluster) start(ctx context.Context, options ClusterOptions) (err error)
 	if c.Path, err = ProgramAPIServer.pathAt(ctx, c.Version); err != nil {
 		return err
 	}
-	endTurn, err := takeTurn(ctx)
-	if err != nil {
-		return err
-	}
-	defer endTurn()
 	if c.etcdURL, err = c.startEtcd(ctx); err != nil {
 		return err
 	}
@@ -127,7 +122,7 @@ func (c *Cluster) start(ctx context.Context, options ClusterOptions) (err error)
 	if err := errors.Join(c.workspace.err, c.connect()); err != nil {
 		return err
 	}
-	return c.Start(ctx)
+	return c.startInTurn(ctx)
 }
 
 func (c *Cluster) startEtcd(ctx context.Context) (url string, err error) {

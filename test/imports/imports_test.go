@@ -36,6 +36,7 @@ func parts() []part {
 		{name: "manifests"},
 
 		{name: "internal/printable", shuns: []string{"k8s.io", "sigs.k8s.io"}},
+		{name: "internal/delay", shuns: clients},
 		{name: "internal/endpoints", shuns: clients},
 		{name: "internal/caller", shuns: clients},
 		{name: "internal/budget", shuns: []string{"k8s.io", "sigs.k8s.io"}},
@@ -106,8 +107,8 @@ func allowed(dir, imported string) bool {
 		return !within(imported, parts()[from].shuns...)
 	}
 	to := partOf(target)
-	// Every part that comes after these two may use them.
-	basic := within(target, "internal/printable", "internal/endpoints")
+	// Every part that comes after these may use them.
+	basic := within(target, "internal/printable", "internal/delay", "internal/endpoints")
 	return to == from || to >= 0 && to < from && (basic || within(target, parts()[from].uses...))
 }
 

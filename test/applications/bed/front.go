@@ -64,7 +64,7 @@ func (a *ArgoCD) NewFront(options FrontOptions) *Front {
 	f := &Front{argo: a, CA: a.storeCA()}
 	for i := range max(options.Replicas, 1) {
 		port := harness.NewPort(t)
-		replica := harness.NewBreakwater(t, nil, harness.BreakwaterOptions{
+		replica := harness.NewBreakwater(t, a.Hub, harness.BreakwaterOptions{
 			Upstream: upstream, Flags: slices.Concat(flags, []string{"--proxy-port=" + port.String()}, options.Flags),
 		})
 		t.Cleanup(func() {
