@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	flowcontrolv1 "k8s.io/api/flowcontrol/v1"
 
 	"breakwater.dev/breakwater/internal/caller"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/reply"
 )
 
@@ -99,8 +99,8 @@ func judge(response *http.Response) (answer, error) {
 	case http.StatusForbidden:
 		return denied, nil
 	case http.StatusTooManyRequests:
-		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
-		return failed, throttled{pause: min(time.Duration(max(seconds, 1))*time.Second, time.Minute)}
+		pause, _ := delay.AskedBy(response)
+		return failed, throttled{pause: min(max(pause, time.Second), time.Minute)}
 	case http.StatusOK, http.StatusNotModified, http.StatusNotFound, http.StatusNotAcceptable:
 		if response.Header.Get("Audit-Id") != "" {
 			return allowed, nil

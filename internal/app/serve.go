@@ -5,9 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"path/filepath"
 	"runtime/debug"
-	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -17,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/component-base/version"
 	"k8s.io/klog/v2"
 
@@ -26,6 +25,7 @@ import (
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
 	"breakwater.dev/breakwater/internal/fleet"
 	"breakwater.dev/breakwater/internal/front"
+	"breakwater.dev/breakwater/internal/hold"
 	"breakwater.dev/breakwater/internal/kubeconfig"
 	"breakwater.dev/breakwater/internal/upstream"
 )
@@ -73,46 +73,31 @@ func Serve(ctx context.Context, options *Options) (err error) {
 	}
 	context.AfterFunc(p.ctx, callers.CloseIdleConnections)
 	p.background(func(ctx context.Context) { followAuthority(ctx, account, callers) })
-	findings := &monitor.Fleet{}
-	p.registry.MustRegister(findings)
-	shared := upstream.Config{Options: options.Options, Builds: build.NewPool(), Findings: findings, Pause: pause}
-	own := shared
-	keeper, destinations, err := p.newKeeper(account)
+	address, _, err := rest.DefaultServerUrlFor(account)
 	if err != nil {
 		return err
 	}
-	p.background(keeper.Run)
-	var clusters *fleet.Fleet
-	var refresher *fleet.Refresher
-	own.Record = keeper.Record("", func() []string { _, more := clusters.LocalSecret(); return slices.Concat(destinations, more) })
-	if p.fleet.RefreshRecovered {
-		own.Refresh = func(ctx context.Context) error {
-			secret, _ := clusters.LocalSecret()
-			return refresher.Refresh(ctx, secret)
-		}
-	}
-	own.Account, own.Callers, own.Redial = account, callers, callers.CloseIdleConnections
-	own.Pace, own.SnapshotPath, own.FailFast = upstream.Attentive(), filepath.Join(p.CacheDir, "snapshot"), true
-	local, err := upstream.New(p.ctx, own)
+	targets, err := p.localTargets(account, address)
 	if err != nil {
 		return err
 	}
-	client, err := kubernetes.NewForConfig(account)
-	if err != nil {
-		return err
+	home := homeOf(account)
+	client, clientErr := kubernetes.NewForConfig(account)
+	homeClient, homeErr := kubernetes.NewForConfig(home)
+	if err := cmp.Or(clientErr, homeErr); err != nil {
+		return fmt.Errorf("cannot use the kubeconfig: %w", err)
 	}
 
 	// The fleet, which is that cluster alone unless the flags name more.
-	targets, err := p.localTargets(account, local.Cluster().Server())
-	if err != nil {
-		return err
-	}
+	findings, keeper := &monitor.Fleet{}, hold.NewKeeper(homeClient, p.HoldPolicy)
+	p.registry.MustRegister(findings)
+	p.background(keeper.Run)
 	var certificate *certs.Provider
-	if p.fleet.RefreshRecovered {
-		refresher = fleet.NewRefresher(client, p.registry)
-	}
-	clusters, err = fleet.New(p.ctx, fleet.Config{
-		Options: p.fleet, Shared: shared, Local: local, LocalAccount: account, LocalTargets: targets, Holds: keeper, Refresher: refresher,
+	clusters, err := fleet.New(p.ctx, fleet.Config{
+		Options: p.fleet,
+		Shared:  upstream.Config{Options: p.Options.Options, Builds: build.NewPool(), Findings: findings, Pause: pause},
+		Local:   fleet.Local{Account: account, Callers: callers, Targets: targets, Aliases: p.ProxyTargets, IsHome: home.Host == account.Host},
+		Client:  client, Holds: keeper, Metrics: p.registry,
 		ProxyPort: p.ProxyPort, Certificates: func() fleet.Certificates { return certificate },
 	})
 	if err != nil {
@@ -147,10 +132,10 @@ func Serve(ctx context.Context, options *Options) (err error) {
 		return err
 	}
 	p.tasks.Go(func() error { return server.Serve(listener) })
-	p.tasks.Go(func() error { return clusters.Run(client) })
+	p.tasks.Go(clusters.Run)
 	p.background(func(ctx context.Context) { trimWhenIdle(ctx, readHeapUse, debug.FreeOSMemory) })
 	log := klog.FromContext(p.ctx)
-	log.Info("Serving", "address", listener.Addr().String(), "upstream", local.Cluster().Address(), "proxyTargets", targets, "version", version.Get().GitVersion)
+	log.Info("Serving", "address", listener.Addr().String(), "upstream", address.String(), "proxyTargets", targets, "version", version.Get().GitVersion)
 
 	abortStart()
 	select {
@@ -167,6 +152,16 @@ func Serve(ctx context.Context, options *Options) (err error) {
 		log.Info("Cut off the requests that outlasted --shutdown-timeout", "cause", err)
 	}
 	return nil
+}
+
+// homeOf returns the way to the cluster that has Argo CD's Applications. A pod runs beside Argo CD, even if it fronts another cluster.
+func homeOf(account *rest.Config) *rest.Config {
+	home, err := rest.InClusterConfig()
+	if err != nil {
+		home = rest.CopyConfig(account)
+	}
+	home.UserAgent, home.QPS, home.Burst = account.UserAgent, 50, 100
+	return home
 }
 
 func newRegistry() *prometheus.Registry {

@@ -77,6 +77,15 @@ func ProgramOf(r *http.Request) string {
 // IsArgoCD reports whether a program is one of Argo CD's.
 func IsArgoCD(program string) bool { return strings.HasPrefix(program, "argocd") }
 
+// IsWatch reads the parameter as the API server does, for which any value but two means true.
+func IsWatch(r *http.Request) bool {
+	if r.Method != http.MethodGet || !strings.Contains(r.URL.RawQuery, "watch") {
+		return false
+	}
+	values := r.URL.Query()["watch"]
+	return len(values) > 0 && values[0] != "0" && !strings.EqualFold(values[0], "false")
+}
+
 // NewRequest returns a request that carries the caller's credentials and no others, if it is sent through [Route].
 // purpose appears in the audit log, as the user agent "breakwater (purpose)".
 func (c Caller) NewRequest(ctx context.Context, purpose, method, url string, body io.Reader) (*http.Request, error) {

@@ -18,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
 	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/internal/delay"
 )
 
 // CRD is a CustomResourceDefinition.
@@ -100,10 +102,10 @@ func (c *Cluster) RelistCRDs(ctx context.Context) error {
 
 // run calls listed with the outcome of each list. It returns an error only if a handler panics.
 func (c *CRDs) run(ctx context.Context, listed func(error)) error {
-	fresh := Backoff(100*time.Millisecond, 5*time.Second)
+	fresh := delay.Backoff(100*time.Millisecond, 5*time.Second)
 	backoff := fresh
 	// Rights are granted rarely, and an account without them should cost its cluster next to nothing.
-	whileForbidden := Backoff(250*time.Millisecond, 2*time.Minute)
+	whileForbidden := delay.Backoff(250*time.Millisecond, 2*time.Minute)
 	logging := rate.Sometimes{Interval: time.Minute} // A fleet may have many clusters that are down.
 	var asker chan error
 	for ctx.Err() == nil {

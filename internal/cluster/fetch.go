@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/klauspost/compress/gzip"
 
 	"breakwater.dev/breakwater/cache"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/openapi"
 )
 
@@ -111,8 +111,8 @@ func (c *Cluster) Fetch(ctx context.Context, request Request) (Response, error) 
 
 	failure, reason := &StatusError{Path: request.Path, Status: reply.StatusCode}, reasonServerError
 	if reply.StatusCode == http.StatusTooManyRequests {
-		seconds, _ := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 16)
-		failure.Pause, reason = time.Duration(seconds)*time.Second, reasonThrottled
+		failure.Pause, _ = delay.AskedBy(reply)
+		reason = reasonThrottled
 	} else if reply.StatusCode < http.StatusInternalServerError {
 		reason = reasonRefused
 	}

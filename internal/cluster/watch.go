@@ -4,22 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"runtime/debug"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 )
-
-// Backoff returns pauses that double, with jitter, from first to longest.
-func Backoff(first, longest time.Duration) wait.Backoff {
-	return wait.Backoff{Duration: first, Cap: longest, Factor: 2, Jitter: 0.2, Steps: math.MaxInt}
-}
 
 // Watcher is told what [Cluster.Watch] sees.
 type Watcher struct {

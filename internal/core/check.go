@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/reply"
 )
 
@@ -65,7 +66,7 @@ func (c *check) finish(now timestamp, err error, pace retryPace) {
 		return
 	}
 	if c.err == nil {
-		c.backoff = cluster.Backoff(pace.first, pace.longest)
+		c.backoff = delay.Backoff(pace.first, pace.longest)
 	}
 	pause := c.backoff.Step()
 	if throttled, ok := errors.AsType[*cluster.StatusError](err); ok {

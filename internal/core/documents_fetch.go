@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/discovery"
 	"breakwater.dev/breakwater/internal/source"
 )
@@ -40,23 +40,13 @@ func (c *Core) startChecks(ctx context.Context, p *plan, now timestamp) {
 		spawn(c, func() (*discovery.Document, error) {
 			document, err := c.fetchComplete(ctx, key, previous)
 			// One error is a blip, and must not make the API look dead.
-			if fromBackend && cluster.StatusOf(err) >= http.StatusInternalServerError && sleep(ctx, secondTryPause) {
+			if fromBackend && cluster.StatusOf(err) >= http.StatusInternalServerError && delay.Sleep(ctx, secondTryPause) {
 				return c.fetchDocument(ctx, key, previous)
 			}
 			return document, err
 		}, func(o *observed, now timestamp, document *discovery.Document, err error) {
 			o.documentFetched(key, now, document, err)
 		})
-	}
-}
-
-// sleep returns false if ctx ends first.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/reply"
 	"breakwater.dev/breakwater/internal/source"
 	"breakwater.dev/breakwater/openapi"
@@ -58,10 +59,6 @@ func (c *Core) fetchGroup(ctx context.Context, s *groupSource, limited bool) (fe
 	if held != nil && held.Title == build.CRDTitle && t.contested {
 		held = nil // It may be the CRD's, fetched before the watch had delivered that.
 	}
-	// The API server goes on offering a deleted CRD's document for a while, and that must not replace the backend's.
-	if held != nil && held.Title != build.CRDTitle && t.origin == source.Aggregated {
-		t.contested = true
-	}
 	// Clusters of one Kubernetes version have the same built-in documents. They take megabytes, which the API server does not compress.
 	if t.essential() && held == nil && t.hash != "" {
 		if shared := c.config.Builder.SharedBuiltIn(ctx, t.path, t.hash); shared != nil && shared.Title == builtInTitle {
@@ -100,14 +97,14 @@ func (d *groupFetch) fetchOwn(ctx context.Context) ([]byte, error) {
 			return nil, err
 		case response.Status == http.StatusNotFound:
 			// Discovery lists a new API a moment before v3 does.
-			if d.isRetry || time.Since(started) > reply.Patience-3*v3PollInterval || !sleep(ctx, 2*v3PollInterval) {
+			if d.isRetry || time.Since(started) > reply.Patience-3*v3PollInterval || !delay.Sleep(ctx, 2*v3PollInterval) {
 				return nil, errNotIndexed
 			}
 		case response.Status == http.StatusNotModified:
 			if d.held != nil && (d.ignoredHash == "" || response.Tag == d.held.Hash) {
 				return nil, nil
 			}
-		case d.target.owns(response.Body):
+		case d.owns(response.Body):
 			return response.Body, nil
 		default:
 			d.ignoredHash, fallback = build.HashOf(response.Body), response.Body
@@ -143,13 +140,15 @@ func (d *groupFetch) fetchOnce(ctx context.Context) (cluster.Response, error) {
 	return response, err
 }
 
-// owns reports whether a document is that of the server that answers t's requests. What
+// owns reports whether a document is that of the server that answers the target's requests. What
 // cannot be read counts as a backend's own, so that the build reports the fault.
-func (t target) owns(body []byte) bool {
-	title := build.TitleOf(body)
+func (d *groupFetch) owns(body []byte) bool {
+	t, title := d.target, build.TitleOf(body)
 	if t.origin == source.BuiltIn {
 		return title == builtInTitle
 	}
+	// The API server goes on offering a deleted CRD's document for a while, and that must not replace the backend's.
+	contested := t.contested || t.origin == source.Aggregated && d.held != nil && d.held.Title != build.CRDTitle
 	// A backend may be built on CRDs too, but the API server's own have no path for the group/version itself.
-	return title != build.CRDTitle || !t.contested || bytes.Contains(body, []byte(`"/`+t.path+`/"`))
+	return title != build.CRDTitle || !contested || bytes.Contains(body, []byte(`"/`+t.path+`/"`))
 }

@@ -3,11 +3,14 @@ package core
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/build"
+	"breakwater.dev/breakwater/internal/cluster"
 	"breakwater.dev/breakwater/internal/reply"
 )
 
@@ -25,7 +28,8 @@ func (s *served) schemaHeadStart() time.Duration {
 }
 
 // race returns Breakwater's own answer, or the API server's if that comes first. upstream must fail
-// unless that answer is good. If both fail, the error is own's, and the request is forwarded.
+// unless that answer is good. If both fail, the error is own's, and the request is forwarded. So it is at once
+// if the API server does not know Breakwater's account, since own is then not worth waiting for.
 func race[T any](ctx context.Context, headStart time.Duration, own, upstream func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -33,7 +37,7 @@ func race[T any](ctx context.Context, headStart time.Duration, own, upstream fun
 	won := make(chan bool, 1)
 	asking := time.AfterFunc(headStart, func() {
 		var err error
-		if theirs, err = build.Guard(func() (T, error) { return upstream(ctx) }); err == nil {
+		if theirs, err = build.Guard(func() (T, error) { return upstream(ctx) }); err == nil || isUnauthorized(err) {
 			cancel()
 		} else if ctx.Err() == nil {
 			klog.FromContext(ctx).V(2).Info("Waiting for Breakwater's own document, since the API server's is not good", "cause", err)
@@ -49,4 +53,8 @@ func race[T any](ctx context.Context, headStart time.Duration, own, upstream fun
 		return theirs, nil
 	}
 	return ours, err
+}
+
+func isUnauthorized(err error) bool {
+	return cluster.StatusOf(err) == http.StatusUnauthorized || apierrors.IsUnauthorized(err)
 }

@@ -2,9 +2,9 @@ package core
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"strings"
 	"sync"
 	"testing"
@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"breakwater.dev/breakwater/internal/build"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/reply"
 	"breakwater.dev/breakwater/internal/source"
 )
@@ -41,7 +42,7 @@ func (b *bed) setV2(extra string, without ...string) {
 // delay makes Breakwater's first build, and the API server's v2, take so long.
 func (b *bed) delay(build, upstream time.Duration) {
 	b.api.fault = func(ctx context.Context, path string) error {
-		sleep(ctx, map[string]time.Duration{v3Root + "/apis/apps/v1": build, v2Path: upstream}[path])
+		delay.Sleep(ctx, map[string]time.Duration{v3Root + "/apis/apps/v1": build, v2Path: upstream}[path])
 		return ctx.Err()
 	}
 }
@@ -103,8 +104,7 @@ func TestArgoCDGetsTheLeanSchemaOfAClusterThatWaitsItsTurn(t *testing.T) {
 		b.setV2("{}")
 		builder := build.NewPool().NewBuilder(nil)
 		defer builder.Close()
-		b.core = New(Config{Options: Options{LeanSchemaFor: []string{"argocd"}}, API: b.api, Builder: builder})
-		b.core.Suspend(errors.New("it waits its turn"))
+		b.core = New(Config{Options: Options{LeanSchemaFor: []string{"argocd"}}, API: b.api, Builder: builder}) // It never runs.
 		var callers sync.WaitGroup
 		var documents sync.Map
 		for range 8 {
@@ -119,6 +119,19 @@ func TestArgoCDGetsTheLeanSchemaOfAClusterThatWaitsItsTurn(t *testing.T) {
 		downloads := 0
 		if documents.Range(func(_, _ any) bool { downloads++; return true }); downloads != 1 {
 			b.Errorf("8 requests cost %d downloads", downloads)
+		}
+	})
+}
+
+func TestARefusedAccountMakesNoRequestWaitForItsClustersTurn(t *testing.T) {
+	inBubble(t, func(b *bed) {
+		b.api.failWith("/", http.StatusUnauthorized)
+		b.core = New(Config{API: b.api, Lists: b.withheld}) // It never runs.
+		for _, path := range []string{"/apis", v2Path, v3Root} {
+			var err error
+			if waited := took(func() { _, _, err = b.lookUp(sender{}, path) }); err == nil || waited > time.Second {
+				b.Errorf("%s got %v after %s", path, err, waited)
+			}
 		}
 	})
 }

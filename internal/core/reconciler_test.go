@@ -15,6 +15,7 @@ import (
 	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/reply"
 	"breakwater.dev/breakwater/internal/source"
 )
@@ -120,7 +121,7 @@ func TestPromise8NoDocumentIsServedThatIsKnownToLackAKind(t *testing.T) {
 		b.get("/apis")
 		b.api.with(func() {
 			b.api.groups["new.example.com"] = fakeGroup{kind: "Gadget", origin: source.CRD}
-			b.api.fault = func(ctx context.Context, _ string) error { sleep(ctx, 2*reply.Patience); return nil }
+			b.api.fault = func(ctx context.Context, _ string) error { delay.Sleep(ctx, 2*reply.Patience); return nil }
 		})
 		time.Sleep(time.Minute)
 		b.expectIn(b.get("/apis"), "Gadget")

@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -45,14 +44,7 @@ func (c v2Store) Route(r *http.Request) reply.Lookup {
 			}
 			return answer, err
 		}
-		theirs := func(ctx context.Context) (reply.Reply, error) { return c.upstreamV2(ctx, form) }
-		headStart := c.served.Load().schemaHeadStart()
-		answer, err := race(ctx, headStart, own, theirs)
-		// The cluster was told to wait its turn during the head start. If it were forwarded, Argo CD would keep the full schema.
-		if suspended := c.served.Load().suspended; headStart > 0 && form == leanForm && suspended != nil && errors.Is(err, suspended) {
-			return race(ctx, 0, own, theirs)
-		}
-		return answer, err
+		return race(ctx, c.served.Load().schemaHeadStart(), own, func(ctx context.Context) (reply.Reply, error) { return c.upstreamV2(ctx, form) })
 	}
 }
 

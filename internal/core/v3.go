@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"breakwater.dev/breakwater/internal/build"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/reply"
 	"breakwater.dev/breakwater/internal/source"
 )
@@ -172,7 +173,7 @@ func (c *Core) crdDocument(ctx context.Context, path string, kinds map[string]st
 		if err != nil || defines(found.document, kinds) {
 			return found, cmp.Or(err, unconfirmed)
 		}
-		if time.Now().After(deadline) || !sleep(ctx, v3PollInterval) {
+		if time.Now().After(deadline) || !delay.Sleep(ctx, v3PollInterval) {
 			if found.document != nil {
 				unconfirmed = cmp.Or(unconfirmed, errors.New("the API server's document still lacks a kind that its discovery has"))
 			}

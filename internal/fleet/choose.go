@@ -27,8 +27,7 @@ func proofOf(authorization string, certificate [sha256.Size]byte) proof {
 // ownerOf returns the source that a request was made from, or nil if the request does not show that. The
 // candidates are those whose address holds its path, and tunnelUser is the user in the client's proxyUrl.
 func ownerOf(r *http.Request, tunnelUser string, candidates []*spec) *spec {
-	certificate, _ := fingerprintOf(r)
-	shown, none := proofOf(r.Header.Get("Authorization"), certificate), [sha256.Size]byte{}
+	shown, none := proofOf(r.Header.Get("Authorization"), fingerprintOf(r)), [sha256.Size]byte{}
 	for _, owns := range []func(*spec) bool{
 		func(s *spec) bool { return shown.certificate != none && s.proof.certificate == shown.certificate },
 		func(s *spec) bool { return shown.authorization != none && s.proof.authorization == shown.authorization },

@@ -14,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/argocd"
@@ -31,7 +30,7 @@ const (
 
 // examineUnconnected runs doctor's survey on each cluster whose requests do not come here, until ctx ends.
 // The interval counts from the end of a cluster's survey, and the cluster that has waited longest is next.
-func (f *Fleet) examineUnconnected(ctx context.Context, client kubernetes.Interface) {
+func (f *Fleet) examineUnconnected(ctx context.Context) {
 	findings := f.config.Shared.Findings
 	var mu sync.Mutex
 	ended, running := map[string]time.Time{}, map[string]bool{}
@@ -53,7 +52,7 @@ func (f *Fleet) examineUnconnected(ctx context.Context, client kubernetes.Interf
 				continue
 			}
 			started := surveys.TryGo(func() error {
-				if report := f.examine(ctx, client, wanted[name]); ctx.Err() == nil {
+				if report := f.examine(ctx, wanted[name]); ctx.Err() == nil {
 					findings.SetExamined(name, report)
 				}
 				mu.Lock()
@@ -71,13 +70,13 @@ func (f *Fleet) examineUnconnected(ctx context.Context, client kubernetes.Interf
 	_ = surveys.Wait() // A survey's failure is in its report.
 }
 
-func (f *Fleet) examine(ctx context.Context, client kubernetes.Interface, c *spec) (report diagnose.Report) {
+func (f *Fleet) examine(ctx context.Context, c *spec) (report diagnose.Report) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			report = diagnose.NotExamined(fmt.Sprint("the rules have failed, which is a bug in Breakwater: ", cause))
 		}
 	}()
-	agent, err := f.agentIn(ctx, client, c)
+	agent, err := f.agentIn(ctx, c)
 	if err != nil {
 		return diagnose.NotExamined(err.Error())
 	}
@@ -102,10 +101,10 @@ func (f *Fleet) examine(ctx context.Context, client kubernetes.Interface, c *spe
 }
 
 // agentIn returns what Argo CD lists in a cluster. Without that, a survey would list the floods that Argo CD is spared.
-func (f *Fleet) agentIn(ctx context.Context, client kubernetes.Interface, c *spec) (survey.Agent, error) {
+func (f *Fleet) agentIn(ctx context.Context, c *spec) (survey.Agent, error) {
 	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
 	defer cancel()
-	settings, err := client.CoreV1().ConfigMaps(f.config.Namespace).Get(ctx, argocd.SettingsName, metav1.GetOptions{})
+	settings, err := f.config.Client.CoreV1().ConfigMaps(f.config.Namespace).Get(ctx, argocd.SettingsName, metav1.GetOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return survey.Agent{}, fmt.Errorf("cannot read which kinds Argo CD lists: %w", err)
 	}

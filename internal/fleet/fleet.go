@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/diagnose"
@@ -38,27 +37,25 @@ type Upstream interface {
 	http.Handler
 	prometheus.Gatherer
 	Run(context.Context) error
-	Suspend(cause error)
 	EndWatches()
 	Ready() error
 	State() (fleetstatus.State, error)
 	Status() fleetstatus.Cluster
 }
 
+type upstreamMaker func(context.Context, upstream.Config) (Upstream, error)
+
 // Config is what a Fleet needs.
 type Config struct {
 	Options
 	// Shared holds the values that all clusters have in common.
 	Shared upstream.Config
-	// Local is the cluster of --kubeconfig. It serves tunnels to LocalTargets, and requests that come by no tunnel.
-	Local        Upstream
-	LocalAccount *rest.Config
-	LocalTargets []string
-
-	// Holds has the withheld kinds of all clusters. Refresher is nil without --refresh-recovered.
-	Holds     *hold.Keeper
-	Refresher *Refresher
-
+	Local  Local
+	// Client is the local cluster's, which has Argo CD's Secrets.
+	Client kubernetes.Interface
+	// Holds has the withheld kinds of all clusters.
+	Holds   *hold.Keeper
+	Metrics prometheus.Registerer
 	// Certificates is not called before Run, or before the first TLS handshake.
 	Certificates func() Certificates
 	ProxyPort    uint16
@@ -71,7 +68,9 @@ type Fleet struct {
 	ctx context.Context
 	// dir holds a folder for each remote cluster.
 	dir         string
-	newUpstream func(context.Context, upstream.Config) (Upstream, error)
+	newUpstream upstreamMaker
+	local       Upstream
+	refresher   *refresher
 	current     atomic.Pointer[table]
 	starts      startGate
 
@@ -95,6 +94,10 @@ type table struct {
 
 // New returns a Fleet that has only the local cluster, until it runs. Its work ends with ctx.
 func New(ctx context.Context, config Config) (*Fleet, error) {
+	return newFleet(ctx, config, func(ctx context.Context, config upstream.Config) (Upstream, error) { return upstream.New(ctx, config) })
+}
+
+func newFleet(ctx context.Context, config Config, newUpstream upstreamMaker) (_ *Fleet, err error) {
 	if config.Folder != "" {
 		if _, err := os.ReadDir(config.Folder); err != nil {
 			return nil, fmt.Errorf("--clusters-dir: %w", err)
@@ -103,22 +106,25 @@ func New(ctx context.Context, config Config) (*Fleet, error) {
 	if config.Enabled() {
 		config.Shared.Findings.OwnName = LocalName
 	}
-	f := &Fleet{config: config, ctx: ctx, dir: filepath.Join(config.Shared.CacheDir, "clusters"), starts: newStartGate(), members: map[key]*member{}}
-	f.newUpstream = func(ctx context.Context, config upstream.Config) (Upstream, error) { return upstream.New(ctx, config) }
+	f := &Fleet{config: config, ctx: ctx, dir: filepath.Join(config.Shared.CacheDir, "clusters"), newUpstream: newUpstream, starts: newStartGate(), members: map[key]*member{}}
 	f.current.Store(&table{complete: !config.Enabled()})
-	return f, nil
+	if config.RefreshRecovered {
+		f.refresher = newRefresher(config.Client, config.Metrics)
+	}
+	f.local, err = newUpstream(ctx, f.localConfig())
+	return f, err
 }
 
-// Run runs the local cluster and follows the sources of the others, until the fleet's context ends. client is the local cluster's.
-func (f *Fleet) Run(client kubernetes.Interface) error {
+// Run runs the local cluster and follows the sources of the others, until the fleet's context ends.
+func (f *Fleet) Run() error {
 	tasks, ctx := errgroup.WithContext(f.ctx)
-	tasks.Go(func() error { return f.config.Local.Run(ctx) })
+	tasks.Go(func() error { return f.local.Run(ctx) })
 	tasks.Go(func() error { wait.Until(f.sweep, sweepInterval, ctx.Done()); return nil })
 	if f.config.Namespace != "" {
-		tasks.Go(func() error { return f.followSecrets(ctx, client) })
+		tasks.Go(func() error { return f.followSecrets(ctx) })
 	}
 	if f.config.ExamineInterval > 0 {
-		tasks.Go(func() error { f.examineUnconnected(ctx, client); return nil })
+		tasks.Go(func() error { f.examineUnconnected(ctx); return nil })
 	}
 	if f.config.Folder != "" {
 		tasks.Go(func() error { f.followFolder(ctx, f.config.Folder); return nil })
@@ -135,7 +141,7 @@ func (f *Fleet) Run(client kubernetes.Interface) error {
 
 // Ready returns nil if the replica should get traffic. No remote cluster has a say.
 func (f *Fleet) Ready() error {
-	if err := f.config.Local.Ready(); err != nil || f.current.Load().complete {
+	if err := f.local.Ready(); err != nil || f.current.Load().complete {
 		return err
 	}
 	return errors.New("the fleet's clusters are not read yet")
@@ -146,7 +152,7 @@ func (f *Fleet) set(specs []spec) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	log, previous := klog.FromContext(f.ctx), f.current.Load()
-	next := &table{plan: newPlan(specs, f.config.LocalTargets), complete: true, members: map[key]*member{}, byTarget: map[string][]*spec{}}
+	next := &table{plan: newPlan(specs, f.config.Local.Targets), complete: true, members: map[key]*member{}, byTarget: map[string][]*spec{}}
 	for _, s := range next.remote {
 		if f.members[s.key()] == nil {
 			f.members[s.key()] = newMember()
@@ -214,7 +220,7 @@ func (f *Fleet) sweep() {
 
 // EndWatches ends the watches that are being forwarded to any cluster.
 func (f *Fleet) EndWatches() {
-	f.config.Local.EndWatches()
+	f.local.EndWatches()
 	for _, m := range f.current.Load().members {
 		if session := m.view().session; session != nil {
 			session.upstream.EndWatches()

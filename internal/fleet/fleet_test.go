@@ -149,8 +149,6 @@ func TestClustersTakeTurnsToStart(t *testing.T) {
 			for _, upstream := range f.opened {
 				if upstream.running.Load() {
 					running++
-				} else if !upstream.suspended.Load() {
-					t.Errorf("requests for %s wait with it", upstream.Cluster.Name)
 				}
 			}
 			if running != want {

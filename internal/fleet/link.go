@@ -16,8 +16,8 @@ import (
 type link struct {
 	// plain presents no certificate.
 	plain *front.Transport
-	// certificates are those of the cluster's Secrets, by fingerprint.
-	certificates map[[sha256.Size]byte]*caller.Certificate
+	// certificate is the Secret's, or nil.
+	certificate *caller.Certificate
 	// own carries Breakwater's own reads, with authorization as their header. They share the
 	// callers' connections, and so reach the same server while a cluster is being upgraded.
 	own           http.RoundTripper
@@ -41,12 +41,9 @@ func newLink(c *spec) (*link, error) {
 		trust.RootCAs.AppendCertsFromPEM([]byte(c.route.ca))
 	}
 	proxy := newProxyChoice(c.route, trust)
-	plain, first := front.NewTLSTransport(trust, proxy.choose), c.credentials
-	l := &link{
-		plain: plain, own: plain, transports: []*front.Transport{plain}, certificates: map[[sha256.Size]byte]*caller.Certificate{},
-		authorization: first.authorization, borrows: first.authorization == "" && first.certificate == "",
-	}
-	if held := c.credentials; held.certificate != "" {
+	plain, held := front.NewTLSTransport(trust, proxy.choose), c.credentials
+	l := &link{plain: plain, own: plain, transports: []*front.Transport{plain}, authorization: held.authorization, borrows: held.authorization == "" && held.certificate == ""}
+	if held.certificate != "" {
 		pair, err := held.pair()
 		if err != nil {
 			return nil, err
@@ -55,20 +52,19 @@ func newLink(c *spec) (*link, error) {
 		// As in client-go, it is sent whichever CAs the server names.
 		presenting.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 		transport := front.NewTLSTransport(presenting, proxy.choose)
-		l.transports = append(l.transports, transport)
-		l.certificates[held.fingerprint] = &caller.Certificate{Fingerprint: held.fingerprint, Transport: transport}
-		l.own = transport
+		l.own, l.transports = transport, append(l.transports, transport)
+		l.certificate = &caller.Certificate{Fingerprint: held.fingerprint, Transport: transport}
 	}
 	return l, nil
 }
 
-// fingerprintOf identifies the client certificate of r's connection. crypto/tls has checked
+// fingerprintOf identifies the client certificate of r's connection, or is zero. crypto/tls has checked
 // that the sender signed the handshake with the key of the first certificate that it showed.
-func fingerprintOf(r *http.Request) (fingerprint [sha256.Size]byte, found bool) {
+func fingerprintOf(r *http.Request) (fingerprint [sha256.Size]byte) {
 	if r.TLS == nil || len(r.TLS.PeerCertificates) == 0 {
-		return fingerprint, false
+		return fingerprint
 	}
-	return sha256.Sum256(r.TLS.PeerCertificates[0].Raw), true
+	return sha256.Sum256(r.TLS.PeerCertificates[0].Raw)
 }
 
 // close ends the requests that are under way too.
@@ -78,7 +74,7 @@ func (l *link) close() {
 	}
 }
 
-// retire leaves the connections that are in use, which close when they have been idle for a while.
+// retire closes each connection once it carries no request.
 func (l *link) retire() {
 	for _, transport := range l.transports {
 		transport.CloseIdleConnections()

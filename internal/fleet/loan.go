@@ -59,14 +59,15 @@ func (l *loan) borrow(ctx context.Context) (string, error) {
 func (l *loan) refused(token string, status int) string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch {
-	case token != l.current:
-		return l.current
-	case status == http.StatusUnauthorized:
+	switch expired := status == http.StatusUnauthorized; {
+	case expired && token == l.current:
 		l.current, l.spare = l.spare, ""
-		return l.current
+	case expired && token == l.spare:
+		l.spare = ""
+	case token == l.current:
+		return l.spare
 	}
-	return l.spare
+	return l.current
 }
 
 // prefer makes the spare token current, after it has succeeded where the current one was forbidden.
@@ -98,7 +99,7 @@ func (l *loan) send(r *http.Request, next func(*http.Request) (*http.Response, e
 		response.Body.Close()
 		return nil, err
 	case second.StatusCode == http.StatusUnauthorized:
-		l.forget(other)
+		l.refused(other, http.StatusUnauthorized)
 		second.Body.Close()
 		return response, nil
 	case second.StatusCode < http.StatusBadRequest:
@@ -106,18 +107,6 @@ func (l *loan) send(r *http.Request, next func(*http.Request) (*http.Response, e
 	}
 	response.Body.Close()
 	return second, nil
-}
-
-// forget drops a token that has expired.
-func (l *loan) forget(token string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch token {
-	case l.spare:
-		l.spare = ""
-	case l.current:
-		l.current, l.spare = l.spare, ""
-	}
 }
 
 func withAuthorization(r *http.Request, authorization string) *http.Request {

@@ -21,23 +21,22 @@ import (
 // refreshSpacing is the least time between refreshes of any two clusters, since each makes Argo CD list every kind again.
 const refreshSpacing = 5 * time.Second
 
-// Refresher asks Argo CD to reload a cluster, through the cluster's Secret.
-type Refresher struct {
+// refresher asks Argo CD to reload a cluster, through the cluster's Secret.
+type refresher struct {
 	client        kubernetes.Interface
 	pace          *rate.Limiter
 	asked, failed prometheus.Counter
 }
 
-// NewRefresher returns a Refresher for the Secrets that client can patch.
-func NewRefresher(client kubernetes.Interface, metrics prometheus.Registerer) *Refresher {
+func newRefresher(client kubernetes.Interface, metrics prometheus.Registerer) *refresher {
 	results := promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "breakwater_cluster_refreshes_total", Help: "Requests to Argo CD to reload a cluster in which a kind has recovered, by result.",
 	}, []string{"result"})
-	return &Refresher{client: client, pace: rate.NewLimiter(rate.Every(refreshSpacing), 1), asked: results.WithLabelValues("asked"), failed: results.WithLabelValues("failed")}
+	return &refresher{client: client, pace: rate.NewLimiter(rate.Every(refreshSpacing), 1), asked: results.WithLabelValues("asked"), failed: results.WithLabelValues("failed")}
 }
 
-// Refresh waits for its turn.
-func (r *Refresher) Refresh(ctx context.Context, secret diagnose.Object) error {
+// refresh waits for its turn.
+func (r *refresher) refresh(ctx context.Context, secret diagnose.Object) error {
 	if secret.Kind != kindSecret {
 		return errors.New("the cluster has no Secret through which to ask for a refresh")
 	}
@@ -54,12 +53,4 @@ func (r *Refresher) Refresh(ctx context.Context, secret diagnose.Object) error {
 	r.asked.Inc()
 	klog.FromContext(ctx).Info("Asked Argo CD to refresh a cluster, since a kind works again", "secret", secret.Name)
 	return nil
-}
-
-// LocalSecret returns the Secret that names the local cluster, if any, and the destinations by which Applications then refer to it.
-func (f *Fleet) LocalSecret() (secret diagnose.Object, destinations []string) {
-	for _, s := range f.current.Load().local {
-		secret, destinations = s.source, append(destinations, s.destinations...)
-	}
-	return secret, destinations
 }

@@ -24,8 +24,10 @@ func (f *Fleet) Report(names ...string) fleetstatus.Report {
 	wanted := func(name string) bool { return len(names) == 0 || slices.Contains(names, name) }
 	rows := slices.DeleteFunc(f.rows(wanted), func(row fleetstatus.Cluster) bool { return !wanted(row.Name) })
 	for i, row := range rows {
-		// A cluster that is not served may still have been examined.
-		if worst, found := f.config.Shared.Findings.Worst(row.Name); found && row.WorstFinding == nil {
+		if row.Local {
+			row.Name = "" // As its upstream knows it.
+		}
+		if worst, found := f.config.Shared.Findings.Worst(row.Name); found {
 			rows[i].WorstFinding = &fleetstatus.Finding{Rule: worst.Rule, Severity: string(worst.Severity), Summary: worst.Summary}
 		}
 	}
@@ -43,8 +45,8 @@ func describe(upstream Upstream, full bool) fleetstatus.Cluster {
 
 func (f *Fleet) rows(inFull func(name string) bool) []fleetstatus.Cluster {
 	current := f.current.Load()
-	local := describe(f.config.Local, inFull(LocalName))
-	local.Name, local.Server, local.Local = LocalName, f.config.LocalAccount.Host, true
+	local := describe(f.local, inFull(LocalName))
+	local.Name, local.Server, local.Local = LocalName, f.config.Local.Account.Host, true
 	local.Routed = slices.ContainsFunc(current.local, func(s *spec) bool { return s.routed })
 
 	rows := []fleetstatus.Cluster{local}
@@ -84,7 +86,7 @@ func (v memberView) row(full bool) fleetstatus.Cluster {
 // Gather returns the state of every cluster, and the metrics of those in use. They name their cluster only if there may be several.
 func (f *Fleet) Gather() ([]*dto.MetricFamily, error) {
 	if !f.config.Enabled() {
-		return f.config.Local.Gather()
+		return f.local.Gather()
 	}
 	states := prometheus.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "breakwater_cluster_state", Help: "1 for the state that a cluster of the fleet is in. routed says that its Secret leads to Breakwater.",
@@ -95,7 +97,7 @@ func (f *Fleet) Gather() ([]*dto.MetricFamily, error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(states)
 
-	all := prometheus.Gatherers{registry, labelled(f.config.Local, LocalName, false)}
+	all := prometheus.Gatherers{registry, labelled(f.local, LocalName, false)}
 	for _, m := range f.current.Load().members {
 		if view := m.view(); view.session != nil {
 			all = append(all, labelled(view.session.upstream, view.cluster.name, true))

@@ -20,7 +20,7 @@ import (
 func (f *Fleet) CheckTarget(target string) *status.Refusal {
 	current := f.current.Load()
 	switch {
-	case slices.ContainsFunc(current.byTarget[target], (*spec).served), slices.Contains(f.config.LocalTargets, target):
+	case slices.ContainsFunc(current.byTarget[target], (*spec).served), slices.Contains(f.config.Local.Targets, target):
 		return nil
 	case !current.complete:
 		return &status.Refusal{Code: http.StatusServiceUnavailable, Reason: metav1.StatusReasonServiceUnavailable, Cause: "it has not read its clusters yet", RetryAfter: 1}
@@ -79,11 +79,11 @@ func (f *Fleet) route(w http.ResponseWriter, r *http.Request) (handler http.Hand
 
 	var source *spec
 	var err error
-	if tunnelled && !slices.Contains(f.config.LocalTargets, tunnel.Target) {
+	if tunnelled && !slices.Contains(f.config.Local.Targets, tunnel.Target) {
 		source, err = choose(r, tunnel.User, candidates)
 	} else if source = ownerOf(r, "", filter(candidates, (*spec).served)); source == nil {
 		// A Secret for the local cluster serves only the holders of its credentials.
-		return f.config.Local, func() {}
+		return f.local, func() {}
 	}
 	// With "..", a path could start in one cluster and end in another.
 	if errors.Is(err, errNoSource) || err == nil && !source.address.holds(path.Clean(r.URL.Path)) {

@@ -16,7 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	coreinformers "k8s.io/client-go/informers/core/v1"
-	"k8s.io/client-go/kubernetes"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
@@ -34,11 +33,11 @@ const (
 
 // followSecrets makes the fleet follow the cluster Secrets in Argo CD's namespace, until ctx ends.
 // While they cannot be read, it keeps the clusters that it knows.
-func (f *Fleet) followSecrets(ctx context.Context, client kubernetes.Interface) error {
+func (f *Fleet) followSecrets(ctx context.Context) error {
 	namespace := f.config.Namespace
 	selector, selectorErr := labels.Parse(f.config.Selector)
 	// The selector is applied here and not by the API server, to notice a cluster that is routed here and left out.
-	informer := coreinformers.NewFilteredSecretInformer(client, namespace, rereadInterval, nil,
+	informer := coreinformers.NewFilteredSecretInformer(f.config.Client, namespace, rereadInterval, nil,
 		func(options *metav1.ListOptions) { options.LabelSelector = argocd.Selector })
 	changed := make(chan struct{}, 1)
 	notify := func(any) {
@@ -61,7 +60,7 @@ func (f *Fleet) followSecrets(ctx context.Context, client kubernetes.Interface) 
 	go func() { defer close(stopped); informer.RunWithContext(ctx) }()
 	defer func() { <-stopped }()
 
-	reader := secretReader{selector: selector, localTargets: f.config.LocalTargets}
+	reader := secretReader{selector: selector, localTargets: f.config.Local.Targets}
 	for wake := informer.HasSyncedChecker().Done(); ; wake = changed {
 		select {
 		case <-wake:

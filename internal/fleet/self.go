@@ -41,7 +41,7 @@ func (f *Fleet) identity() identity {
 	self := identity{certificates: f.config.Certificates(), proxyPort: strconv.Itoa(int(f.config.ProxyPort)), borrowed: []string{"localhost"}}
 	self.serving, _ = self.certificates.GetCertificate(&tls.ClientHelloInfo{}) // The usual one is always at hand.
 	self.authorities, _ = certutil.ParseCertsPEM(self.certificates.CABundle()) // The CA of a user's own certificate may be unknown.
-	for _, target := range f.config.LocalTargets {
+	for _, target := range f.config.Local.Targets {
 		host, _, _ := net.SplitHostPort(target)
 		self.borrowed = append(self.borrowed, host)
 	}

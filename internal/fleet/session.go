@@ -58,12 +58,10 @@ func (f *Fleet) open(c *spec, earlier <-chan struct{}) (*session, error) {
 	if c.source.Kind == kindSecret {
 		config.Cluster.Secret = c.source
 	}
-	config.Account = &rest.Config{Host: c.server.String(), UserAgent: f.config.LocalAccount.UserAgent, Transport: roundTripper(s.sendOwn)}
+	config.Account = &rest.Config{Host: c.server.String(), UserAgent: f.config.Local.Account.UserAgent, Transport: roundTripper(s.sendOwn)}
 	config.Callers = roundTripper(s.sendForCaller)
 	config.Record = f.config.Holds.Record(c.server.String(), func() []string { return c.destinations })
-	if f.config.Refresher != nil {
-		config.Refresh = func(ctx context.Context) error { return f.config.Refresher.Refresh(ctx, c.source) }
-	}
+	config.Refresh = f.refresherOf(func() diagnose.Object { return c.source })
 	config.Redial = func() { s.link.Load().retire() }
 	config.AwaitTurn = func(ctx context.Context) { f.starts.take(ctx, s) }
 	s.upstream, err = f.newUpstream(ctx, config)
@@ -157,10 +155,8 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // adapt adds r's certificate, and takes the prefix off its path. Like [Fleet.route], it keeps a watch's stack small.
 func (s *session) adapt(r *http.Request) *http.Request {
-	if shown, found := fingerprintOf(r); found {
-		if certificate := s.link.Load().certificates[shown]; certificate != nil {
-			r = caller.WithCertificate(r, certificate)
-		}
+	if certificate := s.link.Load().certificate; certificate != nil && certificate.Fingerprint == fingerprintOf(r) {
+		r = caller.WithCertificate(r, certificate)
 	}
 	if s.address.prefix != "" {
 		below, shallow := *r.URL, *r

@@ -172,17 +172,17 @@ func TestRefreshesAreBounded(t *testing.T) {
 			}
 		}
 
-		refresher := NewRefresher(client, prometheus.NewRegistry())
+		refresher := newRefresher(client, prometheus.NewRegistry())
 		go func() {
 			for _, name := range []string{"a", "b"} {
-				if err := refresher.Refresh(t.Context(), diagnose.Object{Kind: kindSecret, Namespace: "argocd", Name: name}); err != nil {
+				if err := refresher.refresh(t.Context(), diagnose.Object{Kind: kindSecret, Namespace: "argocd", Name: name}); err != nil {
 					t.Error(err)
 				}
 			}
 		}()
 		expectAfter(time.Second, "a")
 		expectAfter(refreshSpacing, "a", "b")
-		if refresher.Refresh(t.Context(), diagnose.Object{Kind: kindFile, Name: "c"}) == nil {
+		if refresher.refresh(t.Context(), diagnose.Object{Kind: kindFile, Name: "c"}) == nil {
 			t.Error("a kubeconfig was refreshed")
 		}
 	})

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -17,8 +16,6 @@ const (
 	maxStartTime = 15 * time.Second
 )
 
-var errWaitingToStart = errors.New("it is waiting for other clusters to finish starting")
-
 // startGate bounds the clusters that start at once. A start holds tens of megabytes of
 // schemas, and after a restart every cluster's watches come back within a second.
 type startGate struct {
@@ -30,7 +27,7 @@ func newStartGate() startGate {
 	return startGate{shared: make(chan struct{}, startSlots), reserved: make(chan struct{}, startSlots)}
 }
 
-// take returns when it is a session's turn to start. Until then its requests are forwarded.
+// take returns when it is a session's turn to start. Until then its clients get the API server's documents, if those are good.
 func (g startGate) take(ctx context.Context, s *session) {
 	slot := g.await(ctx, s)
 	if slot == nil {
@@ -50,9 +47,6 @@ func (g startGate) take(ctx context.Context, s *session) {
 func (g startGate) await(ctx context.Context, s *session) chan struct{} {
 	var reserved chan struct{}
 	wanted := s.wanted.Done()
-	// A slot that is free is taken long before this.
-	patience := time.NewTimer(100 * time.Millisecond)
-	defer patience.Stop()
 	for {
 		select {
 		case g.shared <- struct{}{}:
@@ -61,8 +55,6 @@ func (g startGate) await(ctx context.Context, s *session) chan struct{} {
 			return reserved
 		case <-wanted:
 			wanted, reserved = nil, g.reserved
-		case <-patience.C:
-			s.upstream.Suspend(errWaitingToStart)
 		case <-ctx.Done():
 			return nil
 		}

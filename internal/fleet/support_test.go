@@ -38,7 +38,7 @@ const (
 type fakeUpstream struct {
 	upstream.Config
 	*prometheus.Registry
-	running, starting, suspended, watchesEnded atomic.Bool
+	running, starting, watchesEnded atomic.Bool
 
 	// hold, if set, keeps requests open until it is closed.
 	hold chan struct{}
@@ -61,7 +61,6 @@ func (u *fakeUpstream) Run(ctx context.Context) error {
 }
 
 func (u *fakeUpstream) EndWatches()                 { u.watchesEnded.Store(true) }
-func (u *fakeUpstream) Suspend(error)               { u.suspended.Store(true) }
 func (u *fakeUpstream) Ready() error                { return nil }
 func (u *fakeUpstream) Status() fleetstatus.Cluster { return fleetstatus.Cluster{} }
 
@@ -84,20 +83,24 @@ func newTestFleet(t *testing.T) *testFleet {
 	ctx, cancel := context.WithCancel(klog.NewContext(context.Background(), ktesting.NewLogger(t, ktesting.NewConfig())))
 	provider, err := certs.SelfSigned(ctx, "", certs.Leaf{Names: []string{"localhost", "127.0.0.1", "kubernetes.default.svc", frontName, "front.example.test"}})
 	must(t, err)
-	f := &testFleet{local: &fakeUpstream{Config: upstream.Config{Cluster: diagnose.Cluster{Name: LocalName}}, Registry: prometheus.NewRegistry()}}
-	f.Fleet, err = New(ctx, Config{
-		Options: Options{Namespace: "argocd", IdleTimeout: idleTimeout},
-		Shared:  upstream.Config{Options: upstream.Options{CacheDir: t.TempDir()}, Findings: &monitor.Fleet{}},
-		Local:   f.local, LocalAccount: &rest.Config{Host: "https://10.96.0.1"}, LocalTargets: []string{localTarget, "10.96.0.1:443"},
+	f := &testFleet{}
+	f.Fleet, err = newFleet(ctx, Config{
+		Options:      Options{Namespace: "argocd", IdleTimeout: idleTimeout},
+		Shared:       upstream.Config{Options: upstream.Options{CacheDir: t.TempDir()}, Findings: &monitor.Fleet{}},
+		Local:        Local{Account: &rest.Config{Host: "https://10.96.0.1"}, Targets: []string{localTarget, "10.96.0.1:443"}},
 		Certificates: func() Certificates { return provider }, ProxyPort: 8080,
-	})
-	must(t, err)
-	f.newUpstream = func(_ context.Context, config upstream.Config) (Upstream, error) {
+	}, func(_ context.Context, config upstream.Config) (Upstream, error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		f.opened = append(f.opened, &fakeUpstream{Config: config, Registry: prometheus.NewRegistry()})
-		return f.opened[len(f.opened)-1], nil
-	}
+		made := &fakeUpstream{Config: config, Registry: prometheus.NewRegistry()}
+		if f.local == nil {
+			f.local, made.Cluster.Name = made, LocalName
+		} else {
+			f.opened = append(f.opened, made)
+		}
+		return made, nil
+	})
+	must(t, err)
 	var sweeping sync.WaitGroup
 	sweeping.Go(func() { wait.Until(f.sweep, sweepInterval, ctx.Done()) })
 	t.Cleanup(func() {

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 )
 
@@ -67,14 +68,9 @@ func (c *capacity) admit(r *http.Request) bool {
 	if c.addWaiting(1) > maxWaitingWatches {
 		return false
 	}
-	for end := time.Now().Add(watchPatience); time.Now().Before(end); {
-		select {
-		case <-r.Context().Done():
-			return false
-		case <-time.After(wait.Jitter(time.Second/2, 1)):
-			if c.enter() {
-				return true
-			}
+	for end := time.Now().Add(watchPatience); time.Now().Before(end) && delay.Sleep(r.Context(), wait.Jitter(time.Second/2, 1)); {
+		if c.enter() {
+			return true
 		}
 	}
 	return false

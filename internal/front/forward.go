@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/streaming/pkg/httpstream"
 
+	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/replay"
 	"breakwater.dev/breakwater/internal/status"
 )
@@ -151,7 +152,7 @@ func verbOf(r *http.Request) string {
 	switch {
 	case isUpgrade(r):
 		return verbUpgrade
-	case r.Method == http.MethodGet && isWatch(r.URL):
+	case caller.IsWatch(r):
 		return verbWatch
 	case r.Method == http.MethodGet, r.Method == http.MethodHead:
 		return verbGet
@@ -164,15 +165,6 @@ func verbOf(r *http.Request) string {
 // isUpgrade needs both headers, since some proxies put "Connection: upgrade" on every request.
 func isUpgrade(r *http.Request) bool {
 	return (r.Method == http.MethodGet || r.Method == http.MethodPost) && r.Header.Get("Upgrade") != "" && httpstream.IsUpgradeRequest(r)
-}
-
-// isWatch reads the parameter as the API server does, for which any value but two means true.
-func isWatch(u *url.URL) bool {
-	if !strings.Contains(u.RawQuery, "watch") {
-		return false
-	}
-	values := u.Query()["watch"]
-	return len(values) > 0 && values[0] != "0" && !strings.EqualFold(values[0], "false")
 }
 
 func (e *exchange) isRead() bool { return e.verb == verbGet || e.verb == verbWatch }

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/discovery"
 )
 
@@ -133,7 +134,7 @@ func (b *bed) serve(r *http.Request) *http.Response {
 	switch {
 	case query.Get("fieldSelector") == "metadata.name=widgets.g" && query.Get("resourceVersion") == "0":
 		return answer(http.StatusOK, "ADDED\n")
-	case isWatch(query):
+	case caller.IsWatch(r):
 		response := answer(http.StatusOK, "")
 		reader, writer := io.Pipe()
 		context.AfterFunc(r.Context(), func() { writer.CloseWithError(r.Context().Err()) })

@@ -4,13 +4,13 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"breakwater.dev/breakwater/internal/caller"
+	"breakwater.dev/breakwater/internal/delay"
 )
 
 // silence is how long a list or a watch may give nothing before it is suspected of hanging.
@@ -39,15 +39,10 @@ func (t *Tracker) list(r *http.Request, list List, position string) (*http.Respo
 		response.StatusCode == http.StatusForbidden && !isFromArgoCD(r),
 		response.StatusCode == http.StatusBadRequest && list.Selector != "":
 	default:
-		t.listFailed(caller.Of(r), list, response.StatusCode, retryAfter(response))
+		retryAfter, _ := delay.AskedBy(response)
+		t.listFailed(caller.Of(r), list, response.StatusCode, min(retryAfter, argoFailureLife))
 	}
 	return response, err
-}
-
-// retryAfter returns the pause after which client-go sends the request again by itself, or 0.
-func retryAfter(response *http.Response) time.Duration {
-	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 8) // It is 0 if there is none, and at most 255.
-	return time.Duration(seconds) * time.Second
 }
 
 // pageBody is one page on its way to the caller. It changes no byte.

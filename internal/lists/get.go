@@ -8,11 +8,11 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
 	"breakwater.dev/breakwater/internal/caller"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/printable"
 )
 
@@ -48,19 +48,9 @@ func (p *Prober) fetch(ctx context.Context, probe Probe, query url.Values, read 
 	target.RawQuery = query.Encode()
 	for retries, started := 0, time.Now(); ; retries++ {
 		v := p.fetchOnce(ctx, probe, target.String(), accept, read)
-		if !v.askedToRetry || retries == maxRetries || time.Since(started)+v.retryAfter > PageTimeout || !pause(ctx, v.retryAfter) {
+		if !v.askedToRetry || retries == maxRetries || time.Since(started)+v.retryAfter > PageTimeout || !delay.Sleep(ctx, v.retryAfter) {
 			return v
 		}
-	}
-}
-
-// pause returns false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 
@@ -102,9 +92,8 @@ func failureOf(response *http.Response) Verdict {
 	_ = json.Unmarshal(body, &status) // A backend's reply need not be a Status.
 	v := failed(fmt.Sprintf("its lists fail with status %d", code), cmp.Or(status.Message, strings.TrimSpace(string(body)), http.StatusText(code)))
 	v.Status = code
-	seconds, err := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
-	if err == nil && (code == http.StatusTooManyRequests || code >= http.StatusInternalServerError) {
-		v.askedToRetry, v.retryAfter = true, time.Duration(seconds)*time.Second
+	if code == http.StatusTooManyRequests || code >= http.StatusInternalServerError {
+		v.retryAfter, v.askedToRetry = delay.AskedBy(response)
 	}
 	return v
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"breakwater.dev/breakwater/internal/caller"
+	"breakwater.dev/breakwater/internal/delay"
 )
 
 const (
@@ -147,7 +148,7 @@ func (p *Prober) judge(ctx context.Context, probe Probe, verb string, attempt fu
 			v.Conversion = !probe.Aggregated && strings.Contains(v.Message, "conversion webhook for")
 			return v
 		}
-		pause(ctx, time.Duration(try)*firstPause)
+		delay.Sleep(ctx, time.Duration(try)*firstPause)
 	}
 }
 

@@ -43,11 +43,6 @@ func readOf(r *http.Request, prefix string) (target read, found bool) {
 	return target, path != "" && !strings.Contains(target.name, "/") && len(target.Namespace) <= validation.DNS1123LabelMaxLength
 }
 
-// isWatch reads the parameter as the API server does, for which any value but two means true.
-func isWatch(query url.Values) bool {
-	return query.Has("watch") && query.Get("watch") != "0" && !strings.EqualFold(query.Get("watch"), "false")
-}
-
 // plainList returns the list that a query asks for, or false if the query itself could make it fail.
 func plainList(c Collection, query url.Values) (list List, plain bool) {
 	list.Collection = c

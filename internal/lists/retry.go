@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/status"
 )
 
@@ -67,9 +68,7 @@ func (t *retrier) RoundTrip(r *http.Request) (*http.Response, error) {
 			return response, nil
 		}
 		response.Body.Close()
-		select {
-		case <-time.After(pause):
-		case <-r.Context().Done():
+		if !delay.Sleep(r.Context(), pause) {
 			return nil, r.Context().Err()
 		}
 	}

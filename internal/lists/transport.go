@@ -24,12 +24,12 @@ func (t *Tracker) RoundTrip(r *http.Request) (*http.Response, error) {
 	case catalog != nil && catalog.Versions[target.Resource.GroupVersion()].Stale:
 		return t.config.Callers.RoundTrip(r)
 	}
-	query, isArgoCD := r.URL.Query(), isFromArgoCD(r)
+	query, isWatch, isArgoCD := r.URL.Query(), caller.IsWatch(r), isFromArgoCD(r)
 	list, plain := plainList(target.Collection, query)
 	switch {
-	case isWatch(query) && isArgoCD:
+	case isWatch && isArgoCD:
 		return t.watch(r, target.Collection, query)
-	case isWatch(query):
+	case isWatch:
 		return t.config.Callers.RoundTrip(r)
 	// Argo CD's loads name no resource version. Its informers of its own settings do.
 	case plain && isArgoCD && !query.Has("resourceVersion") && (catalog == nil || catalog.Offers(list.Resource)),

@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/delay"
 )
 
 const (
@@ -28,7 +29,7 @@ var errCredentials = errors.New("the API server does not accept the credentials 
 // connect waits until the API server answers Breakwater's account, and returns the cluster's identity. Meanwhile every
 // request is forwarded. It asks for no access review, which an admission webhook could hold up.
 func (u *instance) connect(ctx context.Context, saved *snapshot) (identity string, err error) {
-	backoff := cluster.Backoff(200*time.Millisecond, u.Pace.reconnect)
+	backoff := delay.Backoff(200*time.Millisecond, u.Pace.reconnect)
 	knowsServer := saved != nil && saved.Server == u.cluster.Address()
 	defer u.unconnected.Store(nil)
 	var announced string
@@ -58,9 +59,7 @@ func (u *instance) connect(ctx context.Context, saved *snapshot) (identity strin
 			announced = advice
 			klog.FromContext(ctx).Error(err, advice, "server", u.cluster.Address())
 		}
-		select {
-		case <-time.After(backoff.Step()):
-		case <-ctx.Done():
+		if !delay.Sleep(ctx, backoff.Step()) {
 			return "", nil
 		}
 	}

@@ -17,6 +17,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/lru"
+
+	"breakwater.dev/breakwater/internal/delay"
 )
 
 const (
@@ -77,10 +79,7 @@ func (t checkedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	response.Body.Close()
 	// An error that came before the instance has stopped would get its requests the old cluster's documents.
-	select {
-	case <-r.Context().Done():
-	case <-time.After(identityTimeout):
-	}
+	delay.Sleep(r.Context(), identityTimeout)
 	return nil, errCutover
 }
 
@@ -119,16 +118,12 @@ func (u *instance) awaitCutover(ctx context.Context) error {
 	polling, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(u.identity.moved, stop)()
-	for polling.Err() == nil {
-		select {
-		case <-time.After(identityInterval):
-			asking, cancel := context.WithTimeout(polling, preflightTimeout)
-			if identity, err := u.cluster.Identity(asking); err == nil {
-				u.noteIdentity(identity)
-			}
-			cancel()
-		case <-polling.Done():
+	for delay.Sleep(polling, identityInterval) {
+		asking, cancel := context.WithTimeout(polling, preflightTimeout)
+		if identity, err := u.cluster.Identity(asking); err == nil {
+			u.noteIdentity(identity)
 		}
+		cancel()
 	}
 	if ctx.Err() != nil {
 		return nil

@@ -17,6 +17,7 @@ import (
 	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/cluster"
 	"breakwater.dev/breakwater/internal/core"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
 	"breakwater.dev/breakwater/internal/front"
 	"breakwater.dev/breakwater/internal/lists"
@@ -116,16 +117,19 @@ func (u *instance) run(ctx context.Context) error {
 	defer u.builder.Close()
 	defer u.informers.Shutdown()
 	parts, ctx := errgroup.WithContext(ctx)
-	start := func(part func() error) { parts.Go(func() error { return catch(ctx, part) }) }
+	start := func(part func() error) {
+		parts.Go(func() (err error) {
+			defer cluster.RecoverAs(&err)
+			return part()
+		})
+	}
 	start(func() error { u.lists.Run(ctx); return nil })
 	if u.monitor != nil {
 		// The rules run while the API server is away too, to report just that.
 		start(func() error { u.Findings.Follow(ctx, u.monitor); return nil })
 	}
 	start(func() error {
-		select {
-		case <-time.After(time.Until(u.Pause.Until)):
-		case <-ctx.Done():
+		if !delay.Sleep(ctx, time.Until(u.Pause.Until)) {
 			return nil
 		}
 		if u.AwaitTurn != nil {

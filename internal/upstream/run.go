@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"k8s.io/klog/v2"
 
-	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/delay"
 )
 
 const (
@@ -23,7 +22,7 @@ const (
 // anew after a pause, since a panic may have left them in any state. So they are when the address moves to another
 // cluster. It fails only as [Config.FailFast] says.
 func (u *Upstream) Run(ctx context.Context) error {
-	pauses := cluster.Backoff(firstRestartPause, longestRestartPause)
+	pauses := delay.Backoff(firstRestartPause, longestRestartPause)
 	for {
 		ended := u.current.Load()
 		cause := ended.run(ctx)
@@ -36,7 +35,7 @@ func (u *Upstream) Run(ctx context.Context) error {
 
 		first := !ended.restarted || time.Since(ended.Pause.Until) > longestRestartPause
 		if first {
-			pauses = cluster.Backoff(firstRestartPause, longestRestartPause)
+			pauses = delay.Backoff(firstRestartPause, longestRestartPause)
 		}
 		config, cutover := ended.Config, errors.Is(cause, errCutover)
 		config.FailFast, config.Pause = false, Pause{Until: time.Now(), Cause: fmt.Errorf("it is starting again: %w", cause)}
@@ -64,15 +63,4 @@ func (u *Upstream) Run(ctx context.Context) error {
 		// Their clients resume them, and so the new parts see them.
 		ended.handler.EndWatches()
 	}
-}
-
-// catch turns a panic in work into an error.
-func catch(ctx context.Context, work func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v", cause)
-			klog.FromContext(ctx).Error(err, "This is a bug in Breakwater; please report it", "stack", string(debug.Stack()))
-		}
-	}()
-	return work()
 }

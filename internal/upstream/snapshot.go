@@ -10,6 +10,7 @@ import (
 
 	"breakwater.dev/breakwater/cache"
 	"breakwater.dev/breakwater/internal/core"
+	"breakwater.dev/breakwater/internal/delay"
 )
 
 // snapshotSpacing is the least time between saves, for each one writes the whole file.
@@ -67,10 +68,7 @@ func (u *instance) keepSnapshot(ctx context.Context, identity string) {
 	var saved core.Revision
 	var failing bool
 	for pause := time.Duration(0); ctx.Err() == nil; {
-		select {
-		case <-time.After(max(pause, u.Pace.look/4)):
-		case <-ctx.Done():
-		}
+		delay.Sleep(ctx, max(pause, u.Pace.look/4))
 		pause = 0
 		current := u.core.Revision()
 		if current == saved {

@@ -46,7 +46,7 @@ func (u *Upstream) State() (state fleetstatus.State, problem error) {
 	return fleetstatus.Starting, current.core.Trouble()
 }
 
-// Status describes the cluster. It leaves out the name and the route, which only the fleet knows.
+// Status describes the cluster. It leaves out the name, the route and the worst finding, which only the fleet knows.
 func (u *Upstream) Status() fleetstatus.Cluster {
 	current := u.current.Load()
 	state, problem := u.State()
@@ -66,11 +66,5 @@ func (u *Upstream) Status() fleetstatus.Cluster {
 	}
 	slices.Sort(row.Withheld)
 	row.Withheld = slices.Compact(row.Withheld)
-	if current.Findings == nil {
-		return row
-	}
-	if worst, found := current.Findings.Worst(current.Cluster.Name); found {
-		row.WorstFinding = &fleetstatus.Finding{Rule: worst.Rule, Severity: string(worst.Severity), Summary: worst.Summary}
-	}
 	return row
 }

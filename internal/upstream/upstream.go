@@ -124,9 +124,6 @@ func (u *Upstream) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // EndWatches ends the watches that are being forwarded, so that their clients resume them.
 func (u *Upstream) EndWatches() { u.current.Load().handler.EndWatches() }
 
-// Suspend makes requests stop waiting for documents, until Run.
-func (u *Upstream) Suspend(cause error) { u.current.Load().core.Suspend(cause) }
-
 // WantSchema ends the wait of [Config.LazySchema].
 func (u *Upstream) WantSchema() { u.current.Load().core.WantSchema() }
 
