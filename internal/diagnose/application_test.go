@@ -69,21 +69,21 @@ func TestAFindingNamesItsApplications(t *testing.T) {
 				managing("a", "", "Secret", "", lost), managing("b", "", "Secret", ""), managing("c", "", "Secret", "", "ComparisonError: repository not found"),
 				managing("d", "", "Secret", "", "ComparisonError: failed to load initial state of resource Thing.other.io: 500"),
 			}},
-			unlistableResource(), []string{"unlistable-resource: a! b c d", "unexplained: c", "unexplained: d"},
+			unlistableResource, []string{"unlistable-resource: a! b c d", "unexplained: c", "unexplained: d"},
 		},
 		"behind Breakwater": {
 			State{CRDs: []CRD{widgets}, Lists: failedList, Cluster: Cluster{Connected: true}, Applications: []Application{
 				managing("user", "example.com", "Widget", ""), managing("sibling", "example.com", "Gadget", ""),
 			}},
-			unlistableResource(), []string{"unlistable-resource: user"},
+			unlistableResource, []string{"unlistable-resource: user"},
 		},
 		"the user's own rights": {
 			State{Lists: forbidden, Applications: []Application{managing("a", "", "Pod", "", refused)}},
-			forbiddenResource(), []string{"forbidden-resource:", "unexplained: a"},
+			forbiddenResource, []string{"forbidden-resource:", "unexplained: a"},
 		},
 		"Argo CD's rights": {
 			State{Lists: forbidden, Cluster: Cluster{AsAgent: true, Connected: true}, Applications: []Application{managing("a", "", "Pod", "", refused), managing("b", "", "Secret", "")}},
-			forbiddenResource(), []string{"forbidden-resource: a! b"},
+			forbiddenResource, []string{"forbidden-resource: a! b"},
 		},
 		"two webhooks": {
 			State{
@@ -95,7 +95,7 @@ func TestAFindingNamesItsApplications(t *testing.T) {
 					managing("web", "apps", "Deployment", "guarded", `The sync failed: failed calling webhook "pods.example.com": no endpoints`),
 				},
 			},
-			webhookUnreachable(), []string{"webhook-unreachable: web!", "webhook-unreachable: map"},
+			webhookUnreachable, []string{"webhook-unreachable: web!", "webhook-unreachable: map"},
 		},
 	} {
 		if diff := cmp.Diff(c.want, whom(run(fullyRead(c.state), c.rule))); diff != "" {
@@ -138,7 +138,7 @@ func TestHeavyResource(t *testing.T) {
 		"info: Report": {Listed: []ListedKind{{GroupKind: reports, Objects: 8000}}, Applications: []Application{managing("a", reports.Group, reports.Kind, "")}},
 		"passed":       {Listed: []ListedKind{{GroupKind: reports, Objects: 4000, Bytes: 16 << 20}}},
 	} {
-		expect(t, heavyResource(), fullyRead(state), want)
+		expect(t, heavyResource, fullyRead(state), want)
 	}
 }
 
@@ -146,7 +146,7 @@ func TestOnlyAWarningOffersToDeleteAHeavyCRD(t *testing.T) {
 	remedyAt := func(bytes int) []Step {
 		crd := crdOf("example.com", "Anvil")
 		crd.Versions[0].SchemaBytes = bytes
-		return run(fullyRead(State{CRDs: []CRD{crd}}), heavyCRDs()).Findings[0].Remedy
+		return run(fullyRead(State{CRDs: []CRD{crd}}), heavyCRDs).Findings[0].Remedy
 	}
 	if remedy := remedyAt(noticeableSchemaBytes); slices.ContainsFunc(remedy, func(step Step) bool { return step.Command != "" }) {
 		t.Errorf("an info finding has a command: %+v", remedy)

@@ -48,14 +48,11 @@ type UnusableCluster struct {
 	Problem string
 }
 
-func unusableCluster() Rule {
-	return Rule{
-		ID:         "unusable-cluster",
-		Doc:        "One cluster of a fleet has a malformed Secret or kubeconfig, or cannot be reached with it.",
-		needs:      []Input{InputClusters},
-		occasional: true,
-		check:      checkUnusableCluster,
-	}
+var unusableCluster = Rule{
+	ID:    "unusable-cluster",
+	Doc:   "One cluster of a fleet has a malformed Secret or kubeconfig, or cannot be reached with it.",
+	needs: []Input{InputClusters},
+	check: checkUnusableCluster,
 }
 
 func checkUnusableCluster(p *ruleRun) {
@@ -76,9 +73,9 @@ func RunOnUnusable(cluster UnusableCluster, applications ...Application) Report 
 	state := &State{UnusableClusters: []UnusableCluster{cluster}, Applications: applications}
 	state.Coverage.Read(InputClusters)
 	if cluster.Rival.Name != "" {
-		return run(state, conflictingSecrets())
+		return run(state, conflictingSecrets)
 	}
-	return run(state, unusableCluster())
+	return run(state, unusableCluster)
 }
 
 // NotExamined returns the report of a cluster that may be well, and was not looked at.
@@ -86,5 +83,5 @@ func NotExamined(reason string) Report {
 	state := &State{}
 	state.Coverage.Read(InputClusters)
 	state.Coverage.MissAll(reason)
-	return run(state, unusableCluster())
+	return run(state, unusableCluster)
 }

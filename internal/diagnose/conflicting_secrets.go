@@ -1,13 +1,10 @@
 package diagnose
 
-func conflictingSecrets() Rule {
-	return Rule{
-		ID:         "conflicting-secrets",
-		Doc:        "Two cluster Secrets or kubeconfigs of a fleet name one server, and disagree on how to reach it.",
-		needs:      []Input{InputClusters},
-		occasional: true,
-		check:      checkConflictingSecrets,
-	}
+var conflictingSecrets = Rule{
+	ID:    "conflicting-secrets",
+	Doc:   "Two cluster Secrets or kubeconfigs of a fleet name one server, and disagree on how to reach it.",
+	needs: []Input{InputClusters},
+	check: checkConflictingSecrets,
 }
 
 func checkConflictingSecrets(p *ruleRun) {

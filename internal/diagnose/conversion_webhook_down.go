@@ -8,14 +8,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-func conversionWebhookDown() Rule {
-	return Rule{
-		ID:    "conversion-webhook-down",
-		Doc:   "A CRD needs its conversion webhook, and the webhook does not answer.",
-		needs: []Input{InputCRDs, InputServices},
-		uses:  []Input{InputCRDLists},
-		check: checkConversionWebhookDown,
-	}
+var conversionWebhookDown = Rule{
+	ID:    "conversion-webhook-down",
+	Doc:   "A CRD needs its conversion webhook, and the webhook does not answer.",
+	needs: []Input{InputCRDs, InputServices},
+	uses:  []Input{InputCRDLists},
+	check: checkConversionWebhookDown,
 }
 
 func checkConversionWebhookDown(p *ruleRun) {

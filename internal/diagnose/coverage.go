@@ -24,6 +24,11 @@ const (
 	InputClusters    Input = "the fleet's clusters"
 )
 
+// occasional reports whether only some commands read the input. The others leave its rules out of their reports.
+func (i Input) occasional() bool {
+	return i == InputManifests || i == InputWeights || i == InputClusters
+}
+
 // Coverage records how much of each input was read. The zero value says that
 // nothing was.
 type Coverage struct {

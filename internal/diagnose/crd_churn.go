@@ -8,13 +8,11 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 )
 
-func crdChurn() Rule {
-	return Rule{
-		ID:    "crd-churn",
-		Doc:   "A CRD keeps changing, and each change makes agents reload the schema.",
-		needs: []Input{InputWrites},
-		check: checkCRDChurn,
-	}
+var crdChurn = Rule{
+	ID:    "crd-churn",
+	Doc:   "A CRD keeps changing, and each change makes agents reload the schema.",
+	needs: []Input{InputWrites},
+	check: checkCRDChurn,
 }
 
 func checkCRDChurn(p *ruleRun) {

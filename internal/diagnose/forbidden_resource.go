@@ -11,17 +11,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-func forbiddenResource() Rule {
-	return Rule{
-		ID:    "forbidden-resource",
-		Doc:   "The cluster's RBAC does not let an agent list or watch a kind that discovery offers.",
-		needs: []Input{InputLists},
-		check: func(p *ruleRun) {
-			for subject, refusals := range groupBy(p.Lists.Forbidden, func(f ForbiddenList) string { return cmp.Or(f.User, f.Program) }) {
-				p.report(subject, forbiddenFinding(refusals))
-			}
-		},
-	}
+var forbiddenResource = Rule{
+	ID:    "forbidden-resource",
+	Doc:   "The cluster's RBAC does not let an agent list or watch a kind that discovery offers.",
+	needs: []Input{InputLists},
+	check: func(p *ruleRun) {
+		for subject, refusals := range groupBy(p.Lists.Forbidden, func(f ForbiddenList) string { return cmp.Or(f.User, f.Program) }) {
+			p.report(subject, forbiddenFinding(refusals))
+		}
+	},
 }
 
 // forbiddenFinding covers all that one caller is refused.

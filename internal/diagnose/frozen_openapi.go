@@ -13,13 +13,11 @@ import (
 // document counts as frozen. A healthy API server needs well under a second.
 const SchemaLag = 5 * time.Second
 
-func frozenOpenAPI() Rule {
-	return Rule{
-		ID:    "frozen-openapi",
-		Doc:   "The API server's /openapi/v2 answers 200 but lacks established CRDs.",
-		needs: []Input{InputDefinitions, InputCRDs, InputAPIServices},
-		check: checkFrozenOpenAPI,
-	}
+var frozenOpenAPI = Rule{
+	ID:    "frozen-openapi",
+	Doc:   "The API server's /openapi/v2 answers 200 but lacks established CRDs.",
+	needs: []Input{InputDefinitions, InputCRDs, InputAPIServices},
+	check: checkFrozenOpenAPI,
 }
 
 func checkFrozenOpenAPI(p *ruleRun) {

@@ -17,13 +17,11 @@ const (
 	rankedGroups          = 10
 )
 
-func heavyCRDs() Rule {
-	return Rule{
-		ID:    "heavy-crds",
-		Doc:   "CRD schemas are large enough to slow the API server's /openapi/v2.",
-		needs: []Input{InputCRDs},
-		check: checkHeavyCRDs,
-	}
+var heavyCRDs = Rule{
+	ID:    "heavy-crds",
+	Doc:   "CRD schemas are large enough to slow the API server's /openapi/v2.",
+	needs: []Input{InputCRDs},
+	check: checkHeavyCRDs,
 }
 
 type groupWeight struct {

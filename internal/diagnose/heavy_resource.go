@@ -33,26 +33,23 @@ type ListedKind struct {
 	Tracked bool
 }
 
-func heavyResource() Rule {
-	return Rule{
-		ID:         "heavy-resource",
-		Doc:        "One kind has so many objects that it makes Argo CD slow and large.",
-		needs:      []Input{InputWeights, InputDiscovery},
-		occasional: true,
-		check: func(p *ruleRun) {
-			var uncounted []ListedKind
-			for _, kind := range p.Listed {
-				if kind.Objects >= floodObjects || kind.Objects >= ManyObjects && kind.Bytes >= floodBytes {
-					p.report(schema.GroupResource{Group: kind.Group, Resource: kind.Resource}.String(), p.floodFinding(kind))
-				} else if kind.Partial {
-					uncounted = append(uncounted, kind)
-				}
+var heavyResource = Rule{
+	ID:    "heavy-resource",
+	Doc:   "One kind has so many objects that it makes Argo CD slow and large.",
+	needs: []Input{InputWeights, InputDiscovery},
+	check: func(p *ruleRun) {
+		var uncounted []ListedKind
+		for _, kind := range p.Listed {
+			if kind.Objects >= floodObjects || kind.Objects >= ManyObjects && kind.Bytes >= floodBytes {
+				p.report(schema.GroupResource{Group: kind.Group, Resource: kind.Resource}.String(), p.floodFinding(kind))
+			} else if kind.Partial {
+				uncounted = append(uncounted, kind)
 			}
-			if len(uncounted) > 0 {
-				p.gaps = append(p.gaps, fmt.Sprintf("%s could not be counted, such as %s", Counted(len(uncounted), "kind"), uncounted[0].GroupKind))
-			}
-		},
-	}
+		}
+		if len(uncounted) > 0 {
+			p.gaps = append(p.gaps, fmt.Sprintf("%s could not be counted, such as %s", Counted(len(uncounted), "kind"), uncounted[0].GroupKind))
+		}
+	},
 }
 
 func (s *State) floodFinding(kind ListedKind) Finding {

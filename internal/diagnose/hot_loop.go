@@ -5,17 +5,15 @@ import (
 	"strings"
 )
 
-func hotLoop() Rule {
-	return Rule{
-		ID:    "hot-loop",
-		Doc:   "Controllers undo each other's writes to one object without end.",
-		needs: []Input{InputWrites},
-		check: func(p *ruleRun) {
-			for _, loop := range p.Observed.Loops {
-				p.report(loop.Object.subject(), loop.finding(p.State))
-			}
-		},
-	}
+var hotLoop = Rule{
+	ID:    "hot-loop",
+	Doc:   "Controllers undo each other's writes to one object without end.",
+	needs: []Input{InputWrites},
+	check: func(p *ruleRun) {
+		for _, loop := range p.Observed.Loops {
+			p.report(loop.Object.subject(), loop.finding(p.State))
+		}
+	},
 }
 
 func (l WriteLoop) finding(s *State) Finding {

@@ -2,14 +2,12 @@ package diagnose
 
 import "fmt"
 
-func invalidOpenAPI() Rule {
-	return Rule{
-		ID:    "invalid-openapi",
-		Doc:   "An API publishes a schema that clients cannot parse, or that the API server cannot encode.",
-		needs: []Input{InputSchemas},
-		uses:  []Input{InputAPIServices},
-		check: checkInvalidOpenAPI,
-	}
+var invalidOpenAPI = Rule{
+	ID:    "invalid-openapi",
+	Doc:   "An API publishes a schema that clients cannot parse, or that the API server cannot encode.",
+	needs: []Input{InputSchemas},
+	uses:  []Input{InputAPIServices},
+	check: checkInvalidOpenAPI,
 }
 
 const invalidOpenAPIImpact = "Clients parse /openapi/v2 as a whole, so one bad schema fails all of it: Argo CD loses the whole cluster."

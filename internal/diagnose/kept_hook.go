@@ -14,13 +14,11 @@ const (
 	argoDeletePolicy   = "argocd.argoproj.io/hook-delete-policy"
 )
 
-func keptHook() Rule {
-	return Rule{
-		ID:    "kept-hook",
-		Doc:   "An object is marked to be kept, but is a hook, which Argo CD deletes at each sync.",
-		needs: []Input{InputHooks},
-		check: checkKeptHook,
-	}
+var keptHook = Rule{
+	ID:    "kept-hook",
+	Doc:   "An object is marked to be kept, but is a hook, which Argo CD deletes at each sync.",
+	needs: []Input{InputHooks},
+	check: checkKeptHook,
 }
 
 const keptHookImpact = "Argo CD deletes a hook before it creates it again, ignores helm.sh/resource-policy when it does, " +

@@ -5,13 +5,11 @@ import (
 	"slices"
 )
 
-func orphanAPIService() Rule {
-	return Rule{
-		ID:    "orphan-apiservice",
-		Doc:   "An APIService registers a group/version that nothing serves.",
-		needs: []Input{InputDiscovery, InputAPIServices, InputCRDs},
-		check: checkOrphanAPIService,
-	}
+var orphanAPIService = Rule{
+	ID:    "orphan-apiservice",
+	Doc:   "An APIService registers a group/version that nothing serves.",
+	needs: []Input{InputDiscovery, InputAPIServices, InputCRDs},
+	check: checkOrphanAPIService,
 }
 
 func checkOrphanAPIService(p *ruleRun) {

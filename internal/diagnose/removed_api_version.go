@@ -10,14 +10,11 @@ type RemovedVersion struct {
 	Release, Replacement string
 }
 
-func removedAPIVersion() Rule {
-	return Rule{
-		ID:         "removed-api-version",
-		Doc:        "A manifest uses an apiVersion that Kubernetes no longer serves.",
-		needs:      []Input{InputManifests},
-		occasional: true,
-		check:      checkRemovedAPIVersion,
-	}
+var removedAPIVersion = Rule{
+	ID:    "removed-api-version",
+	Doc:   "A manifest uses an apiVersion that Kubernetes no longer serves.",
+	needs: []Input{InputManifests},
+	check: checkRemovedAPIVersion,
 }
 
 func checkRemovedAPIVersion(p *ruleRun) {

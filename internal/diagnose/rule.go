@@ -16,21 +16,19 @@ type Rule struct {
 	// A run that skips one of needs skips the rule. It can do without uses, but
 	// a failure to read either leaves the rule not checked.
 	needs, uses []Input
-	// occasional keeps the rule out of the report of a run that does not read what it needs.
-	occasional bool
-	check      func(*ruleRun)
+	check       func(*ruleRun)
 }
 
 // Rules returns every rule.
 func Rules() []Rule {
 	return []Rule{
-		shadowedCRD(), frozenOpenAPI(), invalidOpenAPI(), heavyCRDs(), heavyResource(),
-		unavailableAPIService(), orphanAPIService(), slowDiscovery(),
-		unlistableResource(), forbiddenResource(), unwatchableResource(), conversionWebhookDown(),
-		stuckCRD(), crdChurn(),
-		webhookUnreachable(), webhookSelfBlocking(), webhookBlocksSystemPods(), webhookCertificate(),
-		unstableRender(), hotLoop(), keptHook(), unusableCluster(), conflictingSecrets(),
-		removedAPIVersion(), unknownKind(), undeclaredField(), tooLargeToApply(), storedVersionDropped(),
+		shadowedCRD, frozenOpenAPI, invalidOpenAPI, heavyCRDs, heavyResource,
+		unavailableAPIService, orphanAPIService, slowDiscovery,
+		unlistableResource, forbiddenResource, unwatchableResource, conversionWebhookDown,
+		stuckCRD, crdChurn,
+		webhookUnreachable, webhookSelfBlocking, webhookBlocksSystemPods, webhookCertificate,
+		unstableRender, hotLoop, keptHook, unusableCluster, conflictingSecrets,
+		removedAPIVersion, unknownKind, undeclaredField, tooLargeToApply, storedVersionDropped,
 	}
 }
 
@@ -84,13 +82,13 @@ func Run(state *State) Report { return run(state, Rules()...) }
 func RunOnRenders(drifts []Drift) Report {
 	state := &State{Drifts: drifts}
 	state.Coverage.Read(InputRenders)
-	return run(state, unstableRender())
+	return run(state, unstableRender)
 }
 
 func run(state *State, rules ...Rule) Report {
 	report := Report{Findings: []Finding{}}
 	for _, rule := range rules {
-		if rule.occasional && !state.Coverage.read[rule.needs[0]] {
+		if input := rule.needs[0]; input.occasional() && !state.Coverage.read[input] {
 			continue
 		}
 		check, findings := rule.run(state)

@@ -10,13 +10,11 @@ import (
 
 // shadowedCRD needs only the two objects, so it fires while the API server
 // still answers 200 from a document that it built before the conflict.
-func shadowedCRD() Rule {
-	return Rule{
-		ID:    "shadowed-crd",
-		Doc:   "A CRD and an aggregated API serve the same resource in the same group/version.",
-		needs: []Input{InputCRDs, InputAPIServices},
-		check: checkShadowedCRD,
-	}
+var shadowedCRD = Rule{
+	ID:    "shadowed-crd",
+	Doc:   "A CRD and an aggregated API serve the same resource in the same group/version.",
+	needs: []Input{InputCRDs, InputAPIServices},
+	check: checkShadowedCRD,
 }
 
 func checkShadowedCRD(p *ruleRun) {

@@ -9,13 +9,11 @@ import (
 // needs milliseconds, and from 5 s the API server marks it unavailable.
 const SlowDiscovery = 1500 * time.Millisecond
 
-func slowDiscovery() Rule {
-	return Rule{
-		ID:    "slow-discovery",
-		Doc:   "An aggregated API passes its health check, but takes seconds to answer discovery.",
-		needs: []Input{InputDiscovery, InputAPIServices},
-		check: checkSlowDiscovery,
-	}
+var slowDiscovery = Rule{
+	ID:    "slow-discovery",
+	Doc:   "An aggregated API passes its health check, but takes seconds to answer discovery.",
+	needs: []Input{InputDiscovery, InputAPIServices},
+	check: checkSlowDiscovery,
 }
 
 func checkSlowDiscovery(p *ruleRun) {

@@ -8,15 +8,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-func storedVersionDropped() Rule {
-	return Rule{
-		ID:         "stored-version-dropped",
-		Doc:        "A CRD among the manifests drops a version that the cluster still stores or uses.",
-		needs:      []Input{InputManifests, InputVersionUse},
-		uses:       []Input{InputWebhooks},
-		occasional: true,
-		check:      checkStoredVersionDropped,
-	}
+var storedVersionDropped = Rule{
+	ID:    "stored-version-dropped",
+	Doc:   "A CRD among the manifests drops a version that the cluster still stores or uses.",
+	needs: []Input{InputManifests, InputVersionUse},
+	uses:  []Input{InputWebhooks},
+	check: checkStoredVersionDropped,
 }
 
 func checkStoredVersionDropped(p *ruleRun) {

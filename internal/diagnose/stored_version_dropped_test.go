@@ -40,8 +40,8 @@ func TestStoredVersionDropped(t *testing.T) {
 				Plan:     Plan{Upgrades: []CRDUpgrade{c.upgrade}},
 				Webhooks: []Webhook{{Match: WebhookMatch{Rules: []admissionv1.RuleWithOperations{{Rule: rule}}}}},
 			})
-			expect(t, storedVersionDropped(), state, c.want)
-			if _, findings := storedVersionDropped().run(state); len(findings) > 0 {
+			expect(t, storedVersionDropped, state, c.want)
+			if _, findings := storedVersionDropped.run(state); len(findings) > 0 {
 				if remedy := fmt.Sprint(findings[0].Remedy); !strings.Contains(remedy, c.has) || strings.Contains(remedy, c.lacks) {
 					t.Errorf("the remedy is %s", remedy)
 				}

@@ -12,19 +12,17 @@ const deletionPatience = time.Minute
 // cleanupFinalizer is the API server's own. It goes once the CRD has no objects.
 const cleanupFinalizer = "customresourcecleanup.apiextensions.k8s.io"
 
-func stuckCRD() Rule {
-	return Rule{
-		ID:    "stuck-crd",
-		Doc:   "A CRD has been deleting for over a minute.",
-		needs: []Input{InputCRDs},
-		check: func(p *ruleRun) {
-			for _, crd := range p.CRDs {
-				if crd.Deletion != nil && p.Now.Sub(crd.Deletion.Since) > deletionPatience {
-					p.report(crd.Object.Name, p.stuckFinding(crd))
-				}
+var stuckCRD = Rule{
+	ID:    "stuck-crd",
+	Doc:   "A CRD has been deleting for over a minute.",
+	needs: []Input{InputCRDs},
+	check: func(p *ruleRun) {
+		for _, crd := range p.CRDs {
+			if crd.Deletion != nil && p.Now.Sub(crd.Deletion.Since) > deletionPatience {
+				p.report(crd.Object.Name, p.stuckFinding(crd))
 			}
-		},
-	}
+		}
+	},
 }
 
 func (s *State) stuckFinding(crd CRD) Finding {

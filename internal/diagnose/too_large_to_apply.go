@@ -6,14 +6,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/validation"
 )
 
-func tooLargeToApply() Rule {
-	return Rule{
-		ID:         "too-large-to-apply",
-		Doc:        "A manifest is too large for client-side apply, which is Argo CD's default.",
-		needs:      []Input{InputManifests},
-		occasional: true,
-		check:      checkTooLargeToApply,
-	}
+var tooLargeToApply = Rule{
+	ID:    "too-large-to-apply",
+	Doc:   "A manifest is too large for client-side apply, which is Argo CD's default.",
+	needs: []Input{InputManifests},
+	check: checkTooLargeToApply,
 }
 
 func checkTooLargeToApply(p *ruleRun) {

@@ -5,13 +5,11 @@ import (
 	"slices"
 )
 
-func unavailableAPIService() Rule {
-	return Rule{
-		ID:    "unavailable-apiservice",
-		Doc:   "An aggregated API does not answer.",
-		needs: []Input{InputDiscovery, InputAPIServices},
-		check: checkUnavailableAPIService,
-	}
+var unavailableAPIService = Rule{
+	ID:    "unavailable-apiservice",
+	Doc:   "An aggregated API does not answer.",
+	needs: []Input{InputDiscovery, InputAPIServices},
+	check: checkUnavailableAPIService,
 }
 
 const unavailableAPIImpact = "Its kinds drop out of the API server's discovery: charts render without them, Argo CD prunes those parts, and strict clients stop. " +

@@ -7,14 +7,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-func undeclaredField() Rule {
-	return Rule{
-		ID:         "undeclared-field",
-		Doc:        "A manifest has a field that the schema of its kind lacks.",
-		needs:      []Input{InputManifests, InputFields},
-		occasional: true,
-		check:      checkUndeclaredField,
-	}
+var undeclaredField = Rule{
+	ID:    "undeclared-field",
+	Doc:   "A manifest has a field that the schema of its kind lacks.",
+	needs: []Input{InputManifests, InputFields},
+	check: checkUndeclaredField,
 }
 
 func checkUndeclaredField(p *ruleRun) {

@@ -10,14 +10,11 @@ import (
 
 const skipDryRun = "SkipDryRunOnMissingResource=true"
 
-func unknownKind() Rule {
-	return Rule{
-		ID:         "unknown-kind",
-		Doc:        "A manifest's kind is neither in the cluster nor among the manifests.",
-		needs:      []Input{InputManifests, InputKinds},
-		occasional: true,
-		check:      checkUnknownKind,
-	}
+var unknownKind = Rule{
+	ID:    "unknown-kind",
+	Doc:   "A manifest's kind is neither in the cluster nor among the manifests.",
+	needs: []Input{InputManifests, InputKinds},
+	check: checkUnknownKind,
 }
 
 func checkUnknownKind(p *ruleRun) {

@@ -11,13 +11,11 @@ import (
 // AgentPageSize is how many objects Argo CD asks for at a time.
 const AgentPageSize = 500
 
-func unlistableResource() Rule {
-	return Rule{
-		ID:    "unlistable-resource",
-		Doc:   "Discovery offers a kind, but its list does not reach the last page.",
-		needs: []Input{InputLists},
-		check: checkUnlistableResource,
-	}
+var unlistableResource = Rule{
+	ID:    "unlistable-resource",
+	Doc:   "Discovery offers a kind, but its list does not reach the last page.",
+	needs: []Input{InputLists},
+	check: checkUnlistableResource,
 }
 
 func checkUnlistableResource(p *ruleRun) {

@@ -5,17 +5,15 @@ import (
 	"strings"
 )
 
-func unstableRender() Rule {
-	return Rule{
-		ID:    "unstable-render",
-		Doc:   "A chart gives different manifests each time it is rendered.",
-		needs: []Input{InputRenders},
-		check: func(p *ruleRun) {
-			for _, drift := range p.Drifts {
-				p.report(drift.Object.subject(), drift.finding())
-			}
-		},
-	}
+var unstableRender = Rule{
+	ID:    "unstable-render",
+	Doc:   "A chart gives different manifests each time it is rendered.",
+	needs: []Input{InputRenders},
+	check: func(p *ruleRun) {
+		for _, drift := range p.Drifts {
+			p.report(drift.Object.subject(), drift.finding())
+		}
+	},
 }
 
 func (d Drift) finding() Finding {

@@ -5,13 +5,11 @@ import (
 	"slices"
 )
 
-func unwatchableResource() Rule {
-	return Rule{
-		ID:    "unwatchable-resource",
-		Doc:   "Discovery offers watch on a kind, but no watch can follow its list.",
-		needs: []Input{InputLists},
-		check: checkUnwatchableResource,
-	}
+var unwatchableResource = Rule{
+	ID:    "unwatchable-resource",
+	Doc:   "Discovery offers watch on a kind, but no watch can follow its list.",
+	needs: []Input{InputLists},
+	check: checkUnwatchableResource,
 }
 
 type resourceExclusion struct {

@@ -8,14 +8,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func webhookBlocksSystemPods() Rule {
-	return Rule{
-		ID:    "webhook-blocks-system-pods",
-		Doc:   "A fail-closed webhook must admit the pods of kube-system, which it needs in order to run.",
-		needs: []Input{InputWebhooks},
-		uses:  []Input{InputNamespaces},
-		check: checkWebhookBlocksSystemPods,
-	}
+var webhookBlocksSystemPods = Rule{
+	ID:    "webhook-blocks-system-pods",
+	Doc:   "A fail-closed webhook must admit the pods of kube-system, which it needs in order to run.",
+	needs: []Input{InputWebhooks},
+	uses:  []Input{InputNamespaces},
+	check: checkWebhookBlocksSystemPods,
 }
 
 func checkWebhookBlocksSystemPods(p *ruleRun) {

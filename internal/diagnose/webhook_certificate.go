@@ -13,13 +13,11 @@ import (
 // four fifths of its life is exempt, since short-lived ones rotate on their own.
 const expiryNotice = 30 * 24 * time.Hour
 
-func webhookCertificate() Rule {
-	return Rule{
-		ID:    "webhook-certificate",
-		Doc:   "A webhook's caBundle is empty, malformed, expired, about to expire, or of the wrong CA.",
-		needs: []Input{InputWebhooks, InputCRDs},
-		check: checkWebhookCertificate,
-	}
+var webhookCertificate = Rule{
+	ID:    "webhook-certificate",
+	Doc:   "A webhook's caBundle is empty, malformed, expired, about to expire, or of the wrong CA.",
+	needs: []Input{InputWebhooks, InputCRDs},
+	check: checkWebhookCertificate,
 }
 
 // bundlePlaceholder stands for the new bundle in a patch, until the shell's

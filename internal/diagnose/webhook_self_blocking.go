@@ -8,14 +8,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func webhookSelfBlocking() Rule {
-	return Rule{
-		ID:    "webhook-self-blocking",
-		Doc:   "A fail-closed webhook must admit its own pods, or those of a webhook that must admit it.",
-		needs: []Input{InputWebhooks},
-		uses:  []Input{InputNamespaces},
-		check: checkWebhookSelfBlocking,
-	}
+var webhookSelfBlocking = Rule{
+	ID:    "webhook-self-blocking",
+	Doc:   "A fail-closed webhook must admit its own pods, or those of a webhook that must admit it.",
+	needs: []Input{InputWebhooks},
+	uses:  []Input{InputNamespaces},
+	check: checkWebhookSelfBlocking,
 }
 
 // podWebhook is a fail-closed webhook on pod creation that runs behind a Service.

@@ -6,13 +6,11 @@ import (
 	"strings"
 )
 
-func webhookUnreachable() Rule {
-	return Rule{
-		ID:    "webhook-unreachable",
-		Doc:   "The API server cannot call an admission webhook.",
-		needs: []Input{InputWebhooks, InputServices},
-		check: checkWebhookUnreachable,
-	}
+var webhookUnreachable = Rule{
+	ID:    "webhook-unreachable",
+	Doc:   "The API server cannot call an admission webhook.",
+	needs: []Input{InputWebhooks, InputServices},
+	check: checkWebhookUnreachable,
 }
 
 const webhookFailureImpact = "Every write that it matches fails, dry runs included. Flux stays red until its next interval, and Argo CD's sync fails."

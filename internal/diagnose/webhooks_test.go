@@ -38,7 +38,7 @@ func TestWebhooksThatBlockEachOther(t *testing.T) {
 		return webhookOnPods(t, name, `namespaceSelector: {matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: [`+namespaces+`]}]}`)
 	}
 	state := fullyRead(State{Webhooks: []Webhook{exempting("a", "a"), exempting("b", "b")}})
-	_, findings := webhookSelfBlocking().run(state)
+	_, findings := webhookSelfBlocking.run(state)
 	if len(findings) != 2 {
 		t.Fatalf("want a finding for each, got %+v", findings)
 	}
@@ -46,7 +46,7 @@ func TestWebhooksThatBlockEachOther(t *testing.T) {
 		t.Errorf("want %q, got %q", want, got)
 	}
 	state.Webhooks[0] = exempting("a", "a, b")
-	expect(t, webhookSelfBlocking(), state, "passed")
+	expect(t, webhookSelfBlocking, state, "passed")
 
 	// Whether a admits b's pods hangs on a label that is not known.
 	state.Webhooks[0] = exempting("a", "a")
@@ -55,9 +55,9 @@ func TestWebhooksThatBlockEachOther(t *testing.T) {
 	state.Coverage = Coverage{}
 	state.Coverage.Read(InputWebhooks)
 	state.Coverage.Skip("offline", InputNamespaces)
-	expect(t, webhookSelfBlocking(), state, "not-checked")
+	expect(t, webhookSelfBlocking, state, "not-checked")
 	state.Webhooks[1] = exempting("b", "a, b")
-	expect(t, webhookSelfBlocking(), state, "passed")
+	expect(t, webhookSelfBlocking, state, "passed")
 }
 
 func TestSelfBlockingDoesNotGuess(t *testing.T) {
@@ -80,26 +80,26 @@ func TestSelfBlockingDoesNotGuess(t *testing.T) {
 			}
 			state.Coverage.Read(InputWebhooks)
 			state.Coverage.Skip("offline", InputNamespaces)
-			expect(t, webhookSelfBlocking(), state, want)
+			expect(t, webhookSelfBlocking, state, want)
 		})
 	}
 }
 
 func TestWebhookUnreachable(t *testing.T) {
 	state := fullyRead(State{Webhooks: []Webhook{webhookOnPods(t, "a", "")}})
-	expect(t, webhookUnreachable(), state, "error")
+	expect(t, webhookUnreachable, state, "error")
 	state.Webhooks[0].FailsClosed = false
-	expect(t, webhookUnreachable(), state, "warning")
+	expect(t, webhookUnreachable, state, "warning")
 
 	state.Services = []Service{{Object: Object{Namespace: "a", Name: "hook"}, Ports: []int32{8443}, Ready: true}}
-	expect(t, webhookUnreachable(), state, "warning")
+	expect(t, webhookUnreachable, state, "warning")
 	state.Services[0].Ports = []int32{443}
-	expect(t, webhookUnreachable(), state, "passed")
+	expect(t, webhookUnreachable, state, "passed")
 
 	// A Service that could not be read is not a missing one.
 	state.Services = nil
 	state.Coverage.Miss(InputServices, "forbidden")
-	expect(t, webhookUnreachable(), state, "not-checked")
+	expect(t, webhookUnreachable, state, "not-checked")
 }
 
 func TestWebhookCertificate(t *testing.T) {
@@ -136,7 +136,7 @@ func TestWebhookCertificate(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			webhook := webhookOnPods(t, "a", "")
 			c.edit(&webhook)
-			expect(t, webhookCertificate(), fullyRead(State{Webhooks: []Webhook{webhook}}), c.want)
+			expect(t, webhookCertificate, fullyRead(State{Webhooks: []Webhook{webhook}}), c.want)
 		})
 	}
 }
@@ -157,9 +157,9 @@ func TestWebhookBlocksSystemPods(t *testing.T) {
 				Webhooks: []Webhook{webhookOnPods(t, "a", more)}, Workloads: []Workload{network},
 				Services: []Service{{Object: Object{Namespace: "a", Name: "hook"}, Ports: []int32{443}, Ready: true}},
 			})
-			expect(t, webhookBlocksSystemPods(), state, want)
+			expect(t, webhookBlocksSystemPods, state, want)
 			if state.Services[0].Ready = false; want == "warning" {
-				expect(t, webhookBlocksSystemPods(), state, "error")
+				expect(t, webhookBlocksSystemPods, state, "error")
 			}
 		})
 	}
@@ -174,8 +174,8 @@ func TestAFailedCallNamesTheCertificate(t *testing.T) {
 		"connection refused":                            "passed",
 	} {
 		state := fullyRead(State{Webhooks: []Webhook{webhook}, Observed: Observed{WebhookFailures: []WebhookFailure{{Webhook: "a", Cause: cause, Last: now()}}}})
-		expect(t, webhookCertificate(), state, want)
+		expect(t, webhookCertificate, state, want)
 		state.Webhooks[0].Target.Changed = now().Add(time.Second)
-		expect(t, webhookCertificate(), state, "passed")
+		expect(t, webhookCertificate, state, "passed")
 	}
 }
