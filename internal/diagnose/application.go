@@ -28,6 +28,13 @@ type Application struct {
 	Errors []string
 }
 
+// ResourceFilter is an entry of resource.inclusions or resource.exclusions in argocd-cm. An empty list matches all.
+type ResourceFilter struct {
+	APIGroups []string `json:"apiGroups,omitempty"`
+	Kinds     []string `json:"kinds,omitempty"`
+	Clusters  []string `json:"clusters,omitempty"`
+}
+
 // Affected is an Application in a report.
 type Affected struct {
 	Name string `json:"name"`

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -46,27 +47,15 @@ func (l WriteLoop) finding(s *State) Finding {
 	return finding
 }
 
-type ignoredManagers struct {
-	Group    string   `json:"group,omitempty"`
-	Kind     string   `json:"kind"`
-	Name     string   `json:"name"`
-	Managers []string `json:"managedFieldsManagers"`
-}
-
 // yieldStep makes Argo CD the side that gives way, if it is one of the writers.
 func (l WriteLoop) yieldStep() Step {
-	var others []string
-	for _, manager := range l.Managers {
-		if !strings.HasPrefix(manager, "argocd") {
-			others = append(others, manager)
-		}
-	}
+	others := slices.DeleteFunc(slices.Clone(l.Managers), func(manager string) bool { return strings.HasPrefix(manager, "argocd") })
 	if len(others) == len(l.Managers) || len(others) == 0 || l.Object.Kind == "" {
 		return Step{Text: "Where one writer is the platform, which you cannot change, copy its value into the other's configuration."}
 	}
 	return Step{
 		Text: withCost("To make Argo CD give way, add this to the Application's ignoreDifferences, with the sync option RespectIgnoreDifferences=true",
 			"Argo CD no longer shows or undoes any change that those managers make to the object"),
-		Snippet: snippet([]ignoredManagers{{l.Object.Group, l.Object.Kind, l.Object.Name, others}}),
+		Snippet: snippet([]ignoredDifference{{Group: l.Object.Group, Kind: l.Object.Kind, Name: l.Object.Name, Managers: others}}),
 	}
 }

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -31,10 +32,7 @@ func ShellWord(word string) string {
 // kubectlOn writes a command on one object. The type/name form keeps a name
 // that starts with a dash from being read as a flag.
 func (s *State) kubectlOn(verb string, o Object, args ...string) string {
-	kind := o.Resource
-	if kind == "" {
-		kind = strings.ToLower(o.Kind)
-	}
+	kind := cmp.Or(o.Resource, strings.ToLower(o.Kind))
 	// Built-in kinds are unambiguous, and their groups are long.
 	if o.Group != "" && !strings.HasSuffix(o.Group, ".k8s.io") {
 		kind += "." + o.Group
@@ -63,18 +61,29 @@ func snippet[T any](value T) string {
 	return strings.TrimSuffix(string(encoded), "\n")
 }
 
-// stopServing writes the patch that turns versions of a CRD off. Each change
+// patchOperation is one step of a JSON patch.
+type patchOperation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value any    `json:"value"`
+}
+
+// patchVersions writes the command that sets a field in some versions of a CRD. Each change
 // first tests the name at its index, so a stale command fails and changes nothing.
-func (s *State) stopServing(crd CRD, versions ...string) string {
-	var operations []string
+func (s *State) patchVersions(crd CRD, field string, change func(version string) (value, wanted bool)) string {
+	var patch []patchOperation
 	for i, version := range crd.Versions {
-		if slices.Contains(versions, version.Name) {
-			operations = append(operations,
-				fmt.Sprintf(`{"op":"test","path":"/spec/versions/%d/name","value":%s}`, i, compactJSON(version.Name)),
-				fmt.Sprintf(`{"op":"replace","path":"/spec/versions/%d/served","value":false}`, i))
+		if value, wanted := change(version.Name); wanted {
+			at := fmt.Sprintf("/spec/versions/%d/", i)
+			patch = append(patch, patchOperation{"test", at + "name", version.Name}, patchOperation{"replace", at + field, value})
 		}
 	}
-	return s.kubectlOn("patch", crd.Object, "--type=json", "-p", "["+strings.Join(operations, ",")+"]")
+	return s.kubectlOn("patch", crd.Object, "--type=json", "-p", compactJSON(patch))
+}
+
+// stopServing writes the command that turns versions of a CRD off.
+func (s *State) stopServing(crd CRD, versions ...string) string {
+	return s.patchVersions(crd, "served", func(version string) (bool, bool) { return false, slices.Contains(versions, version) })
 }
 
 // listAggregatedAPIs leaves out the APIServices that the API server manages.

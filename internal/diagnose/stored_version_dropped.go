@@ -98,15 +98,9 @@ func (s *State) migrate(u CRDUpgrade, moveClients []Step, isStored, isManaged bo
 			s.kubectl("get", crd.Name, "--all-namespaces", "--output=json"), s.kubectl(append(command, "--filename=-")...))
 	}
 	if isStored && !isStorage {
-		var patch []patchOperation
-		for i, version := range u.Live.Versions {
-			// The test makes a stale command fail, and change nothing.
-			at := fmt.Sprintf("/spec/versions/%d/", i)
-			patch = append(patch, patchOperation{"test", at + "name", version.Name}, patchOperation{"replace", at + "storage", version.Name == target})
-		}
 		steps = append(steps, Step{
 			Text:    withCost("Make "+target+" the version that is stored. Pause self-heal first, or it undoes this", "a release whose CRD lacks "+target+" can no longer be installed"),
-			Command: s.kubectlOn("patch", crd, "--type=json", "-p", compactJSON(patch)),
+			Command: s.patchVersions(u.Live, "storage", func(version string) (bool, bool) { return version == target, true }),
 		})
 	}
 	if isStored {
@@ -125,13 +119,6 @@ func (s *State) migrate(u CRDUpgrade, moveClients []Step, isStored, isManaged bo
 		})
 	}
 	return append(steps, Step{Text: "Then apply the new CRD."})
-}
-
-// patchOperation is one step of a JSON patch.
-type patchOperation struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value any    `json:"value"`
 }
 
 // storageTarget returns a version of both CRDs in which to store objects, or "", and whether the live CRD stores in it.

@@ -49,12 +49,15 @@ func (d Drift) finding() Finding {
 // IgnoreDifferencesCost is what is given up with the result of [IgnoreDifferences].
 const IgnoreDifferencesCost = "Argo CD no longer applies or shows any change to these fields, not even one that you mean"
 
+// ignoredDifference is an entry of an Application's ignoreDifferences.
 type ignoredDifference struct {
 	Group        string   `json:"group,omitempty"`
 	Kind         string   `json:"kind"`
 	Name         string   `json:"name"`
 	Namespace    string   `json:"namespace,omitempty"`
-	JSONPointers []string `json:"jsonPointers"`
+	JSONPointers []string `json:"jsonPointers,omitempty"`
+	JQPaths      []string `json:"jqPathExpressions,omitempty"`
+	Managers     []string `json:"managedFieldsManagers,omitempty"`
 }
 
 type applicationPatch struct {
@@ -83,7 +86,7 @@ func IgnoreDifferences(drifts []Drift) string {
 		}
 		slices.Sort(pointers)
 		patch.Spec.IgnoreDifferences = append(patch.Spec.IgnoreDifferences,
-			ignoredDifference{d.Object.Group, d.Object.Kind, d.Object.Name, d.Object.Namespace, slices.Compact(pointers)})
+			ignoredDifference{Group: d.Object.Group, Kind: d.Object.Kind, Name: d.Object.Name, Namespace: d.Object.Namespace, JSONPointers: slices.Compact(pointers)})
 	}
 	if len(patch.Spec.IgnoreDifferences) == 0 {
 		return ""

@@ -12,10 +12,6 @@ var unwatchableResource = Rule{
 	check: checkUnwatchableResource,
 }
 
-type resourceExclusion struct {
-	APIGroups []string `json:"apiGroups"`
-}
-
 func checkUnwatchableResource(p *ruleRun) {
 	for gv, failures := range byAPI(p.Lists.Unwatchable) {
 		finding := Finding{
@@ -33,7 +29,7 @@ func checkUnwatchableResource(p *ruleRun) {
 		if _, aggregated := p.apiService(gv); aggregated {
 			finding.Remedy = append(finding.Remedy, Step{
 				Text:    withCost("Until then, add this to resource.exclusions in argocd-cm", "Argo CD no longer applies or shows any object of the group, in any cluster. "+leavesCapabilities),
-				Snippet: snippet([]resourceExclusion{{[]string{gv.Group}}}),
+				Snippet: snippet([]ResourceFilter{{APIGroups: []string{gv.Group}}}),
 			})
 		}
 		p.report(apiName(gv), finding)

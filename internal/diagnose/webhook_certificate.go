@@ -64,12 +64,6 @@ func (s *State) placeholderFinding(owner Object, what string, target Target, fie
 	if !target.Rewritten || target.Injected {
 		return Finding{}, false
 	}
-	type ignoredPaths struct {
-		Group string   `json:"group"`
-		Kind  string   `json:"kind"`
-		Name  string   `json:"name"`
-		Paths []string `json:"jqPathExpressions"`
-	}
 	verdict, bad := judgeBundle(target.CABundle, s.Now)
 	return Finding{
 		Severity: Warning,
@@ -79,7 +73,7 @@ func (s *State) placeholderFinding(owner Object, what string, target Target, fie
 		Impact:   "Each sync puts the placeholder back, and calls fail until the controller replaces it again. The Application stays OutOfSync.",
 		Remedy: []Step{{Text: "Take caBundle out of the manifest, so that the controller alone sets it."}, {
 			Text:    withCost("Or add this to the Application's ignoreDifferences, with the sync option RespectIgnoreDifferences=true", IgnoreDifferencesCost),
-			Snippet: snippet([]ignoredPaths{{owner.Group, owner.Kind, owner.Name, []string{field}}}),
+			Snippet: snippet([]ignoredDifference{{Group: owner.Group, Kind: owner.Kind, Name: owner.Name, JQPaths: []string{field}}}),
 		}},
 	}, bad && verdict.severity == Error
 }
@@ -159,8 +153,8 @@ func (p *ruleRun) bundleFinding(owner Object, what string, target Target, refusa
 }
 
 func (s *State) publishBundle(owner Object, patchArgs []string) string {
-	command := []byte(s.kubectlOn("patch", owner, patchArgs...))
-	at := bytes.LastIndex(command, []byte(bundlePlaceholder))
+	command := s.kubectlOn("patch", owner, patchArgs...)
+	at := strings.LastIndex(command, bundlePlaceholder)
 	return fmt.Sprintf(`test -s ca.crt && %s'"$(base64 <ca.crt | tr -d '\n')"'%s`, command[:at], command[at+len(bundlePlaceholder):])
 }
 

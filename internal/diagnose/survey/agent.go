@@ -12,13 +12,14 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/diagnose"
 )
 
 // Agent says which kinds Argo CD lists in a cluster. The zero value is its default: all, in all namespaces.
 type Agent struct {
 	Scope
 	// These are resource.inclusions, resource.exclusions and resource.respectRBAC in argocd-cm.
-	Inclusions, Exclusions []ResourceFilter
+	Inclusions, Exclusions []diagnose.ResourceFilter
 	RespectRBAC            bool
 }
 
@@ -37,17 +38,10 @@ func ScopeOf(secret *corev1.Secret) Scope {
 	return Scope{Server: parsed.Server, Namespaces: parsed.Namespaces, ClusterResources: string(secret.Data["clusterResources"]) == "true"}
 }
 
-// ResourceFilter is an entry of resource.inclusions or resource.exclusions. An empty list matches all.
-type ResourceFilter struct {
-	APIGroups []string `json:"apiGroups"`
-	Kinds     []string `json:"kinds"`
-	Clusters  []string `json:"clusters"`
-}
-
 // AgentOf reads the data of argocd-cm.
 func AgentOf(settings map[string]string) (Agent, error) {
 	agent := Agent{RespectRBAC: settings["resource.respectRBAC"] != ""}
-	for key, filters := range map[string]*[]ResourceFilter{"resource.inclusions": &agent.Inclusions, "resource.exclusions": &agent.Exclusions} {
+	for key, filters := range map[string]*[]diagnose.ResourceFilter{"resource.inclusions": &agent.Inclusions, "resource.exclusions": &agent.Exclusions} {
 		if err := yaml.Unmarshal([]byte(settings[key]), filters); err != nil {
 			return Agent{}, fmt.Errorf("cannot read %s in argocd-cm: %w", key, err)
 		}
@@ -56,8 +50,8 @@ func AgentOf(settings map[string]string) (Agent, error) {
 }
 
 // alwaysExcluded are the kinds that Argo CD never lists.
-func alwaysExcluded() []ResourceFilter {
-	return []ResourceFilter{
+func alwaysExcluded() []diagnose.ResourceFilter {
+	return []diagnose.ResourceFilter{
 		{APIGroups: []string{"events.k8s.io", "metrics.k8s.io"}},
 		{APIGroups: []string{""}, Kinds: []string{"Event"}},
 		{APIGroups: []string{"coordination.k8s.io"}, Kinds: []string{"Lease"}},
@@ -66,8 +60,8 @@ func alwaysExcluded() []ResourceFilter {
 
 // namespacesOf returns where the agent lists a kind. The empty name stands for all namespaces.
 func (a Agent) namespacesOf(k kind) []string {
-	inCluster := func(f ResourceFilter) bool { return matchesAny(f.Clusters, a.Server) }
-	matches := func(f ResourceFilter) bool {
+	inCluster := func(f diagnose.ResourceFilter) bool { return matchesAny(f.Clusters, a.Server) }
+	matches := func(f diagnose.ResourceFilter) bool {
 		return inCluster(f) && matchesAny(f.APIGroups, k.resource.Group) &&
 			(len(f.Kinds) == 0 || slices.Contains(f.Kinds, "*") || slices.Contains(f.Kinds, k.name)) // A kind is no glob.
 	}

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"breakwater.dev/breakwater/internal/diagnose"
 )
 
 func TestWhatTheAgentLists(t *testing.T) {
@@ -19,10 +21,10 @@ func TestWhatTheAgentLists(t *testing.T) {
 		"default":            {Agent{}, `[""] [] [""]`},
 		"some namespaces":    {Agent{Scope: Scope{Namespaces: []string{"a"}}}, `["a"] [] []`},
 		"with cluster kinds": {Agent{Scope: Scope{Namespaces: []string{"a"}, ClusterResources: true}}, `["a"] [] [""]`},
-		"excluded":           {Agent{Exclusions: []ResourceFilter{{APIGroups: []string{"*.example.com"}, Clusters: []string{"*"}}}}, `[""] [] []`},
-		"excluded elsewhere": {Agent{Exclusions: []ResourceFilter{{Clusters: []string{"https://other"}}}}, `[""] [] [""]`},
-		"included":           {Agent{Inclusions: []ResourceFilter{{Kinds: []string{"Thing"}}}}, `[] [] [""]`},
-		"included elsewhere": {Agent{Inclusions: []ResourceFilter{{Kinds: []string{"Thing"}, Clusters: []string{"https://other"}}}}, `[""] [] [""]`},
+		"excluded":           {Agent{Exclusions: []diagnose.ResourceFilter{{APIGroups: []string{"*.example.com"}, Clusters: []string{"*"}}}}, `[""] [] []`},
+		"excluded elsewhere": {Agent{Exclusions: []diagnose.ResourceFilter{{Clusters: []string{"https://other"}}}}, `[""] [] [""]`},
+		"included":           {Agent{Inclusions: []diagnose.ResourceFilter{{Kinds: []string{"Thing"}}}}, `[] [] [""]`},
+		"included elsewhere": {Agent{Inclusions: []diagnose.ResourceFilter{{Kinds: []string{"Thing"}, Clusters: []string{"https://other"}}}}, `[""] [] [""]`},
 	} {
 		c.agent.Server = server
 		if got := fmt.Sprintf("%q %q %q", c.agent.namespacesOf(pods), c.agent.namespacesOf(events), c.agent.namespacesOf(things)); got != c.want {

@@ -9,6 +9,8 @@ import (
 	"unicode"
 
 	"sigs.k8s.io/yaml"
+
+	"breakwater.dev/breakwater/internal/diagnose"
 )
 
 // memoryPerObject is about what Argo CD keeps for an object that it does not manage, whatever the object's size.
@@ -29,13 +31,6 @@ type Saving struct {
 	Cost
 	// MemoryBytes estimates the controller's live heap. A load also needs memory for its pages, for a moment.
 	MemoryBytes int `json:"memoryBytes"`
-}
-
-// filter is an entry of resource.exclusions.
-type filter struct {
-	APIGroups []string `json:"apiGroups,omitempty"`
-	Kinds     []string `json:"kinds,omitempty"`
-	Clusters  []string `json:"clusters,omitempty"`
 }
 
 // matters reports whether the saving is worth an entry that someone must remember when the kind comes into Git.
@@ -70,9 +65,9 @@ func (r Report) propose(argo *ArgoCD, dispensable ...Use) (*Proposal, error) {
 		return nil, nil
 	}
 	proposal.Saving.MemoryBytes = proposal.Saving.Objects * memoryPerObject
-	var added []filter
+	var added []diagnose.ResourceFilter
 	for _, group := range slices.Sorted(maps.Keys(byGroup)) {
-		added = append(added, filter{APIGroups: []string{literal(group)}, Kinds: slices.Sorted(slices.Values(byGroup[group])), Clusters: servers})
+		added = append(added, diagnose.ResourceFilter{APIGroups: []string{literal(group)}, Kinds: slices.Sorted(slices.Values(byGroup[group])), Clusters: servers})
 	}
 	var err error
 	proposal.Value, err = merge(argo.Exclusions, added)
@@ -85,8 +80,8 @@ var globSyntax = regexp.MustCompile(`[*?\[\]{}\\]`)
 func literal(name string) string { return globSyntax.ReplaceAllString(name, `\$0`) }
 
 // merge appends to the present text, which keeps its comments. Text that cannot be continued, such as JSON, is written anew.
-func merge(present string, added []filter) (string, error) {
-	var all, appended []filter
+func merge(present string, added []diagnose.ResourceFilter) (string, error) {
+	var all, appended []diagnose.ResourceFilter
 	if err := yaml.Unmarshal([]byte(present), &all); err != nil {
 		return "", fmt.Errorf("cannot read resource.exclusions in argocd-cm: %w", err)
 	}

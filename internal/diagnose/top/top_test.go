@@ -89,7 +89,7 @@ func TestExclusionsKeepToTheClustersThatAreKnown(t *testing.T) {
 		"one is unread":          rank(t, &ArgoCD{Whole: true}, known, Cluster{Reason: "no route"}),
 		"one has unknown wishes": rank(t, &ArgoCD{Whole: true}, known, uncompared),
 	} {
-		var filters []filter
+		var filters []diagnose.ResourceFilter
 		if err := yaml.Unmarshal([]byte(report.Exclusions.Value), &filters); err != nil {
 			t.Fatal(err)
 		}
@@ -116,12 +116,12 @@ func TestThePrintedValueHoldsThePresentOne(t *testing.T) {
 	} {
 		text := rank(t, &ArgoCD{Whole: true, Exclusions: present}, Cluster{Kinds: []diagnose.ListedKind{flood("Report.x.io")}}).Text(5, false)
 		var settings struct{ Data map[string]string }
-		var got []filter
+		var got []diagnose.ResourceFilter
 		if err := yaml.Unmarshal([]byte("data:\n"+text[strings.Index(text, "  resource.exclusions"):]), &settings); err != nil {
 			t.Fatalf("%v in:\n%s", err, text)
 		}
 		err := yaml.Unmarshal([]byte(settings.Data["resource.exclusions"]), &got)
-		want := []filter{{APIGroups: []string{"coordination.k8s.io"}, Kinds: []string{"Lease"}}, {APIGroups: []string{"x.io"}, Kinds: []string{"Report"}}}
+		want := []diagnose.ResourceFilter{{APIGroups: []string{"coordination.k8s.io"}, Kinds: []string{"Lease"}}, {APIGroups: []string{"x.io"}, Kinds: []string{"Report"}}}
 		if diff := cmp.Diff(want, got); diff != "" || err != nil || !strings.Contains(text, kept) {
 			t.Errorf("after %q: %v %s in:\n%s", present, err, diff, text)
 		}
