@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 var forbiddenResource = Rule{
@@ -24,20 +23,16 @@ var forbiddenResource = Rule{
 
 // forbiddenFinding covers all that one caller is refused.
 func forbiddenFinding(refusals []ForbiddenList) Finding {
-	names, evidence := sets.New[string](), sets.New[string]()
-	for _, refusal := range refusals {
-		names.Insert(refusal.Resource.String())
-		evidence.Insert(refusal.Resource.String() + ": " + refusal.Error)
-	}
-	what := Counted(names.Len(), "resource")
-	if names.Len() <= 3 {
-		what = strings.Join(sets.List(names), ", ")
+	names := distinct(refusals, func(f ForbiddenList) string { return f.Resource.String() })
+	what := Counted(len(names), "resource")
+	if len(names) <= 3 {
+		what = strings.Join(names, ", ")
 	}
 	caller := cmp.Or(refusals[0].User, CallerName("", refusals[0].Program))
 	finding := Finding{
 		Severity: Error,
 		Summary:  fmt.Sprintf("%s may not list %s", caller, what),
-		Evidence: sets.List(evidence),
+		Evidence: distinct(refusals, func(f ForbiddenList) string { return f.Resource.String() + ": " + f.Error }),
 		Impact: "Argo CD lists every kind that discovery offers, so with this account it loses the whole cluster. " +
 			"Breakwater does not work around that, since RBAC is an administrator's decision. If no agent uses this account, run doctor with --as.",
 		Remedy: []Step{{
@@ -61,25 +56,19 @@ func forbiddenFinding(refusals []ForbiddenList) Finding {
 }
 
 func roleFor(refusals []ForbiddenList) string {
-	namespaces := sets.New[string]()
-	for _, refusal := range refusals {
-		namespaces.Insert(refusal.Namespace)
-	}
-	if namespaces.Has("") {
+	namespaces := distinct(refusals, func(f ForbiddenList) string { return f.Namespace })
+	if slices.Contains(namespaces, "") {
 		return "a ClusterRole that is bound to the account"
 	}
-	return "the account's Role in " + strings.Join(sets.List(namespaces), ", ")
+	return "the account's Role in " + strings.Join(namespaces, ", ")
 }
 
 func rulesFor(refusals []ForbiddenList) []rbacv1.PolicyRule {
 	byGroup := groupBy(refusals, func(f ForbiddenList) string { return f.Resource.Group })
 	var rules []rbacv1.PolicyRule
 	for _, group := range slices.Sorted(maps.Keys(byGroup)) {
-		resources := sets.New[string]()
-		for _, refusal := range byGroup[group] {
-			resources.Insert(refusal.Resource.Resource)
-		}
-		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{group}, Resources: sets.List(resources), Verbs: []string{"get", "list", "watch"}})
+		resources := distinct(byGroup[group], func(f ForbiddenList) string { return f.Resource.Resource })
+		rules = append(rules, rbacv1.PolicyRule{APIGroups: []string{group}, Resources: resources, Verbs: []string{"get", "list", "watch"}})
 	}
 	return rules
 }

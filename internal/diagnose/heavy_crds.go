@@ -44,12 +44,10 @@ func checkHeavyCRDs(p *ruleRun) {
 	if total >= heavySchemaBytes {
 		finding.Severity = Warning
 	}
-	for i, g := range groups {
-		if i < rankedGroups {
-			finding.Evidence = append(finding.Evidence, fmt.Sprintf("%.1f%% %s: %s in %s",
-				100*float64(g.bytes)/float64(total), g.group, Size(g.bytes), Counted(g.crds, "CRD")))
-			finding.Objects = append(finding.Objects, g.heaviest.Object)
-		}
+	for _, g := range groups[:min(len(groups), rankedGroups)] {
+		finding.Evidence = append(finding.Evidence, fmt.Sprintf("%.1f%% %s: %s in %s",
+			100*float64(g.bytes)/float64(total), g.group, Size(g.bytes), Counted(g.crds, "CRD")))
+		finding.Objects = append(finding.Objects, g.heaviest.Object)
 	}
 	if rest := len(groups) - rankedGroups; rest > 0 {
 		finding.Evidence = append(finding.Evidence, "and "+Counted(rest, "lighter group"))

@@ -56,7 +56,7 @@ func (p *ruleRun) defectFinding(defect SchemaDefect) Finding {
 		finding.Impact = "Clients that ask for it fail or wait. Behind Breakwater they get its last good schema, or one that allows any field, and so validate and diff its kinds loosely."
 		finding.Remedy = []Step{{
 			Text:    "Have its server publish OpenAPI v3, and promptly. This shows what the API server gets from it:",
-			Command: p.kubectl("get", "--raw=/openapi/v3/"+apiPath(gv)),
+			Command: p.kubectl("get", "--raw=/openapi/v3"+APIPath(gv)),
 		}}
 		return finding
 	}
@@ -82,7 +82,7 @@ func (p *ruleRun) defectFinding(defect SchemaDefect) Finding {
 	}
 	finding.Remedy = []Step{{
 		Text:    "Upgrade whatever installs this API. This shows the schema as the API server publishes it:",
-		Command: p.kubectl("get", "--raw=/openapi/v3/"+apiPath(gv)),
+		Command: p.kubectl("get", "--raw=/openapi/v3"+APIPath(gv)),
 	}}
 	return finding
 }

@@ -69,12 +69,3 @@ func apiNameOf(resource schema.GroupVersionResource) string { return apiName(res
 func resourceName(resource schema.GroupVersionResource) string {
 	return resource.GroupResource().String() + " (" + resource.Version + ")"
 }
-
-// groupBy keeps the order of the items within each group.
-func groupBy[T any, K comparable](items []T, key func(T) K) map[K][]T {
-	groups := map[K][]T{}
-	for _, item := range items {
-		groups[key(item)] = append(groups[key(item)], item)
-	}
-	return groups
-}

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"slices"
-	"strings"
 	"unique"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -111,5 +110,3 @@ func (u CRDUpgrade) Removed() (versions []string) {
 func (c CRD) hasVersion(name string) bool {
 	return slices.ContainsFunc(c.Versions, func(version CRDVersion) bool { return version.Name == name })
 }
-
-func commaList(words []string) string { return strings.Join(words, ", ") }

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -145,10 +146,7 @@ func (w Workload) podIn(namespace string) podRequest {
 }
 
 func selects(selector *metav1.LabelSelector, known knownLabels, field, what string) verdict {
-	if selector == nil {
-		selector = &metav1.LabelSelector{}
-	}
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	parsed, err := metav1.LabelSelectorAsSelector(cmp.Or(selector, &metav1.LabelSelector{}))
 	if err != nil {
 		return verdict{unknown, []string{fmt.Sprintf("its %s is invalid: %v", field, err)}}
 	}

@@ -88,7 +88,7 @@ func (sh sharedAPI) harmlessFinding(s *State) Finding {
 	finding.Impact = "/openapi/v2 is not at risk. Unless your distribution routes them apart, requests for the CRDs' objects go to the APIService and get 404."
 	finding.Remedy = []Step{{
 		Text:    "If this answers, nothing needs doing. If it does not, the CRD needs a group or a version of its own:",
-		Command: s.kubectl("get", "--raw=/"+apiPath(gv)+"/"+sh.crds[0].Plural+"?limit=1"),
+		Command: s.kubectl("get", "--raw="+APIPath(gv)+"/"+sh.crds[0].Plural+"?limit=1"),
 	}}
 	return finding
 }

@@ -25,11 +25,11 @@ func checkSlowDiscovery(p *ruleRun) {
 			Severity: Warning,
 			Summary:  fmt.Sprintf("The aggregated API %s answers discovery slowly", api.GroupVersion),
 			Objects:  []Object{api.Object, api.Service.object()},
-			Evidence: []string{fmt.Sprintf("GET /%s took %s", apiPath(api.GroupVersion), api.DiscoveryTook.Round(100*time.Millisecond))},
+			Evidence: []string{fmt.Sprintf("GET %s took %s", APIPath(api.GroupVersion), api.DiscoveryTook.Round(100*time.Millisecond))},
 			Impact:   "Each client that reads discovery one group/version at a time waits that long. From 5 s the API server marks the API unavailable.",
 			Remedy: []Step{{
 				Text:    "See whether its server lacks CPU, or asks something slow for its list of resources, as metrics adapters do. This shows the time:",
-				Command: p.kubectl("get", "--raw=/"+apiPath(api.GroupVersion), "--v=6"),
+				Command: p.kubectl("get", "--raw="+APIPath(api.GroupVersion), "--v=6"),
 			}},
 		})
 	}

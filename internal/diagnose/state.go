@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"slices"
 	"strings"
 	"time"
 
@@ -226,21 +225,13 @@ func (c CRD) Served() []string {
 }
 
 func (s *State) apiService(gv schema.GroupVersion) (APIService, bool) {
-	i := slices.IndexFunc(s.APIServices, func(a APIService) bool { return a.GroupVersion == gv })
-	if i < 0 {
-		return APIService{}, false
-	}
-	return s.APIServices[i], true
+	return find(s.APIServices, func(a APIService) bool { return a.GroupVersion == gv })
 }
 
 func (s *State) service(ref ServiceRef) (Service, bool) {
-	i := slices.IndexFunc(s.Services, func(service Service) bool {
+	return find(s.Services, func(service Service) bool {
 		return service.Object.Name == ref.Name && service.Object.mayBeIn(ref.Namespace)
 	})
-	if i < 0 {
-		return Service{}, false
-	}
-	return s.Services[i], true
 }
 
 // mayBeIn allows for manifests that leave the namespace to the installer.
@@ -257,9 +248,10 @@ func apiName(gv schema.GroupVersion) string {
 	return strings.TrimSuffix(gv.Version+"."+gv.Group, ".")
 }
 
-func apiPath(gv schema.GroupVersion) string {
+// APIPath is where the API server serves a group/version.
+func APIPath(gv schema.GroupVersion) string {
 	if gv.Group == "" {
-		return "api/" + gv.Version
+		return "/api/" + gv.Version
 	}
-	return "apis/" + gv.String()
+	return "/apis/" + gv.String()
 }

@@ -3,6 +3,7 @@ package diagnose
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -63,7 +64,7 @@ func checkStoredVersionDropped(p *ruleRun) {
 		if atFault.Len() == 0 {
 			continue
 		}
-		finding.Summary = fmt.Sprintf("The CRD %s drops %s, which the cluster still uses", u.Planned.Object.Name, commaList(sets.List(atFault)))
+		finding.Summary = fmt.Sprintf("The CRD %s drops %s, which the cluster still uses", u.Planned.Object.Name, strings.Join(sets.List(atFault), ", "))
 		if isStored || isManaged {
 			finding.Remedy = p.migrate(u, finding.Remedy, isStored, isManaged)
 		}

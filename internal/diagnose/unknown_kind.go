@@ -21,12 +21,8 @@ func checkUnknownKind(p *ruleRun) {
 	if p.Plan.LiveKinds == nil {
 		return
 	}
-	byKind := map[schema.GroupVersionKind][]Manifest{}
-	for _, m := range p.Plan.Manifests {
-		byKind[m.Kind()] = append(byKind[m.Kind()], m)
-	}
 	crds := p.plannedCRDs()
-	for kind, manifests := range byKind {
+	for kind, manifests := range groupBy(p.Plan.Manifests, Manifest.Kind) {
 		crd, hasCRD := crds[kind.GroupKind()]
 		api, aggregated := p.apiService(kind.GroupVersion())
 		served := p.Plan.LiveKinds.Has(kind)
@@ -39,10 +35,10 @@ func checkUnknownKind(p *ruleRun) {
 		default:
 			finding := unknownKindFinding(kind, manifests)
 			if hasCRD {
-				finding.Evidence = []string{fmt.Sprintf("Its CRD at %s serves only: %s", crd.Object.File, commaList(crd.Served()))}
+				finding.Evidence = []string{fmt.Sprintf("Its CRD at %s serves only: %s", crd.Object.File, strings.Join(crd.Served(), ", "))}
 				finding.Remedy = []Step{{Text: "Move the objects to a version that the CRD serves, whose fields may differ."}}
 			} else if similar := p.Plan.kindsLike(kind); len(similar) > 0 {
-				finding.Evidence = append(finding.Evidence, "The cluster has: "+commaList(similar))
+				finding.Evidence = append(finding.Evidence, "The cluster has: "+strings.Join(similar, ", "))
 				finding.Remedy = slices.Insert(finding.Remedy, 0, Step{Text: "If one of the cluster's kinds is meant, correct apiVersion or kind. Its fields may differ."})
 			}
 			p.report(strings.ToLower(kind.Kind)+"."+apiName(kind.GroupVersion()), finding)

@@ -74,14 +74,11 @@ func byAPI(failures []ListFailure) map[schema.GroupVersion][]ListFailure {
 
 // describeResources names the failing resource of one group/version, or counts them.
 func describeResources(failures []ListFailure) string {
-	names := sets.New[string]()
-	for _, failure := range failures {
-		names.Insert(failure.Resource.Resource)
-	}
-	if names.Len() == 1 {
+	names := distinct(failures, func(f ListFailure) string { return f.Resource.Resource })
+	if len(names) == 1 {
 		return resourceName(failures[0].Resource)
 	}
-	return fmt.Sprintf("%s in %s", Counted(names.Len(), "resource"), failures[0].Resource.GroupVersion())
+	return fmt.Sprintf("%s in %s", Counted(len(names), "resource"), failures[0].Resource.GroupVersion())
 }
 
 // definitionsOf returns the APIService or the CRDs behind resources of one group/version.

@@ -1,9 +1,6 @@
 package diagnose
 
-import (
-	"fmt"
-	"slices"
-)
+import "fmt"
 
 var unwatchableResource = Rule{
 	ID:    "unwatchable-resource",
@@ -21,11 +18,9 @@ func checkUnwatchableResource(p *ruleRun) {
 			Impact:   "Argo CD lists the kind again and again, as often as once a second, or misses changes to its objects.",
 			Remedy:   []Step{{Text: "Have its server give lists a resourceVersion and serve watches from it, or stop advertising the watch verb."}},
 		}
-		for _, failure := range failures {
-			finding.Evidence = append(finding.Evidence, fmt.Sprintf("Watching %s fails: %s", resourceName(failure.Resource), failure.Cause))
-		}
-		slices.Sort(finding.Evidence)
-		finding.Evidence = slices.Compact(finding.Evidence)
+		finding.Evidence = distinct(failures, func(f ListFailure) string {
+			return fmt.Sprintf("Watching %s fails: %s", resourceName(f.Resource), f.Cause)
+		})
 		if _, aggregated := p.apiService(gv); aggregated {
 			finding.Remedy = append(finding.Remedy, Step{
 				Text:    withCost("Until then, add this to resource.exclusions in argocd-cm", "Argo CD no longer applies or shows any object of the group, in any cluster. "+leavesCapabilities),

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -29,7 +30,7 @@ func checkWebhookSelfBlocking(p *ruleRun) {
 			hooks = append(hooks, podWebhook{webhook, ServiceRef{Namespace: ref.Namespace, Name: ref.Name}})
 		}
 	}
-	// blocks[i] lists the hooks whose pods podWebhook i must admit, and mayBlock[i] those that it may have to.
+	// blocks[i] lists the hooks whose pods hook i must admit, and mayBlock[i] those that it may have to.
 	blocks, mayBlock := make([][]int, len(hooks)), make([][]int, len(hooks))
 	reported := make([]bool, len(hooks))
 	for i, g := range hooks {
@@ -65,7 +66,7 @@ func checkWebhookSelfBlocking(p *ruleRun) {
 	}
 }
 
-// reportCycle reports the first podWebhook on a path that leads back to it.
+// reportCycle reports the first webhook on a path that leads back to it.
 func (p *ruleRun) reportCycle(hooks []podWebhook, path []int) {
 	var cycle []podWebhook
 	var evidence []string
@@ -96,7 +97,7 @@ func cycleThrough(start int, edges [][]int) []int {
 	return nil
 }
 
-// reportBlocking reports g, which blocks the first podWebhook of a cycle that ends in g.
+// reportBlocking reports g, which blocks the first webhook of a cycle that ends in g.
 func (p *ruleRun) reportBlocking(g podWebhook, cycle []podWebhook, summary string, evidence []string) {
 	finding := Finding{
 		Severity: Error,
@@ -127,10 +128,7 @@ type webhookSelector struct {
 
 func (s *State) exemptNamespace(webhook Webhook, namespace string) Step {
 	// A patch replaces the list of expressions, so it must repeat the present ones.
-	selector := &metav1.LabelSelector{}
-	if present := webhook.Match.NamespaceSelector; present != nil {
-		selector = present.DeepCopy()
-	}
+	selector := cmp.Or(webhook.Match.NamespaceSelector, &metav1.LabelSelector{}).DeepCopy()
 	selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{
 		Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: []string{namespace},
 	})

@@ -69,18 +69,11 @@ func (s *survey) addGroup(group apidiscoveryv2.APIGroupDiscovery) (kinds []kind)
 	return kinds
 }
 
-func apiPath(gv schema.GroupVersion) string {
-	if gv.Group == "" {
-		return "/api/" + gv.Version
-	}
-	return "/apis/" + gv.String()
-}
-
 // resourcesOf reads the discovery of one group/version, which for an aggregated API comes from its own server.
 func (s *survey) resourcesOf(ctx context.Context, gv schema.GroupVersion) (sets.Set[string], error) {
 	ctx, cancel := context.WithTimeout(ctx, pagePatience)
 	defer cancel()
-	body, err := s.get(ctx, apiPath(gv), runtime.ContentTypeJSON)
+	body, err := s.get(ctx, diagnose.APIPath(gv), runtime.ContentTypeJSON)
 	if err != nil {
 		return nil, err
 	}

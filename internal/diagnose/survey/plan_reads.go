@@ -72,7 +72,7 @@ func (s *survey) readFields(ctx context.Context) error {
 func (s *survey) schemasOf(ctx context.Context, gv schema.GroupVersion) (map[schema.GroupVersionKind]diagnose.Schema, error) {
 	ctx, cancel := context.WithTimeout(ctx, pagePatience)
 	defer cancel()
-	body, err := s.get(ctx, "/openapi/v3"+apiPath(gv), runtime.ContentTypeJSON)
+	body, err := s.get(ctx, "/openapi/v3"+diagnose.APIPath(gv), runtime.ContentTypeJSON)
 	if err != nil {
 		return nil, err
 	}

@@ -42,7 +42,7 @@ func (s *survey) readV3(ctx context.Context, gv schema.GroupVersion, inV2 defini
 	defect := diagnose.SchemaDefect{GroupVersion: gv, OnlyV3: true, Missing: err != nil}
 	if err == nil {
 		var fragment *openapi.Fragment
-		if fragment, err = openapi.FromV3(openapi.V3Source{Path: strings.TrimPrefix(apiPath(gv), "/"), JSON: body}); err == nil {
+		if fragment, err = openapi.FromV3(openapi.V3Source{Path: strings.TrimPrefix(diagnose.APIPath(gv), "/"), JSON: body}); err == nil {
 			for _, repair := range fragment.Repairs() {
 				defect.Problems = append(defect.Problems, "To use it, Breakwater would have "+repair)
 			}
@@ -62,7 +62,7 @@ func (s *survey) readV3(ctx context.Context, gv schema.GroupVersion, inV2 defini
 func (d *Documents) fetchV3(ctx context.Context, gv schema.GroupVersion) ([]byte, error) {
 	brief, cancel := context.WithTimeout(ctx, v3Patience)
 	defer cancel()
-	request, err := http.NewRequestWithContext(brief, http.MethodGet, d.url.JoinPath("../v3", apiPath(gv)).String(), nil)
+	request, err := http.NewRequestWithContext(brief, http.MethodGet, d.url.JoinPath("../v3", diagnose.APIPath(gv)).String(), nil)
 	if err != nil {
 		return nil, err
 	}
