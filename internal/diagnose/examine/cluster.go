@@ -13,8 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/diagnose/report"
@@ -108,16 +108,11 @@ func Each[T any](clusters []Cluster, parallel int, options Options, visit func(C
 	}
 	outcomes := make([]T, len(clusters))
 	var done atomic.Int64
-	var running errgroup.Group
-	running.SetLimit(parallel)
-	for i, cluster := range clusters {
-		running.Go(func() error {
-			outcomes[i] = visit(cluster, options)
-			progress.Count(diagnose.InputClusters, int(done.Add(1)), len(clusters))
-			return nil
-		})
-	}
-	_ = running.Wait() // A cluster's failure is in its outcome.
+	// Even after a deadline, each cluster is visited and so has an outcome.
+	workqueue.ParallelizeUntil(context.Background(), parallel, len(clusters), func(i int) {
+		outcomes[i] = visit(clusters[i], options)
+		progress.Count(diagnose.InputClusters, int(done.Add(1)), len(clusters))
+	})
 	return outcomes
 }
 

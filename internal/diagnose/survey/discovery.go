@@ -2,7 +2,6 @@ package survey
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 	"time"
@@ -31,12 +30,8 @@ func (s *survey) readDiscovery(ctx context.Context) ([]kind, error) {
 	var kinds []kind
 	s.state.ServedAPIs = sets.New[schema.GroupVersion]()
 	for _, root := range []string{"/api", "/apis"} {
-		body, err := s.get(ctx, root, acceptDiscovery)
-		if err != nil {
-			return kinds, err
-		}
 		var list apidiscoveryv2.APIGroupDiscoveryList
-		if err := json.Unmarshal(body, &list); err != nil {
+		if err := s.getJSON(ctx, root, acceptDiscovery, &list); err != nil {
 			return kinds, err
 		}
 		if list.Kind != "APIGroupDiscoveryList" {
@@ -73,12 +68,8 @@ func (s *survey) addGroup(group apidiscoveryv2.APIGroupDiscovery) (kinds []kind)
 func (s *survey) resourcesOf(ctx context.Context, gv schema.GroupVersion) (sets.Set[string], error) {
 	ctx, cancel := context.WithTimeout(ctx, pagePatience)
 	defer cancel()
-	body, err := s.get(ctx, diagnose.APIPath(gv), runtime.ContentTypeJSON)
-	if err != nil {
-		return nil, err
-	}
 	var list metav1.APIResourceList
-	if err := json.Unmarshal(body, &list); err != nil {
+	if err := s.getJSON(ctx, diagnose.APIPath(gv), runtime.ContentTypeJSON, &list); err != nil {
 		return nil, err
 	}
 	names := sets.New[string]()
@@ -117,10 +108,4 @@ func (s *survey) askAggregatedAPIs(ctx context.Context) []discoveryAnswer {
 		}
 	})
 	return answers
-}
-
-func (s *survey) addAnswers(answers []discoveryAnswer) {
-	for i, answer := range answers {
-		s.state.APIServices[i].Resources, s.state.APIServices[i].DiscoveryTook = answer.resources, answer.took
-	}
 }

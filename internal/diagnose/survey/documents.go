@@ -51,13 +51,17 @@ type serverFailure struct{ status string }
 
 func (e serverFailure) Error() string { return "the API server answers " + e.status }
 
-func (d *Documents) open(ctx context.Context, accept string) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, d.url.String(), nil)
+func (d *Documents) get(ctx context.Context, address *url.URL, accept string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Accept", accept)
-	response, err := d.client.Do(request)
+	return d.client.Do(request)
+}
+
+func (d *Documents) open(ctx context.Context, accept string) (*http.Response, error) {
+	response, err := d.get(ctx, d.url, accept)
 	if err != nil || response.StatusCode == http.StatusOK {
 		return response, err
 	}

@@ -2,7 +2,6 @@ package survey
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 
@@ -62,12 +61,8 @@ func (s *survey) readRemaining(ctx context.Context, crd diagnose.CRD) {
 }
 
 func (s *survey) readAPIServices(ctx context.Context) error {
-	body, err := s.get(ctx, "/apis/apiregistration.k8s.io/v1/apiservices", runtime.ContentTypeJSON)
-	if err != nil {
-		return err
-	}
 	var list apiregistrationv1.APIServiceList
-	if err := json.Unmarshal(body, &list); err != nil {
+	if err := s.getJSON(ctx, "/apis/apiregistration.k8s.io/v1/apiservices", runtime.ContentTypeJSON, &list); err != nil {
 		return err
 	}
 	var live diagnose.State

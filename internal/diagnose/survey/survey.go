@@ -2,6 +2,7 @@ package survey
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -9,13 +10,13 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/hotloop"
@@ -134,7 +135,9 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 		})
 	}
 	steps.Wait()
-	s.addAnswers(answers)
+	for i, answer := range answers {
+		s.state.APIServices[i].Resources, s.state.APIServices[i].DiscoveryTook = answer.resources, answer.took
+	}
 	s.state.Lists.Failures = append(s.state.Lists.Failures, inOtherVersions...)
 	s.state.Observed.Loops = append(s.state.Observed.Loops, fights...)
 	s.state.Now = time.Now()
@@ -213,22 +216,14 @@ func (s *survey) miss(input diagnose.Input, subject string, err error) {
 	s.record(func(state *diagnose.State) { state.Coverage.Miss(input, reason) })
 }
 
-// requires fails a step whose earlier steps left gaps.
-func (s *survey) requires(inputs ...diagnose.Input) error {
+// requires fails a step if an earlier one left gaps in its input.
+func (s *survey) requires(input diagnose.Input) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, input := range inputs {
-		if !s.state.Coverage.Complete(input) {
-			return fmt.Errorf("could not read %s", input)
-		}
+	if !s.state.Coverage.Complete(input) {
+		return fmt.Errorf("could not read %s", input)
 	}
 	return nil
-}
-
-func (s *survey) get(ctx context.Context, path, accept string) ([]byte, error) {
-	result := s.kube.Discovery().RESTClient().Verb(http.MethodGet).AbsPath(path).SetHeader("Accept", accept).Do(ctx)
-	body, _ := result.Raw()
-	return body, result.Error()
 }
 
 func (s *survey) watchWrites(ctx context.Context) error {
@@ -237,14 +232,24 @@ func (s *survey) watchWrites(ctx context.Context) error {
 	return err
 }
 
+func (s *survey) get(ctx context.Context, path, accept string) ([]byte, error) {
+	result := s.kube.Discovery().RESTClient().Verb(http.MethodGet).AbsPath(path).SetHeader("Accept", accept).Do(ctx)
+	body, _ := result.Raw()
+	return body, result.Error()
+}
+
+func (s *survey) getJSON(ctx context.Context, path, accept string, into any) error {
+	body, err := s.get(ctx, path, accept)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(body, into)
+}
+
 // each calls read for every item, a few at a time.
 func each[T any](items []T, read func(T)) { eachUpTo(parallelReads, items, read) }
 
+// eachUpTo goes on after the survey's deadline, so that each read records its own gap.
 func eachUpTo[T any](limit int, items []T, read func(T)) {
-	var running errgroup.Group
-	running.SetLimit(limit)
-	for _, item := range items {
-		running.Go(func() error { read(item); return nil })
-	}
-	_ = running.Wait() // No read returns an error.
+	workqueue.ParallelizeUntil(context.Background(), limit, len(items), func(i int) { read(items[i]) })
 }

@@ -62,13 +62,8 @@ func (s *survey) readV3(ctx context.Context, gv schema.GroupVersion, inV2 defini
 func (d *Documents) fetchV3(ctx context.Context, gv schema.GroupVersion) ([]byte, error) {
 	brief, cancel := context.WithTimeout(ctx, v3Patience)
 	defer cancel()
-	request, err := http.NewRequestWithContext(brief, http.MethodGet, d.url.JoinPath("../v3", diagnose.APIPath(gv)).String(), nil)
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Accept", runtime.ContentTypeJSON)
 	var body []byte
-	response, err := d.client.Do(request)
+	response, err := d.get(brief, d.url.JoinPath("../v3", diagnose.APIPath(gv)), runtime.ContentTypeJSON)
 	if err == nil {
 		defer response.Body.Close()
 		body, err = io.ReadAll(io.LimitReader(response.Body, openapi.MaxSourceSize+1))
