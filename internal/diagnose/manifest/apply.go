@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"unique"
@@ -56,11 +57,8 @@ func (o object) copyBytes() (int, error) {
 		return 0, err
 	}
 	annotations := map[string]string{}
-	for key, value := range o.annotations {
-		if key != corev1.LastAppliedConfigAnnotation {
-			annotations[key] = value
-		}
-	}
+	maps.Copy(annotations, o.annotations)
+	delete(annotations, corev1.LastAppliedConfigAnnotation)
 	applied.SetAnnotations(annotations)
 	encoded, err := applied.MarshalJSON()
 	return len(corev1.LastAppliedConfigAnnotation) + len(encoded), err

@@ -22,7 +22,7 @@ import (
 type plan struct {
 	// additions has one entry for each such object. position finds it, since a later
 	// object of the same name replaces it, as applying them would.
-	additions []func(*diagnose.State)
+	additions [][]func(*diagnose.State)
 	position  map[string]int
 	injectors injectors
 }
@@ -37,8 +37,10 @@ func Plan(stdin io.Reader, paths ...string) (*diagnose.State, Contents, error) {
 	}
 	state := &diagnose.State{Plan: diagnose.Plan{Schemas: map[schema.GroupVersionKind][]byte{}}}
 	p.position = nil // The State can use its memory.
-	for i, addTo := range p.additions {
-		addTo(state)
+	for i, parts := range p.additions {
+		for _, addTo := range parts {
+			addTo(state)
+		}
 		p.additions[i] = nil
 	}
 	for i := range state.Webhooks {
@@ -73,20 +75,12 @@ func (p *plan) add(o object) error {
 		}
 		keep(func(s *diagnose.State) { s.Plan.Manifests = append(s.Plan.Manifests, manifest) })
 	}
-	addTo := func(s *diagnose.State) {
-		for _, part := range parts {
-			part(s)
-		}
-	}
-	if len(parts) == 1 {
-		addTo = parts[0]
-	}
 	identity := o.Group + "/" + o.String()
 	if i, seen := p.position[identity]; seen && !o.generated {
-		p.additions[i] = addTo
+		p.additions[i] = parts
 	} else if len(parts) > 0 {
 		p.position[identity] = len(p.additions)
-		p.additions = append(p.additions, addTo)
+		p.additions = append(p.additions, parts)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -118,10 +119,7 @@ func (m *Monitor) state(ctx context.Context) *diagnose.State {
 
 // publish stores a report, logs how it differs from the last, and returns whether it does.
 func (m *Monitor) publish(log klog.Logger, report diagnose.Report, ages *firstSeen) (changed bool) {
-	previous := m.latest.Load()
-	if previous == nil {
-		previous = &outcome{}
-	}
+	previous := cmp.Or(m.latest.Load(), &outcome{})
 	next := &outcome{report: report, since: ages.update(log, report), at: time.Now()}
 	m.latest.Store(next)
 	logChanges(log, previous.report, report)
