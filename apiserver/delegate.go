@@ -38,19 +38,15 @@ func reviewClient(config *rest.Config) (kubernetes.Interface, error) {
 	return kubernetes.NewForConfig(config)
 }
 
-// proxyTrust follows the headers and client names of the cluster's aggregator.
-type proxyTrust struct {
-	headers *headerrequest.RequestHeaderAuthRequestController
-}
-
-// follow returns once the settings are loaded, or false if ctx ends first.
-func (t *proxyTrust) follow(ctx context.Context) bool {
+// followProxy follows the headers and client names of the cluster's aggregator.
+// It returns once they are loaded, or false if ctx ends first.
+func (s *Server) followProxy(ctx context.Context) bool {
 	for {
 		attempt, cancel := context.WithTimeout(ctx, reviewTimeout)
-		err := t.headers.RunOnce(attempt)
+		err := s.proxy.RunOnce(attempt)
 		cancel()
 		if err == nil {
-			go t.headers.Run(ctx, 1)
+			go s.proxy.Run(ctx, 1)
 			return true
 		}
 		klog.FromContext(ctx).Error(err, "The extension API waits for its authentication settings; its account needs the Role extension-apiserver-authentication-reader in kube-system")
@@ -62,7 +58,7 @@ func (t *proxyTrust) follow(ctx context.Context) bool {
 	}
 }
 
-func delegateAuthentication(server *genericapiserver.Config, config *rest.Config) (*proxyTrust, error) {
+func delegateAuthentication(server *genericapiserver.Config, config *rest.Config) (*headerrequest.RequestHeaderAuthRequestController, error) {
 	client, err := reviewClient(config)
 	if err != nil {
 		return nil, err
@@ -103,7 +99,7 @@ func delegateAuthentication(server *genericapiserver.Config, config *rest.Config
 		ClientCertificateCAContentProvider: clientCA,
 		RequestHeaderConfig:                server.Authentication.RequestHeaderConfig,
 	}.New()
-	return &proxyTrust{headers}, err
+	return headers, err
 }
 
 func delegateAuthorization(server *genericapiserver.Config, config *rest.Config) error {

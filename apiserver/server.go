@@ -10,11 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apiserver/pkg/authentication/request/headerrequest"
 	"k8s.io/apiserver/pkg/registry/rest"
 	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
@@ -47,7 +49,7 @@ type Config struct {
 // Server is an extension API server.
 type Server struct {
 	generic  *genericapiserver.GenericAPIServer
-	trust    *proxyTrust
+	proxy    *headerrequest.RequestHeaderAuthRequestController
 	listener net.Listener
 }
 
@@ -72,7 +74,7 @@ func New(config Config) (*Server, error) {
 	generic.EnableIndex, generic.EnableProfiling, generic.EnableMetrics = false, false, false
 	configureOpenAPI(generic, scheme)
 
-	trust, err := delegateAuthentication(generic, config.Authentication)
+	proxy, err := delegateAuthentication(generic, config.Authentication)
 	if err != nil {
 		return nil, fmt.Errorf("delegating authentication: %w", err)
 	}
@@ -93,13 +95,13 @@ func New(config Config) (*Server, error) {
 	if err := server.InstallAPIGroup(&group); err != nil {
 		return nil, err
 	}
-	return &Server{generic: server, trust: trust, listener: listener}, nil
+	return &Server{generic: server, proxy: proxy, listener: listener}, nil
 }
 
 // Run serves until ctx ends, and then drains. It first waits, logging why, until
 // it can read which proxy the cluster trusts.
 func (s *Server) Run(ctx context.Context) error {
-	if !s.trust.follow(ctx) {
+	if !s.followProxy(ctx) {
 		return s.listener.Close()
 	}
 	prepared := s.generic.PrepareRun()
@@ -124,11 +126,6 @@ func newScheme() (*runtime.Scheme, error) {
 type withoutProtobuf struct{ runtime.NegotiatedSerializer }
 
 func (s withoutProtobuf) SupportedMediaTypes() []runtime.SerializerInfo {
-	var supported []runtime.SerializerInfo
-	for _, info := range s.NegotiatedSerializer.SupportedMediaTypes() {
-		if info.MediaType != runtime.ContentTypeProtobuf {
-			supported = append(supported, info)
-		}
-	}
-	return supported
+	all := slices.Clone(s.NegotiatedSerializer.SupportedMediaTypes())
+	return slices.DeleteFunc(all, func(info runtime.SerializerInfo) bool { return info.MediaType == runtime.ContentTypeProtobuf })
 }
