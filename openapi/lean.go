@@ -21,14 +21,11 @@ const shapePrefix = "shared:"
 
 func (id shapeID) name() string { return shapePrefix + base64.RawURLEncoding.EncodeToString(id[:]) }
 
-type shape struct {
-	id     shapeID
-	schema *gnostic.Schema
-}
-
 // trimmer makes one fragment lean.
 type trimmer struct {
-	shapes []shape
+	// shapes holds the definition of each shape, and ids its ID.
+	shapes []*gnostic.NamedSchema
+	ids    []shapeID
 	known  map[shapeID]bool
 	// referenced holds the definitions, other than shapes, that the fragment refers to.
 	referenced map[string]bool
@@ -105,7 +102,8 @@ func (t *trimmer) nested(s *gnostic.Schema, mayShare bool) *gnostic.Schema {
 	id := shapeID(sum[:])
 	if !t.known[id] {
 		t.known[id] = true
-		t.shapes = append(t.shapes, shape{id, lean})
+		t.ids = append(t.ids, id)
+		t.shapes = append(t.shapes, &gnostic.NamedSchema{Name: id.name(), Value: lean})
 	}
 	reference.XRef = v2Prefix + id.name()
 	return reference

@@ -52,11 +52,10 @@ func (f *Fragment) makeLean() error {
 		return t.err
 	}
 
-	part := &leanPart{}
+	part := &leanPart{shapes: t.ids}
 	pieces := []*gnostic.Document{{Paths: &gnostic.Paths{Path: trimPaths(full.GetPaths().GetPath())}, Definitions: full.Definitions}}
-	for _, s := range t.shapes {
-		part.shapes = append(part.shapes, s.id)
-		pieces = append(pieces, &gnostic.Document{Definitions: &gnostic.Definitions{AdditionalProperties: []*gnostic.NamedSchema{{Name: s.id.name(), Value: s.schema}}}})
+	for _, shape := range t.shapes {
+		pieces = append(pieces, &gnostic.Document{Definitions: &gnostic.Definitions{AdditionalProperties: []*gnostic.NamedSchema{shape}}})
 	}
 	var content []byte
 	for _, piece := range pieces {

@@ -86,17 +86,9 @@ func (w *wholeTrimmer) addDefinition(encoded []byte) error {
 		}
 	}
 	definition.Value = w.trim(definition.Value, true)
-	added := append(w.takeShapes(), definition)
+	added := append(w.shapes, definition)
+	w.shapes, w.ids = nil, nil
 	return w.add(&gnostic.Document{Definitions: &gnostic.Definitions{AdditionalProperties: added}})
-}
-
-// takeShapes returns the shapes that are new since it was last called.
-func (t *trimmer) takeShapes() (definitions []*gnostic.NamedSchema) {
-	for _, s := range t.shapes {
-		definitions = append(definitions, &gnostic.NamedSchema{Name: s.id.name(), Value: s.schema})
-	}
-	t.shapes = nil
-	return definitions
 }
 
 // add appends a piece of the document. Concatenated messages merge.
