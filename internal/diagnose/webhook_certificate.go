@@ -83,21 +83,15 @@ func isCertificateError(text string) bool { return strings.Contains(text, "x509:
 // refusedCall returns the error of a call that failed on the webhook's certificate,
 // unless its configuration has been written since.
 func (s *State) refusedCall(webhook Webhook) string {
-	for _, failure := range s.Observed.WebhookFailures {
-		if failure.Webhook == webhook.Name && isCertificateError(failure.Cause) && !webhook.Target.Changed.After(failure.Last) {
-			return failure.Cause
-		}
-	}
-	return ""
+	failure, _ := find(s.Observed.WebhookFailures, func(f WebhookFailure) bool {
+		return f.Webhook == webhook.Name && isCertificateError(f.Cause) && !webhook.Target.Changed.After(f.Last)
+	})
+	return failure.Cause
 }
 
 func (s *State) refusedConversion(crd CRD) string {
-	for _, failure := range s.Lists.Failures {
-		if crd.failsInConversion(failure) && isCertificateError(failure.Cause) {
-			return failure.Cause
-		}
-	}
-	return ""
+	failure, _ := find(s.Lists.Failures, func(f ListFailure) bool { return crd.failsInConversion(f) && isCertificateError(f.Cause) })
+	return failure.Cause
 }
 
 // bundleFinding judges a caBundle. refusal is the x509 error of a call that was seen to fail, or empty.
