@@ -3,20 +3,18 @@ package diagnose
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-func storedVersionDropped() Rule {
-	return Rule{
-		ID:         "stored-version-dropped",
-		Doc:        "A CRD among the manifests drops a version that the cluster still stores or uses.",
-		needs:      []Input{InputManifests, InputVersionUse},
-		uses:       []Input{InputWebhooks},
-		occasional: true,
-		check:      checkStoredVersionDropped,
-	}
+var storedVersionDropped = Rule{
+	ID:    "stored-version-dropped",
+	Doc:   "A CRD among the manifests drops a version that the cluster still stores or uses.",
+	needs: []Input{InputManifests, InputVersionUse},
+	uses:  []Input{InputWebhooks},
+	check: checkStoredVersionDropped,
 }
 
 func checkStoredVersionDropped(p *ruleRun) {
@@ -66,7 +64,7 @@ func checkStoredVersionDropped(p *ruleRun) {
 		if atFault.Len() == 0 {
 			continue
 		}
-		finding.Summary = fmt.Sprintf("The CRD %s drops %s, which the cluster still uses", u.Planned.Object.Name, commaList(sets.List(atFault)))
+		finding.Summary = fmt.Sprintf("The CRD %s drops %s, which the cluster still uses", u.Planned.Object.Name, strings.Join(sets.List(atFault), ", "))
 		if isStored || isManaged {
 			finding.Remedy = p.migrate(u, finding.Remedy, isStored, isManaged)
 		}
@@ -101,15 +99,9 @@ func (s *State) migrate(u CRDUpgrade, moveClients []Step, isStored, isManaged bo
 			s.kubectl("get", crd.Name, "--all-namespaces", "--output=json"), s.kubectl(append(command, "--filename=-")...))
 	}
 	if isStored && !isStorage {
-		var patch []patchOperation
-		for i, version := range u.Live.Versions {
-			// The test makes a stale command fail, and change nothing.
-			at := fmt.Sprintf("/spec/versions/%d/", i)
-			patch = append(patch, patchOperation{"test", at + "name", version.Name}, patchOperation{"replace", at + "storage", version.Name == target})
-		}
 		steps = append(steps, Step{
 			Text:    withCost("Make "+target+" the version that is stored. Pause self-heal first, or it undoes this", "a release whose CRD lacks "+target+" can no longer be installed"),
-			Command: s.kubectlOn("patch", crd, "--type=json", "-p", compactJSON(patch)),
+			Command: s.patchVersions(u.Live, "storage", func(version string) (bool, bool) { return version == target, true }),
 		})
 	}
 	if isStored {
@@ -128,13 +120,6 @@ func (s *State) migrate(u CRDUpgrade, moveClients []Step, isStored, isManaged bo
 		})
 	}
 	return append(steps, Step{Text: "Then apply the new CRD."})
-}
-
-// patchOperation is one step of a JSON patch.
-type patchOperation struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value any    `json:"value"`
 }
 
 // storageTarget returns a version of both CRDs in which to store objects, or "", and whether the live CRD stores in it.

@@ -13,13 +13,11 @@ import (
 // four fifths of its life is exempt, since short-lived ones rotate on their own.
 const expiryNotice = 30 * 24 * time.Hour
 
-func webhookCertificate() Rule {
-	return Rule{
-		ID:    "webhook-certificate",
-		Doc:   "A webhook's caBundle is empty, malformed, expired, about to expire, or of the wrong CA.",
-		needs: []Input{InputWebhooks, InputCRDs},
-		check: checkWebhookCertificate,
-	}
+var webhookCertificate = Rule{
+	ID:    "webhook-certificate",
+	Doc:   "A webhook's caBundle is empty, malformed, expired, about to expire, or of the wrong CA.",
+	needs: []Input{InputWebhooks, InputCRDs},
+	check: checkWebhookCertificate,
 }
 
 // bundlePlaceholder stands for the new bundle in a patch, until the shell's
@@ -66,12 +64,6 @@ func (s *State) placeholderFinding(owner Object, what string, target Target, fie
 	if !target.Rewritten || target.Injected {
 		return Finding{}, false
 	}
-	type ignoredPaths struct {
-		Group string   `json:"group"`
-		Kind  string   `json:"kind"`
-		Name  string   `json:"name"`
-		Paths []string `json:"jqPathExpressions"`
-	}
 	verdict, bad := judgeBundle(target.CABundle, s.Now)
 	return Finding{
 		Severity: Warning,
@@ -81,7 +73,7 @@ func (s *State) placeholderFinding(owner Object, what string, target Target, fie
 		Impact:   "Each sync puts the placeholder back, and calls fail until the controller replaces it again. The Application stays OutOfSync.",
 		Remedy: []Step{{Text: "Take caBundle out of the manifest, so that the controller alone sets it."}, {
 			Text:    withCost("Or add this to the Application's ignoreDifferences, with the sync option RespectIgnoreDifferences=true", IgnoreDifferencesCost),
-			Snippet: snippet([]ignoredPaths{{owner.Group, owner.Kind, owner.Name, []string{field}}}),
+			Snippet: snippet([]ignoredDifference{{Group: owner.Group, Kind: owner.Kind, Name: owner.Name, JQPaths: []string{field}}}),
 		}},
 	}, bad && verdict.severity == Error
 }
@@ -91,21 +83,15 @@ func isCertificateError(text string) bool { return strings.Contains(text, "x509:
 // refusedCall returns the error of a call that failed on the webhook's certificate,
 // unless its configuration has been written since.
 func (s *State) refusedCall(webhook Webhook) string {
-	for _, failure := range s.Observed.WebhookFailures {
-		if failure.Webhook == webhook.Name && isCertificateError(failure.Cause) && !webhook.Target.Changed.After(failure.Last) {
-			return failure.Cause
-		}
-	}
-	return ""
+	failure, _ := find(s.Observed.WebhookFailures, func(f WebhookFailure) bool {
+		return f.Webhook == webhook.Name && isCertificateError(f.Cause) && !webhook.Target.Changed.After(f.Last)
+	})
+	return failure.Cause
 }
 
 func (s *State) refusedConversion(crd CRD) string {
-	for _, failure := range s.Lists.Failures {
-		if crd.failsInConversion(failure) && isCertificateError(failure.Cause) {
-			return failure.Cause
-		}
-	}
-	return ""
+	failure, _ := find(s.Lists.Failures, func(f ListFailure) bool { return crd.failsInConversion(f) && isCertificateError(f.Cause) })
+	return failure.Cause
 }
 
 // bundleFinding judges a caBundle. refusal is the x509 error of a call that was seen to fail, or empty.
@@ -161,8 +147,8 @@ func (p *ruleRun) bundleFinding(owner Object, what string, target Target, refusa
 }
 
 func (s *State) publishBundle(owner Object, patchArgs []string) string {
-	command := []byte(s.kubectlOn("patch", owner, patchArgs...))
-	at := bytes.LastIndex(command, []byte(bundlePlaceholder))
+	command := s.kubectlOn("patch", owner, patchArgs...)
+	at := strings.LastIndex(command, bundlePlaceholder)
 	return fmt.Sprintf(`test -s ca.crt && %s'"$(base64 <ca.crt | tr -d '\n')"'%s`, command[:at], command[at+len(bundlePlaceholder):])
 }
 
