@@ -2,8 +2,8 @@ package argocd
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
-	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,14 +31,9 @@ func withRoute(config []byte, to Route) ([]byte, error) {
 	}
 	top.setString("proxyUrl", to.ProxyURL)
 	tls.setString("serverName", to.ServerName)
-	tls.take("caData")
-	if to.CAData != "" {
-		tls["caData"], _ = json.Marshal([]byte(to.CAData)) // bytes always encode
-	}
+	tls.setString("caData", base64.StdEncoding.EncodeToString([]byte(to.CAData)))
 	if len(tls) > 0 {
-		if top["tlsClientConfig"], err = json.Marshal(tls); err != nil {
-			return nil, err
-		}
+		top["tlsClientConfig"], _ = json.Marshal(tls) // It holds only valid JSON.
 	}
 	return json.Marshal(top)
 }
@@ -55,13 +50,12 @@ func parseObject(data []byte) (jsonObject, error) {
 
 // take removes a field and returns it. Like Argo CD's decoder, it ignores case.
 func (o jsonObject) take(name string) (value json.RawMessage) {
-	maps.DeleteFunc(o, func(key string, found json.RawMessage) bool {
-		if !strings.EqualFold(key, name) {
-			return false
+	for key := range o {
+		if strings.EqualFold(key, name) {
+			value = o[key]
+			delete(o, key)
 		}
-		value = found
-		return true
-	})
+	}
 	return value
 }
 

@@ -66,9 +66,6 @@ func (c Config) RunsPlugin() bool { return c.AWS != nil || c.Exec != nil }
 // HasToken reports whether the Secret holds a bearer token or a user name.
 func (c Config) HasToken() bool { return c.BearerToken != "" || c.Username != "" }
 
-// HasCertificate reports whether the Secret holds a client certificate.
-func (c Config) HasCertificate() bool { return len(c.TLS.CertData) > 0 }
-
 // Parse reads a Secret. With an error, it still returns all but the Config.
 func Parse(secret *corev1.Secret) (Cluster, error) {
 	server := strings.TrimRight(string(secret.Data["server"]), "/")

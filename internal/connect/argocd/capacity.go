@@ -66,7 +66,7 @@ func (c *connection) checkCapacity(ctx context.Context) error {
 		return nil
 	}
 	// If no replica can be asked, the user at least learns what is needed.
-	said := c.asker(ctx, nil)(c.front.ProxyURL)()
+	said := c.ask(ctx, c.front.ProxyURL, nil)
 	return judgeCapacity(said.capacities, present, added, c.Progress)
 }
 

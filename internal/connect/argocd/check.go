@@ -33,7 +33,7 @@ ROLE is what the certificate has now, often cluster-admin. In the Secret's confi
 remove certData and keyData. Then run this again`
 
 func hasOnlyCertificate(config argocd.Config) bool {
-	return config.HasCertificate() && !config.HasToken() && !config.RunsPlugin()
+	return len(config.TLS.CertData) > 0 && !config.HasToken() && !config.RunsPlugin()
 }
 
 func errHasPath(server string) error {

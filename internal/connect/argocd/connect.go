@@ -48,21 +48,17 @@ type Options struct {
 
 // connection is the making of one plan.
 type connection struct {
-	*ArgoCD
+	planner
 	Options
-	front     connect.Front
-	all       []argocd.ManagedCluster
-	workloads []connect.Workload
-	router    router
-	held      routeHold
+	front  connect.Front
+	router router
 	// seen is what the checks have found.
 	seen map[*connect.Outcome]inspection
-	plan *Plan
 }
 
 // PlanConnect checks the selected clusters through front, and returns the changes that send Argo CD there for those that pass.
 func (a *ArgoCD) PlanConnect(ctx context.Context, selection argocd.Selection, front connect.Front, options Options) (*Plan, error) {
-	c := &connection{ArgoCD: a, Options: options, front: front, seen: map[*connect.Outcome]inspection{}}
+	c := &connection{planner: planner{ArgoCD: a}, Options: options, front: front, seen: map[*connect.Outcome]inspection{}}
 	if err := c.prepare(ctx, selection); err != nil {
 		return nil, err
 	}
@@ -89,27 +85,20 @@ func (a *ArgoCD) PlanConnect(ctx context.Context, selection argocd.Selection, fr
 	}
 	c.planPods(ctx)
 	c.plan.Steps = append(c.plan.Steps, afterRestart...)
-	if sound := c.plan.Sound(); len(sound) > 0 && !c.FieldsOnly {
-		for _, s := range c.installWaitingSteps(ctx) {
-			s.Serves = sound
-			c.plan.Steps = slices.Insert(c.plan.Steps, 0, s)
-		}
+	if len(c.plan.Sound()) > 0 && !c.FieldsOnly {
+		c.planInstallWaiting(ctx)
 	}
-	a.planLift(c.plan.Plan, c.held, c.all, selection.IsAll())
+	c.planLift()
 	if c.router != (byEnvironment{}) && !c.plan.Empty() && strings.Contains(front.ProxyURL.Host, ".svc") {
 		c.plan.Warn("argocd --core runs on your machine, where it cannot reach %s. For a connected cluster, go through Argo CD's server instead: "+
 			"argocd login --port-forward --port-forward-namespace=%s", front.ProxyURL.Host, a.Namespace)
 	}
-	a.planRefresh(c.plan.Plan, c.hasStuckApplications(ctx))
+	c.planRefresh(c.hasStuckApplications(ctx))
 	return c.plan, nil
 }
 
 func (c *connection) prepare(ctx context.Context, selection argocd.Selection) (err error) {
-	if c.all, err = c.argo().Clusters(ctx); err != nil {
-		return err
-	}
-	chosen, err := c.argo().Choose(c.all, selection)
-	if err != nil {
+	if err := c.begin(ctx, selection, "connected"); err != nil {
 		return err
 	}
 	// Without the right to read it, a hold shows when it refuses a change.
@@ -117,21 +106,20 @@ func (c *connection) prepare(ctx context.Context, selection argocd.Selection) (e
 		return err
 	}
 	// With the version given, a remote cluster's proxyUrl takes no right but to its Secret.
-	var unread error
-	if c.workloads, unread = c.ArgoCD.workloads(ctx); unread != nil && c.Version == "" {
-		return fmt.Errorf("%w; or give --argocd-version", unread)
+	if c.unread != nil && c.Version == "" {
+		return fmt.Errorf("%w; or give --argocd-version", c.unread)
 	}
 	if c.router, err = c.routerFor(c.workloads, c.Version); err != nil {
 		return err
 	}
-	if unread != nil && (c.router == byEnvironment{} || slices.ContainsFunc(chosen, argocd.ManagedCluster.IsLocal)) {
-		return unread
+	chosen := c.plan.Outcomes
+	if c.unread != nil && (c.router == byEnvironment{} || slices.ContainsFunc(chosen, (*connect.Outcome).IsLocal)) {
+		return c.unread
 	}
 
 	// Connecting Argo CD's own cluster restarts Argo CD, which is too much for a cluster that it does not use.
-	c.plan = &Plan{Plan: connect.NewPlan("connected", chosen...)}
-	if at := slices.IndexFunc(chosen, func(cluster argocd.ManagedCluster) bool { return len(cluster.Secrets) == 0 }); selection.IsAll() && at >= 0 && len(chosen) > 1 {
-		if applications, err := c.argo().Applications(ctx); err == nil && !anyDeploysTo(applications, chosen[at]) {
+	if at := slices.IndexFunc(chosen, func(o *connect.Outcome) bool { return len(o.Secrets) == 0 }); c.everything && at >= 0 && len(chosen) > 1 {
+		if applications, err := c.argo().Applications(ctx); err == nil && !anyDeploysTo(applications, chosen[at].ManagedCluster) {
 			c.plan.Outcomes = slices.Delete(c.plan.Outcomes, at, at+1)
 			c.plan.Warn("Argo CD's own cluster is left out, since it has no Secret and no Application; --cluster=in-cluster connects it")
 		}
@@ -210,7 +198,7 @@ func (c *connection) planPods(ctx context.Context) {
 	var steps []connect.Step
 	var planned map[types.UID]marks
 	if err = cmp.Or(err, routeErr); err == nil && len(serves) > 0 {
-		steps, planned, err = c.podSteps(ctx, c.plan.Plan, c.workloads, c.all, change)
+		steps, planned, err = c.podSteps(ctx, change)
 	}
 	if connect.FailAll(serves, err); err != nil || len(serves) == 0 {
 		return

@@ -1,11 +1,13 @@
 package argocd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -28,13 +30,9 @@ const (
 
 // disconnection is the making of one plan.
 type disconnection struct {
-	*ArgoCD
-	hold      Hold
-	held      routeHold
-	all       []argocd.ManagedCluster
-	workloads []connect.Workload
-	routes    *routes
-	plan      *connect.Plan
+	planner
+	hold   Hold
+	routes *routes
 	// suspects names, for each cluster whose Secret may be routed again, who would do it.
 	suspects map[*connect.Outcome]string
 	// deleted names the Secrets that the plan deletes.
@@ -47,25 +45,19 @@ type disconnection struct {
 
 // PlanDisconnect returns the changes that send Argo CD straight to the selected clusters. A Secret that has
 // no record is changed too, if it leads to named or to anything else that is recognisably Breakwater.
-func (a *ArgoCD) PlanDisconnect(ctx context.Context, selection argocd.Selection, named argocd.Breakwater, hold Hold) (*Plan, error) {
-	all, err := a.argo().Clusters(ctx)
-	if err != nil {
+func (a *ArgoCD) PlanDisconnect(ctx context.Context, selection argocd.Selection, named argocd.Breakwater, hold Hold) (_ *Plan, err error) {
+	d := &disconnection{planner: planner{ArgoCD: a}, hold: hold, suspects: map[*connect.Outcome]string{}}
+	if err := d.begin(ctx, selection, "disconnected"); err != nil {
 		return nil, err
 	}
-	chosen, err := a.argo().Choose(all, selection)
-	if err != nil {
-		return nil, err
-	}
-	workloads, unread := a.workloads(ctx)
 	// "Nothing to change" about a mistyped namespace would invite an uninstall too soon.
-	if isAbsent(all, workloads) {
-		return nil, errors.Join(unread, a.errNotFound())
+	if isAbsent(d.all, d.workloads) {
+		return nil, errors.Join(d.unread, a.errNotFound())
 	}
-	d := &disconnection{ArgoCD: a, hold: hold, all: all, workloads: workloads, plan: connect.NewPlan("disconnected", chosen...), suspects: map[*connect.Outcome]string{}}
 	if d.held, err = a.readRouteHold(ctx); err != nil && hold != LeaveHold {
 		return nil, fmt.Errorf("%w; --hold takes the right to write admission policies", err)
 	}
-	d.routes, _ = a.routesOf(named, workloads) // planPods reports a damaged record.
+	d.routes, _ = a.routesOf(named, d.workloads) // planPods reports a damaged record.
 	for _, o := range d.plan.Outcomes {
 		for _, secret := range o.Secrets {
 			o.Failed = errors.Join(o.Failed, d.planUndo(ctx, o, &secret))
@@ -75,18 +67,18 @@ func (a *ArgoCD) PlanDisconnect(ctx context.Context, selection argocd.Selection,
 	case hold == AddHold:
 		d.plan.Steps = append(d.holdSteps(ctx, named), d.plan.Steps...)
 	case hold == LiftHold:
-		a.planLift(d.plan, d.held, all, selection.IsAll())
+		d.planLift()
 	case len(d.held.Clusters) > 0:
 		d.plan.Warn("an earlier --hold keeps %s direct, until connect or --hold=false", diagnose.Counted(len(d.held.Clusters), "cluster"))
 	}
-	// What the Secrets alone bring back is back before any pod restarts.
+	// Finish with the clusters that need only their Secret changed, before any pod restarts.
 	inEnvironment := func(o *connect.Outcome) bool { return d.routes.environment.has(o.Server) }
 	maps.DeleteFunc(d.suspects, func(o *connect.Outcome, _ string) bool { return inEnvironment(o) })
 	d.planRelease(ctx, slices.DeleteFunc(d.plan.Sound(), inEnvironment))
 	d.planSettle(d.suspects)
 
-	serves, err := d.planPods(ctx, selection.IsAll())
-	connect.FailAll(serves, errors.Join(err, unread))
+	serves, err := d.planPods(ctx)
+	connect.FailAll(serves, errors.Join(err, d.unread))
 	d.plan.Steps = append(d.plan.Steps, d.afterRestart...)
 	if restarted := slices.DeleteFunc(d.plan.Sound(), func(o *connect.Outcome) bool { return !inEnvironment(o) }); len(restarted) > 0 {
 		suspects := map[*connect.Outcome]string{}
@@ -99,7 +91,7 @@ func (a *ArgoCD) PlanDisconnect(ctx context.Context, selection argocd.Selection,
 		d.planSettle(suspects)
 	}
 	d.planRemoveWaiting(ctx)
-	return &Plan{Plan: d.plan}, nil
+	return d.plan, nil
 }
 
 func (d *disconnection) controllerOwner() string {
@@ -161,14 +153,10 @@ func (d *disconnection) planUndo(ctx context.Context, o *connect.Outcome, secret
 }
 
 // planPods takes the mount and the environment out of Argo CD's pods, and returns the clusters that depend on that.
-func (d *disconnection) planPods(ctx context.Context, everything bool) ([]*connect.Outcome, error) {
-	workloads, all := d.workloads, d.all
-	current, err := proxyOf(workloads)
-	wanted := current.without()
-	// A cluster that has been removed from Argo CD is in no selection.
-	wanted.Servers = slices.DeleteFunc(wanted.Servers, func(server string) bool {
-		return everything && !slices.ContainsFunc(all, func(c argocd.ManagedCluster) bool { return c.Server == server })
-	})
+func (d *disconnection) planPods(ctx context.Context) ([]*connect.Outcome, error) {
+	current, err := proxyOf(d.workloads)
+	wanted := current
+	wanted.Servers = slices.DeleteFunc(slices.Clone(current.Servers), d.isLeftOver)
 	var serves []*connect.Outcome
 	var change podChange
 	for _, o := range d.plan.Sound() {
@@ -182,7 +170,7 @@ func (d *disconnection) planPods(ctx context.Context, everything bool) ([]*conne
 		case !o.IsLocal() || d.hold == AddHold:
 		case !d.keepsMount:
 			change.unmount = true
-		case o.Left == nil && slices.ContainsFunc(workloads, func(w connect.Workload) bool { return marksOf(w.Spec.Template).mounted }):
+		case o.Left == nil && slices.ContainsFunc(d.workloads, func(w connect.Workload) bool { return marksOf(w.Spec.Template).mounted }):
 			o.Left = fmt.Errorf("the CA bundle stays mounted, since Argo CD may still be sent to Breakwater: remove proxyUrl from the config of %s, and run this again", nameOf(&o.Secrets[0]))
 		}
 	}
@@ -192,7 +180,7 @@ func (d *disconnection) planPods(ctx context.Context, everything bool) ([]*conne
 	if len(wanted.Servers) < len(current.Servers) {
 		change.proxy = &wanted
 	}
-	steps, planned, err := d.podSteps(ctx, d.plan, workloads, all, change)
+	steps, planned, err := d.podSteps(ctx, change)
 	var deletion []connect.Step
 	if err == nil && change.unmount {
 		deletion, err = d.deleteBundleSteps(ctx)
@@ -201,7 +189,7 @@ func (d *disconnection) planPods(ctx context.Context, everything bool) ([]*conne
 		return serves, err
 	}
 	// A pod that still has the mount cannot start again without the ConfigMap.
-	if len(steps)+len(deletion)+len(d.afterRestart) > 0 || d.hasOutdatedPods(ctx, workloads) {
+	if len(steps)+len(deletion)+len(d.afterRestart) > 0 || d.hasOutdatedPods(ctx, d.workloads) {
 		steps = append(steps, d.waitStep(planned, false))
 	}
 	// With nothing mounted, Argo CD's own cluster has no part in a change of the environment for others.
@@ -210,4 +198,49 @@ func (d *disconnection) planPods(ctx context.Context, everything bool) ([]*conne
 	}
 	d.plan.Add(serves, append(steps, deletion...)...)
 	return serves, nil
+}
+
+// undoPatience covers Argo CD's self-heal and a controller that watches its Secret. An owner that polls takes longer.
+const undoPatience = 10 * time.Second
+
+const holdAdvice = "take the route out of its source, or run this again with --hold, which needs no commit"
+
+// planSettle refreshes the Applications, which also prompts self-heal, and then watches whether a route comes back.
+// suspects names, for each cluster that may be routed again, who would do it.
+func (d *disconnection) planSettle(suspects map[*connect.Outcome]string) {
+	d.planRefresh(false)
+	if len(suspects) == 0 {
+		return
+	}
+	d.plan.Add(nil, connect.Step{Title: "Check that no owner puts a route back", Follows: true, Apply: func(ctx context.Context) error {
+		for end := time.Now().Add(undoPatience); len(suspects) > 0 && time.Now().Before(end); time.Sleep(time.Second) {
+			if err := d.findUndone(ctx, suspects); err != nil {
+				return err
+			}
+		}
+		return nil
+	}})
+}
+
+// findUndone fails the suspects that are routed again, and takes them off the list.
+func (d *disconnection) findUndone(ctx context.Context, suspects map[*connect.Outcome]string) error {
+	all, err := d.argo().Clusters(ctx)
+	if err != nil {
+		return err
+	}
+	workloads, _ := d.readWorkloads(ctx) // Without the right to read them, they have not been changed either.
+	if d.routes.environment, err = proxyOf(workloads); err != nil {
+		return err
+	}
+	maps.DeleteFunc(suspects, func(o *connect.Outcome, owner string) bool {
+		at := slices.IndexFunc(all, func(cluster argocd.ManagedCluster) bool { return cluster.Server == o.Server })
+		if d.routes.environment.has(o.Server) {
+			owner = d.controllerOwner()
+		}
+		if o.Failed == nil && at >= 0 && d.routes.leads(ctx, all[at]) {
+			o.Failed, o.Left = fmt.Errorf("%s has put the route back: %s", cmp.Or(owner, "another tool"), holdAdvice), nil
+		}
+		return o.Failed != nil
+	})
+	return nil
 }

@@ -69,8 +69,8 @@ func orNil(items []json.RawMessage) []json.RawMessage {
 }
 
 // operatorStep makes the patches in the ArgoCD resource. They are by the name of their section.
-func (a *ArgoCD) operatorStep(ctx context.Context, plan *connect.Plan, owner *metav1.OwnerReference, patches map[string]*connect.Patch, whole bool) (connect.Step, error) {
-	name, address := "ArgoCD "+a.Namespace+"/"+owner.Name, path.Join("/apis/argoproj.io/v1beta1/namespaces", a.Namespace, "argocds", owner.Name)
+func (p *planner) operatorStep(ctx context.Context, owner *metav1.OwnerReference, patches map[string]*connect.Patch, whole bool) (connect.Step, error) {
+	name, address := "ArgoCD "+p.Namespace+"/"+owner.Name, path.Join("/apis/argoproj.io/v1beta1/namespaces", p.Namespace, "argocds", owner.Name)
 	var live struct {
 		Metadata metav1.ObjectMeta
 		Spec     struct{ Controller, Server operatorSection }
@@ -78,11 +78,11 @@ func (a *ArgoCD) operatorStep(ctx context.Context, plan *connect.Plan, owner *me
 	// mergePatch reads the resource anew. With pinned, the patch fails if that has changed since.
 	mergePatch := func(ctx context.Context, pinned bool) ([]byte, error) {
 		live.Spec.Controller, live.Spec.Server = operatorSection{}, operatorSection{}
-		if err := argocd.Read(ctx, a.Client.Discovery().RESTClient().Get().AbsPath(address), &live); err != nil {
+		if err := argocd.Read(ctx, p.Client.Discovery().RESTClient().Get().AbsPath(address), &live); err != nil {
 			return nil, fmt.Errorf("reading the %s, whose operator would undo a change to its pods: %w", name, err)
 		}
 		sections := map[string]operatorSection{"controller": live.Spec.Controller, "server": live.Spec.Server}
-		spec, meta := map[string]operatorSection{}, metav1.ObjectMeta{Namespace: a.Namespace, Name: owner.Name}
+		spec, meta := map[string]operatorSection{}, metav1.ObjectMeta{Namespace: p.Namespace, Name: owner.Name}
 		for section, patch := range patches {
 			changed, err := sections[section].with(patch)
 			if err != nil {
@@ -97,7 +97,7 @@ func (a *ArgoCD) operatorStep(ctx context.Context, plan *connect.Plan, owner *me
 	}
 	manifest, err := mergePatch(ctx, false)
 	if source := argocd.OwnerOf(&live.Metadata); source != "" && !whole {
-		plan.Warn(mayUndo, name, source)
+		p.plan.Warn(mayUndo, name, source)
 	}
 	s := connect.Step{Title: "Patch " + name + "; its operator restarts the pods", Manifest: manifest, Apply: func(ctx context.Context) error {
 		return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
@@ -106,7 +106,7 @@ func (a *ArgoCD) operatorStep(ctx context.Context, plan *connect.Plan, owner *me
 				return err
 			}
 			// An operator that is too old for these fields must refuse them, and not drop them.
-			return a.Client.Discovery().RESTClient().Patch(types.MergePatchType).AbsPath(address).
+			return p.Client.Discovery().RESTClient().Patch(types.MergePatchType).AbsPath(address).
 				Param("fieldManager", connect.FieldManager).Param("fieldValidation", metav1.FieldValidationStrict).Body(patch).Do(ctx).Error()
 		})
 	}}

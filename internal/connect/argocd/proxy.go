@@ -97,11 +97,11 @@ func (r proxyRecord) without(servers ...string) proxyRecord {
 }
 
 // completeProxy fills in what the record learns from the controller, and returns NO_PROXY.
-func (a *ArgoCD) completeProxy(ctx context.Context, workloads []connect.Workload, all []argocd.ManagedCluster, r *proxyRecord) (string, error) {
+func (p *planner) completeProxy(ctx context.Context, r *proxyRecord) (string, error) {
 	if len(r.Servers) == 0 {
 		return "", nil
 	}
-	controller, err := a.controller(workloads)
+	controller, err := p.controller(p.workloads)
 	if err != nil {
 		return "", err
 	}
@@ -113,7 +113,7 @@ func (a *ArgoCD) completeProxy(ctx context.Context, workloads []connect.Workload
 		container.Env = append(slices.DeleteFunc(slices.Clone(container.Env), isProxySetting), r.Before...)
 	}
 	r.Before = slices.DeleteFunc(slices.Clone(container.Env), func(variable corev1.EnvVar) bool { return !isProxySetting(variable) })
-	environment, err := a.environment(ctx, container)
+	environment, err := p.environment(ctx, container)
 	if err != nil {
 		return "", err
 	}
@@ -123,11 +123,11 @@ func (a *ArgoCD) completeProxy(ctx context.Context, workloads []connect.Workload
 	if slices.ContainsFunc(r.Before, func(variable corev1.EnvVar) bool { return variable.ValueFrom != nil }) {
 		return "", fmt.Errorf("the %s takes %s or %s from valueFrom: give it a plain value", controller, proxyVariable, noProxyVariable)
 	}
-	own, err := a.ownAddress(ctx, controller)
+	own, err := p.ownAddress(ctx, controller)
 	if err != nil {
 		return "", err
 	}
-	noProxy, err := noProxyFor(r, all, own, slices.Concat(container.Command, container.Args), environment)
+	noProxy, err := noProxyFor(r, p.all, own, slices.Concat(container.Command, container.Args), environment)
 	r.NoProxy = fmt.Sprintf("%.8x", sha256.Sum256([]byte(noProxy)))
 	return noProxy, err
 }

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"slices"
 
+	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 )
 
@@ -25,6 +26,24 @@ type answer struct {
 	// capacities has one for each replica that knows its own.
 	capacities []fleetstatus.Capacity
 	err        error
+}
+
+// ask asks the given replicas or, with none, the pods of the Service that proxy names.
+func (a *ArgoCD) ask(ctx context.Context, proxy *url.URL, given []*url.URL) answer {
+	if len(given) > 0 {
+		return askReplicas(ctx, given)
+	}
+	service, isService := argocd.ServiceAt(proxy.Hostname())
+	if !isService {
+		return answer{err: errors.New("its Breakwater has no Service in this cluster: give --metrics-url")}
+	}
+	ctx, stopForwarding := context.WithCancel(ctx)
+	defer stopForwarding()
+	replicas, err := a.Replicas(ctx, service)
+	if err != nil {
+		return answer{err: err}
+	}
+	return askReplicas(ctx, replicas)
 }
 
 func askReplicas(ctx context.Context, replicas []*url.URL) (said answer) {

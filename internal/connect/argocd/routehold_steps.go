@@ -109,24 +109,23 @@ func (d *disconnection) holdSteps(ctx context.Context, named argocd.Breakwater) 
 	return []connect.Step{s}
 }
 
-// planLift takes the plan's clusters out of the hold, before all other steps. With everything, that includes
-// those that have since left Argo CD. After the other steps, Argo CD repeats the syncs that the hold has refused.
-func (a *ArgoCD) planLift(plan *connect.Plan, held routeHold, all []argocd.ManagedCluster, everything bool) {
-	serves := slices.DeleteFunc(plan.Sound(), func(o *connect.Outcome) bool { return !held.has(o.Server) })
-	wanted := held.clone()
+// planLift takes the plan's clusters out of the hold, before all other steps. After the other steps, Argo CD
+// repeats the syncs that the hold has refused.
+func (p *planner) planLift() {
+	serves := slices.DeleteFunc(p.plan.Sound(), func(o *connect.Outcome) bool { return !p.held.has(o.Server) })
+	wanted := p.held.clone()
 	maps.DeleteFunc(wanted.Clusters, func(server string, _ heldCluster) bool {
-		return slices.ContainsFunc(serves, func(o *connect.Outcome) bool { return o.Server == server }) ||
-			everything && !slices.ContainsFunc(all, func(cluster argocd.ManagedCluster) bool { return cluster.Server == server })
+		return p.isLeftOver(server) || slices.ContainsFunc(serves, func(o *connect.Outcome) bool { return o.Server == server })
 	})
-	lifted := len(held.Clusters) - len(wanted.Clusters)
+	lifted := len(p.held.Clusters) - len(wanted.Clusters)
 	if lifted == 0 {
 		return
 	}
-	plan.Steps = slices.Insert(plan.Steps, 0, connect.Step{
+	p.plan.Steps = slices.Insert(p.plan.Steps, 0, connect.Step{
 		Title: "Lift the hold of disconnect on " + diagnose.Counted(lifted, "cluster"), Serves: serves, Follows: true,
-		Apply: func(ctx context.Context) error { return a.writeRouteHold(ctx, held, wanted) },
+		Apply: func(ctx context.Context) error { return p.writeRouteHold(ctx, p.held, wanted) },
 	})
-	plan.Add(nil, connect.Step{Title: "Repeat the automated syncs that the hold has refused", Follows: true, Apply: a.repeatRefusedSyncs})
+	p.plan.Add(nil, connect.Step{Title: "Repeat the automated syncs that the hold has refused", Follows: true, Apply: p.repeatRefusedSyncs})
 }
 
 // repeatRefusedSyncs is needed because Argo CD never tries a commit again once its sync has failed.

@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"breakwater.dev/breakwater/internal/argocd"
 	"breakwater.dev/breakwater/internal/connect"
@@ -76,10 +75,9 @@ func (a *ArgoCD) Status(ctx context.Context, named argocd.Breakwater, replicas [
 	if err != nil {
 		return Status{}, err
 	}
-	workloads, _ := a.workloads(ctx) // Without the right to read them, the Secrets have to do.
-	ask := a.asker(ctx, replicas)
+	workloads, _ := a.readWorkloads(ctx) // Without the right to read them, the Secrets have to do.
 	if isAbsent(all, workloads) {
-		said := ask(named.ProxyURL)()
+		said := a.ask(ctx, named.ProxyURL, replicas)
 		if said.err != nil {
 			return Status{}, errors.Join(a.errNotFound(), said.err)
 		}
@@ -99,15 +97,25 @@ func (a *ArgoCD) Status(ctx context.Context, named argocd.Breakwater, replicas [
 		return Status{}, err
 	}
 	rows := make([]Row, len(all))
-	var answers []func() *answer
+	// Each Breakwater is asked once, however many clusters go through it.
+	answers := map[types.NamespacedName]func() answer{}
+	var services []types.NamespacedName
 	var asking errgroup.Group
 	asking.SetLimit(atOnce)
 	for i, cluster := range all {
 		found := routes.of(ctx, cluster)
-		said := ask(cmp.Or(found.proxy, named.ProxyURL))
-		answers = append(answers, said)
+		proxy := cmp.Or(found.proxy, named.ProxyURL)
+		var service types.NamespacedName
+		if len(replicas) == 0 {
+			service, _ = argocd.ServiceAt(proxy.Hostname())
+		}
+		if answers[service] == nil {
+			answers[service] = sync.OnceValue(func() answer { return a.ask(ctx, proxy, replicas) })
+			services = append(services, service)
+		}
+		said := answers[service]
 		asking.Go(func() error {
-			rows[i] = Row{rowOf(cluster, found, *said()), held.has(cluster.Server)}
+			rows[i] = Row{rowOf(cluster, found, said()), held.has(cluster.Server)}
 			// The controller always watches a cluster that has an Application, so something such as a NetworkPolicy is in its way.
 			if rows[i].Routed && rows[i].State == fleetstatus.Idle && anyDeploysTo(applications(), cluster) {
 				rows[i].State, rows[i].Problem = Down, "it has Applications, yet no request of Argo CD's has got through: see the controller's log"
@@ -116,43 +124,11 @@ func (a *ArgoCD) Status(ctx context.Context, named argocd.Breakwater, replicas [
 		})
 	}
 	err = asking.Wait()
-	status, counted := Status{Clusters: rows}, sets.New[*answer]()
-	for _, said := range answers {
-		if !counted.Has(said()) {
-			counted.Insert(said())
-			status.Replicas = append(status.Replicas, said().status().Replicas...)
-		}
+	status := Status{Clusters: rows}
+	for _, service := range services {
+		status.Replicas = append(status.Replicas, answers[service]().status().Replicas...)
 	}
 	return status, err
-}
-
-// asker asks each Breakwater at most once.
-func (a *ArgoCD) asker(ctx context.Context, given []*url.URL) func(proxy *url.URL) func() *answer {
-	asked := map[types.NamespacedName]func() *answer{}
-	return func(proxy *url.URL) func() *answer {
-		service, isService := argocd.ServiceAt(proxy.Hostname())
-		if len(given) > 0 {
-			service, isService = types.NamespacedName{}, false
-		}
-		if asked[service] == nil {
-			asked[service] = sync.OnceValue(func() *answer {
-				var said answer
-				ctx, stopForwarding := context.WithCancel(ctx)
-				defer stopForwarding()
-				replicas := given
-				if isService {
-					replicas, said.err = a.Replicas(ctx, service)
-				} else if len(given) == 0 {
-					said.err = errors.New("its Breakwater has no Service in this cluster: give --metrics-url")
-				}
-				if said.err == nil {
-					said = askReplicas(ctx, replicas)
-				}
-				return &said
-			})
-		}
-		return asked[service]
-	}
 }
 
 func rowOf(cluster argocd.ManagedCluster, route foundRoute, said answer) fleetstatus.Cluster {

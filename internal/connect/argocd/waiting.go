@@ -20,29 +20,32 @@ import (
 
 const waitingPolicy = "the policy that makes an Application wait while one of its kinds is withheld"
 
-// installWaitingSteps returns no step if the cluster has the policy, or cannot have it.
-func (c *connection) installWaitingSteps(ctx context.Context) []connect.Step {
+// planInstallWaiting creates the policy before all other steps, unless the cluster has it or cannot have it.
+func (c *connection) planInstallWaiting(ctx context.Context) {
 	records, err := hold.Find(ctx, c.Client)
 	if err != nil {
 		// A Breakwater in this cluster sees that for itself.
 		if c.front.Single || c.front.Service == nil {
 			c.plan.Warn("cannot make sure of %s: %v. If Breakwater serves another cluster than Argo CD's own, run it with --withhold-unlistable=false", waitingPolicy, err)
 		}
-		return nil
+		return
 	}
 	if slices.ContainsFunc(records, func(record types.NamespacedName) bool {
 		return c.exists(ctx, record) && (!c.Whole || record != c.ownWaitingRecord())
 	}) {
-		return nil
+		return
 	}
 	// The binding of an earlier connect says where the ConfigMap belongs.
 	namespace := c.Namespace
 	if at := slices.IndexFunc(records, func(record types.NamespacedName) bool { return record.Name == hold.ConnectName }); at >= 0 {
 		namespace = records[at].Namespace
 	}
-	return []connect.Step{{Title: "Create " + hold.ConnectName, Details: []string{waitingPolicy}, Manifest: []byte(hold.Manifests(namespace)), Apply: func(ctx context.Context) error {
-		return hold.Install(ctx, c.Client, namespace, metav1.CreateOptions{FieldManager: connect.FieldManager})
-	}}}
+	c.plan.Steps = slices.Insert(c.plan.Steps, 0, connect.Step{
+		Title: "Create " + hold.ConnectName, Details: []string{waitingPolicy}, Serves: c.plan.Sound(), Manifest: []byte(hold.Manifests(namespace)),
+		Apply: func(ctx context.Context) error {
+			return hold.Install(ctx, c.Client, namespace, metav1.CreateOptions{FieldManager: connect.FieldManager})
+		},
+	})
 }
 
 func (a *ArgoCD) exists(ctx context.Context, configMap types.NamespacedName) bool {

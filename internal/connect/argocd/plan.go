@@ -1,6 +1,7 @@
 package argocd
 
 import (
+	"context"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -21,6 +22,38 @@ type Plan struct {
 	*connect.Plan
 	// fields lists, for each text that WriteFields prints, the Secrets that need it.
 	fields map[string][]string
+}
+
+// planner is what connect and disconnect both read of Argo CD, and the plan that they make from it.
+type planner struct {
+	*ArgoCD
+	all       []argocd.ManagedCluster
+	workloads []connect.Workload
+	// unread is why there are no workloads, if they could not be read. Not every plan needs them.
+	unread error
+	held   routeHold
+	// everything says that all clusters are selected.
+	everything bool
+	plan       *Plan
+}
+
+// begin reads the clusters and the workloads, and starts a plan for the selected clusters.
+func (p *planner) begin(ctx context.Context, selection argocd.Selection, done string) (err error) {
+	if p.all, err = p.argo().Clusters(ctx); err != nil {
+		return err
+	}
+	chosen, err := p.argo().Choose(p.all, selection)
+	if err != nil {
+		return err
+	}
+	p.everything, p.plan = selection.IsAll(), &Plan{Plan: connect.NewPlan(done, chosen...)}
+	p.workloads, p.unread = p.readWorkloads(ctx)
+	return nil
+}
+
+// isLeftOver reports whether a cluster has been removed from Argo CD, and so is selected only if all are.
+func (p *planner) isLeftOver(server string) bool {
+	return p.everything && !slices.ContainsFunc(p.all, func(c argocd.ManagedCluster) bool { return c.Server == server })
 }
 
 // fields is what a Secret's source must gain. It holds no credential.
