@@ -69,11 +69,7 @@ func (f *connectFlags) plan(ctx context.Context, argo *argoconnect.ArgoCD) (*arg
 	if err != nil {
 		return nil, err
 	}
-	var given *argocd.Breakwater
-	if f.proxyURL != "" {
-		given = &named
-	}
-	front, err := f.find(ctx, argo.Agent, "--proxy-url", given)
+	front, err := f.find(ctx, argo.Agent, named)
 	if err != nil {
 		return nil, err
 	}

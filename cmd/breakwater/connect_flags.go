@@ -64,7 +64,9 @@ func (f *agentFlags) fromHere(command string) string {
 
 // frontFlags name a Breakwater.
 type frontFlags struct {
-	service, proxyURL, serverName, caFile string
+	service, serverName, caFile string
+	// For a Breakwater that runs elsewhere, Argo CD takes proxyURL and Flux takes server.
+	proxyURL, server string
 }
 
 func (f *frontFlags) addTo(command *cobra.Command) {
@@ -74,25 +76,26 @@ func (f *frontFlags) addTo(command *cobra.Command) {
 	command.MarkFlagsMutuallyExclusive("service", "proxy-url")
 }
 
-// find returns the Breakwater behind --service, or the one that the flag called elsewhere has given.
-func (f *frontFlags) find(ctx context.Context, agent connect.Agent, elsewhere string, given *argocd.Breakwater) (front connect.Front, err error) {
-	var ca []byte
+// find returns the Breakwater behind --service. If --proxy-url or --server has named one elsewhere, it returns named with its CA.
+func (f *frontFlags) find(ctx context.Context, agent connect.Agent, named argocd.Breakwater) (front connect.Front, err error) {
 	if f.caFile != "" {
-		if ca, err = certs.ReadCA(f.caFile); err != nil {
+		if named.CA, err = certs.ReadCA(f.caFile); err != nil {
 			return front, fmt.Errorf("--ca-file: %w", err)
 		}
 	}
-	if given != nil {
-		if given.CA = ca; ca == nil {
-			return front, fmt.Errorf("%s needs --ca-file, with Breakwater's CA", elsewhere)
-		}
-		return connect.Front{Breakwater: *given}, nil
+	switch {
+	case f.proxyURL != "" && named.CA == nil:
+		return front, errors.New("--proxy-url needs --ca-file, with Breakwater's CA")
+	case f.server != "" && named.CA == nil:
+		return front, errors.New("--server needs --ca-file, with Breakwater's CA")
+	case f.proxyURL != "" || f.server != "":
+		return connect.Front{Breakwater: named}, nil
 	}
 	service, err := f.serviceName()
 	if err != nil {
 		return front, err
 	}
-	front, err = agent.FindFront(ctx, service, ca)
+	front, err = agent.FindFront(ctx, service, named.CA)
 	front.ServerName = cmp.Or(f.serverName, front.ServerName)
 	return front, err
 }
@@ -111,16 +114,16 @@ func (f *frontFlags) named() (argocd.Breakwater, error) {
 		name, err := f.serviceName()
 		return argocd.Breakwater{ProxyURL: &url.URL{Scheme: "http", Host: name.Name + "." + name.Namespace + ".svc"}, ServerName: f.serverName}, err
 	}
-	proxy, valid := parseHostURL(f.proxyURL)
+	proxy, valid := parseHostURL("http", f.proxyURL)
 	if !valid {
 		return argocd.Breakwater{}, errors.New("--proxy-url must be http://HOST:PORT, with Breakwater's --proxy-port; what it tunnels is still TLS")
 	}
 	return argocd.Breakwater{ProxyURL: proxy, ServerName: f.serverName}, nil
 }
 
-func parseHostURL(text string) (parsed *url.URL, valid bool) {
+func parseHostURL(scheme, text string) (parsed *url.URL, valid bool) {
 	parsed, err := url.Parse(strings.TrimSuffix(text, "/"))
-	return parsed, err == nil && parsed.Host != "" && parsed.String() == "http://"+parsed.Host
+	return parsed, err == nil && parsed.Host != "" && parsed.String() == scheme+"://"+parsed.Host
 }
 
 // changeFlags are those that connect and disconnect share.

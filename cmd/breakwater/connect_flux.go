@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"strings"
 	"time"
 
@@ -66,7 +65,6 @@ func (f *fluxFlags) wayOut() string {
 type connectFluxFlags struct {
 	fluxFlags
 	frontFlags
-	server       string
 	skipCheck    bool
 	checkTimeout time.Duration
 }
@@ -99,7 +97,15 @@ func (f *connectFluxFlags) run(ctx context.Context, command *cobra.Command, foun
 	if f.checkTimeout <= 0 {
 		return errors.New("--check-timeout must be positive")
 	}
-	front, err := f.front(ctx, found.Agent)
+	var named argocd.Breakwater
+	if f.server != "" {
+		server, valid := parseHostURL("https", f.server)
+		if !valid || server.Hostname() == "" {
+			return errors.New("--server must be https://HOST[:PORT]")
+		}
+		named.ServerName = server.Host
+	}
+	front, err := f.find(ctx, found.Agent, named)
 	if err != nil {
 		return err
 	}
@@ -130,17 +136,6 @@ func (f *connectFluxFlags) run(ctx context.Context, command *cobra.Command, foun
 		command.PrintErrf("Warning: disconnect has made %s bypass Breakwater. Once Flux has applied this patch, run this again with --apply.\n", strings.Join(bypassed, ", "))
 	}
 	return flux.WritePatch(command.OutOrStdout(), front, f.wayOut())
-}
-
-func (f *connectFluxFlags) front(ctx context.Context, agent connect.Agent) (connect.Front, error) {
-	if f.server == "" {
-		return f.find(ctx, agent, "", nil)
-	}
-	server, err := url.Parse(strings.TrimSuffix(f.server, "/"))
-	if err != nil || server.Hostname() == "" || server.String() != "https://"+server.Host {
-		return connect.Front{}, errors.New("--server must be https://HOST[:PORT]")
-	}
-	return f.find(ctx, agent, "--server", &argocd.Breakwater{ServerName: server.Host})
 }
 
 const removeFromGit = "take breakwater.yaml, and its entry under patches, out of Flux's kustomization in Git"

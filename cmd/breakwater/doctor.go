@@ -21,29 +21,6 @@ import (
 	"breakwater.dev/breakwater/internal/printable"
 )
 
-// doctorExit is an outcome that scripts tell apart by its exit status.
-type doctorExit struct {
-	code  int
-	cause error
-}
-
-func (e doctorExit) ExitCode() int { return e.code }
-
-// Error is empty when the report has already said everything.
-func (e doctorExit) Error() string {
-	if e.cause == nil {
-		return ""
-	}
-	return printable.Line(e.cause.Error())
-}
-
-func couldNotRun(err error) error {
-	if err == nil {
-		return nil
-	}
-	return doctorExit{2, err}
-}
-
 type doctorOptions struct {
 	surveyFlags
 	files                            []string
@@ -72,7 +49,7 @@ func newDoctorCommand() *cobra.Command {
 		},
 		RunE: func(command *cobra.Command, _ []string) error {
 			document, err := options.examine(command)
-			return options.conclude(command, document, err)
+			return conclude(command, options.output, document, err)
 		},
 	}
 	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return couldNotRun(err) })
@@ -207,9 +184,9 @@ func printNotes(command *cobra.Command, contents manifest.Contents) {
 }
 
 // conclude prints the report and chooses the exit status.
-func (o *doctorOptions) conclude(command *cobra.Command, document report.Document, err error) error {
+func conclude(command *cobra.Command, format report.Format, document report.Document, err error) error {
 	if err == nil {
-		err = document.Write(command.OutOrStdout(), o.output)
+		err = document.Write(command.OutOrStdout(), format)
 	}
 	switch {
 	case err != nil:
@@ -217,7 +194,7 @@ func (o *doctorOptions) conclude(command *cobra.Command, document report.Documen
 	case len(document.Clusters) > 0 && !slices.ContainsFunc(document.Clusters, func(c report.Cluster) bool { return c.Examined }):
 		return couldNotRun(errors.New("no cluster could be examined"))
 	case document.Count(diagnose.Error) > 0:
-		return doctorExit{code: 1}
+		return commandStatus{status: statusFault}
 	case !slices.ContainsFunc(document.Checks, func(c diagnose.Check) bool { return c.Status == diagnose.Passed || c.Status == diagnose.Found }):
 		return couldNotRun(errors.New("no rule could be checked"))
 	}

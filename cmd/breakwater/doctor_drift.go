@@ -31,29 +31,23 @@ Exit status: 0 if nothing differs but hooks, 1 if more does, 2 if it could not r
 			return nil
 		},
 		RunE: func(command *cobra.Command, args []string) error {
-			document, err := compareRenders(command, args[0], args[1])
-			return options.conclude(command, document, err)
+			document, err := compareRenders(command, args)
+			return conclude(command, options.output, document, err)
 		},
 	}
 }
 
-func compareRenders(command *cobra.Command, firstPath, secondPath string) (report.Document, error) {
-	first, err := readManifests(command, firstPath)
-	if err != nil {
-		return report.Document{}, err
+func compareRenders(command *cobra.Command, paths []string) (_ report.Document, err error) {
+	var renders [2]*manifest.Set
+	for i, path := range paths {
+		renders[i], err = manifest.Read(command.InOrStdin(), path)
+		printNotes(command, renders[i].Contents)
+		if err != nil {
+			return report.Document{}, err
+		}
 	}
-	second, err := readManifests(command, secondPath)
-	if err != nil {
-		return report.Document{}, err
-	}
-	drifts := manifest.Compare(first, second)
-	document := report.New(fmt.Sprintf("%s in %s against %s", diagnose.Counted(first.Objects, "object"), firstPath, secondPath), diagnose.RunOnRenders(drifts))
+	drifts := manifest.Compare(renders[0], renders[1])
+	document := report.New(fmt.Sprintf("%s in %s against %s", diagnose.Counted(renders[0].Objects, "object"), paths[0], paths[1]), diagnose.RunOnRenders(drifts))
 	document.IgnoreDifferences = diagnose.IgnoreDifferences(drifts)
 	return document, nil
-}
-
-func readManifests(command *cobra.Command, path string) (*manifest.Set, error) {
-	set, err := manifest.Read(command.InOrStdin(), path)
-	printNotes(command, set.Contents)
-	return set, err
 }

@@ -13,21 +13,6 @@ import (
 	"breakwater.dev/breakwater/internal/exec"
 )
 
-// commandStatus ends the process with a status. Without an error it prints nothing.
-type commandStatus struct {
-	status int
-	err    error
-}
-
-func (s commandStatus) ExitCode() int { return s.status }
-
-func (s commandStatus) Error() string {
-	if s.err == nil {
-		return ""
-	}
-	return s.err.Error()
-}
-
 func newExecCommand() *cobra.Command {
 	var options exec.Config
 	command := &cobra.Command{

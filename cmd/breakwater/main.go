@@ -2,13 +2,10 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"k8s.io/component-base/cli"
 
@@ -31,9 +28,33 @@ func main() {
 	os.Exit(1)
 }
 
-// untilSignal returns a context that the first SIGINT or SIGTERM ends. A second one ends the process.
-func untilSignal(parent context.Context) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
+// The exit statuses of doctor and status.
+const (
+	statusFault        = 1
+	statusCouldNotTell = 2
+)
+
+// commandStatus ends the process with a status. Without an error it prints nothing.
+type commandStatus struct {
+	status int
+	err    error
 }
+
+func (s commandStatus) ExitCode() int { return s.status }
+
+func (s commandStatus) Error() string {
+	if s.err == nil {
+		return ""
+	}
+	return s.err.Error()
+}
+
+func couldNotTell(err error) error {
+	if err == nil {
+		return nil
+	}
+	return commandStatus{statusCouldNotTell, err}
+}
+
+// couldNotRun is couldNotTell with its message on one line. err must not be nil.
+func couldNotRun(err error) error { return couldNotTell(errors.New(printable.Line(err.Error()))) }

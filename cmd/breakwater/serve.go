@@ -1,6 +1,11 @@
 package main
 
 import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
 	"github.com/spf13/cobra"
 	_ "golang.org/x/crypto/x509roots/fallback" // The image has no roots, and a cluster's Secret may rely on them.
 	cliflag "k8s.io/component-base/cli/flag"
@@ -23,8 +28,10 @@ forward every other request to it with the caller's own credentials.`,
 			if err := logsapi.ValidateAndApply(logging, nil); err != nil {
 				return err
 			}
-			ctx, stop := untilSignal(command.Context())
+			// The first SIGINT or SIGTERM ends ctx. A second one ends the process.
+			ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
+			context.AfterFunc(ctx, stop)
 			return app.Serve(ctx, options)
 		},
 	}

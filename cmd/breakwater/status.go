@@ -18,14 +18,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	argoconnect "breakwater.dev/breakwater/internal/connect/argocd"
+	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/diagnose/report"
+	"breakwater.dev/breakwater/internal/fleetstatus"
 	"breakwater.dev/breakwater/internal/kubeconfig"
 	"breakwater.dev/breakwater/internal/printable"
-)
-
-// The exit statuses of "status", as for "doctor".
-const (
-	statusNotServed    = 1
-	statusCouldNotTell = 2
 )
 
 type statusFlags struct {
@@ -67,16 +64,9 @@ Exit status: 0 if all that is routed to Breakwater is served, 1 if a cluster is 
 	return command
 }
 
-func couldNotTell(err error) error {
-	if err == nil {
-		return nil
-	}
-	return commandStatus{statusCouldNotTell, err}
-}
-
 func (f *statusFlags) givenReplicas() (replicas []*url.URL, err error) {
 	for _, address := range f.metricsURLs {
-		replica, valid := parseHostURL(address)
+		replica, valid := parseHostURL("http", address)
 		if !valid {
 			return nil, errors.New("--metrics-url must be http://HOST:PORT")
 		}
@@ -133,7 +123,7 @@ func verdict(rows []argoconnect.Row) error {
 	}
 	switch {
 	case notServed > 0:
-		return commandStatus{statusNotServed, fmt.Errorf("routed to Breakwater but not served: %d of %d clusters, whose Applications may still look healthy; "+
+		return commandStatus{statusFault, fmt.Errorf("routed to Breakwater but not served: %d of %d clusters, whose Applications may still look healthy; "+
 			`"breakwater disconnect argocd --hold" sends Argo CD direct`, notServed, len(rows))}
 	case unknown > 0:
 		return couldNotTell(fmt.Errorf("no replica could be asked about %d of %d clusters", unknown, len(rows)))
@@ -197,4 +187,32 @@ func writeStatus(out io.Writer, status argoconnect.Status, format string, now ti
 		fmt.Fprint(table, "\n", notes.String())
 	}
 	return table.Flush()
+}
+
+// printFindings prints what the replicas have found, as doctor would, and ends as doctor would.
+func (f *statusFlags) printFindings(command *cobra.Command) error {
+	var format report.Format
+	if err := format.Set(f.output); err != nil {
+		return couldNotRun(fmt.Errorf("--output %w", err))
+	}
+	ctx, cancel := context.WithTimeout(command.Context(), f.timeout)
+	defer cancel()
+	replicas, err := f.replicas(ctx)
+	if err != nil {
+		return couldNotRun(err)
+	}
+	var clusters []report.Cluster
+	for _, replica := range replicas {
+		found, err := argoconnect.AskReplica[[]report.Cluster](ctx, replica, fleetstatus.FindingsPath)
+		if err != nil {
+			return couldNotRun(err)
+		}
+		clusters = report.Merge(clusters, found)
+	}
+	if len(clusters) == 0 {
+		return couldNotRun(errors.New("no replica has run its rules yet"))
+	}
+	document := report.NewFleet(fmt.Sprintf("%s, as seen by %s of Breakwater", diagnose.Counted(len(clusters), "cluster"), diagnose.Counted(len(replicas), "replica")), clusters)
+	document.Notes = []string{`A cluster that no replica serves or examines is left out. "breakwater doctor" reads them all, and names the Applications.`}
+	return conclude(command, format, document, nil)
 }
