@@ -23,7 +23,7 @@ const (
 	// room, so that busy callers cannot hide them.
 	maxHistories        = 128
 	maxWatchedHistories = maxHistories + 64
-	// followAfter changes in two seconds, an object is followed closely.
+	// An object gets a history once it has changed followAfter times in two seconds.
 	followAfter = 3
 )
 
@@ -65,6 +65,7 @@ type Detector struct {
 }
 
 // counter is all that is kept of an object that seldom changes.
+// events come from a watch and writes from callers. One change may be in both.
 type counter struct{ events, writes rate }
 
 // NewDetector returns a Detector that has seen nothing.
@@ -93,18 +94,9 @@ func (d *Detector) countEvent(ref Ref, kind string) (examine bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := time.Now()
-	h := d.histories[ref]
-	if h != nil {
-		h.events.add(now)
-	} else {
-		c := d.counter(ref)
-		c.events.add(now)
-		if c.events.within(now, 2) < followAfter {
-			return false
-		}
-		if h = d.follow(now, ref, c, maxWatchedHistories); h == nil {
-			return false
-		}
+	h := d.count(now, ref, maxWatchedHistories, func(c *counter) *rate { return &c.events })
+	if h == nil {
+		return false
 	}
 	h.kind = kind
 	if h.events.sustained(now, reportAfter) {
@@ -118,18 +110,9 @@ func (d *Detector) Wrote(w Write) (examine bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := time.Now()
-	h := d.histories[w.Object]
-	if h != nil {
-		h.writes.add(now)
-	} else {
-		c := d.counter(w.Object)
-		c.writes.add(now)
-		if c.writes.within(now, 2) < followAfter {
-			return false
-		}
-		if h = d.follow(now, w.Object, c, maxHistories); h == nil {
-			return false
-		}
+	h := d.count(now, w.Object, maxHistories, func(c *counter) *rate { return &c.writes })
+	if h == nil {
+		return false
 	}
 	caller := h.caller(now, w.Caller)
 	return caller != nil && sample(&caller.samples, now)
@@ -212,14 +195,20 @@ func (d *Detector) Confirmed(w Write) (diagnose.WriteLoop, bool) {
 }
 
 // Loops returns the loops that are going on, in a steady order.
-func (d *Detector) Loops() []diagnose.WriteLoop {
+func (d *Detector) Loops() []diagnose.WriteLoop { return d.loops(0) }
+
+// Fights returns the loops in which field managers keep taking a field from each other. It is for kinds
+// whose objects may be busy for good reason, and needs no more than the metadata in [Detector.Changed].
+func (d *Detector) Fights() []diagnose.WriteLoop { return d.loops(reportAfter * busyEvents) }
+
+func (d *Detector) loops(minTakeovers int) []diagnose.WriteLoop {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := time.Now()
 	d.forget(now)
 	var loops []diagnose.WriteLoop
 	for ref, h := range d.histories {
-		if h.looping(now) {
+		if h.looping(now) && h.takeovers.within(now, memorySeconds) >= minTakeovers {
 			loops = append(loops, describe(now, ref, h))
 		}
 	}
@@ -238,17 +227,23 @@ func describe(now time.Time, ref Ref, h *history) diagnose.WriteLoop {
 	}
 }
 
-func (d *Detector) counter(ref Ref) *counter {
-	if known, ok := d.counters.Get(ref); ok {
-		return known.(*counter)
+// count adds a change to one of an object's rates. It returns the object's history, and starts one if the
+// object has become busy and there are fewer than room. Otherwise it returns nil.
+func (d *Detector) count(now time.Time, ref Ref, room int, rateOf func(*counter) *rate) *history {
+	if h := d.histories[ref]; h != nil {
+		rateOf(&h.counter).add(now)
+		return h
 	}
-	c := &counter{}
-	d.counters.Add(ref, c)
-	return c
-}
-
-// follow starts a history, or returns nil if there is no room.
-func (d *Detector) follow(now time.Time, ref Ref, c *counter, room int) *history {
+	known, _ := d.counters.Get(ref)
+	c, found := known.(*counter)
+	if !found {
+		c = &counter{}
+		d.counters.Add(ref, c)
+	}
+	rateOf(c).add(now)
+	if rateOf(c).within(now, 2) < followAfter {
+		return nil
+	}
 	// While there is no room, every write to a busy object comes here.
 	if now.Sub(d.swept) >= time.Second {
 		d.forget(now)
@@ -257,7 +252,7 @@ func (d *Detector) follow(now time.Time, ref Ref, c *counter, room int) *history
 		return nil
 	}
 	d.counters.Remove(ref)
-	h := &history{since: now, events: c.events, writes: c.writes, managers: nameCounts{}, rivals: nameCounts{}, fields: nameCounts{}, callers: map[Caller]*callerHistory{}}
+	h := &history{since: now, counter: *c, managers: nameCounts{}, rivals: nameCounts{}, fields: nameCounts{}, callers: map[Caller]*callerHistory{}}
 	d.histories[ref] = h
 	return h
 }

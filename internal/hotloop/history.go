@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// reportAfter busy seconds a loop is reported, and confirmAfter busy seconds
-	// its caller may be slowed. Whatever is shorter is a burst.
+	// A loop is reported once it has had reportAfter busy seconds, and its caller may be
+	// slowed once it has had confirmAfter. Whatever is shorter is a burst.
 	reportAfter  = 4
 	confirmAfter = 6
 	// reportedFor is how long a loop outlives its last sign. It spans several damped writes.
@@ -30,10 +30,10 @@ const (
 type history struct {
 	since time.Time
 	kind  string
-	// events come from a watch and writes from callers. One change may be in both.
-	events, writes rate
-	samples        rate
-	takeovers      rate
+	counter
+	samples rate
+	// takeovers counts the changes in which one field manager took a field from another.
+	takeovers rate
 	// lastLooping is when the object was last seen looping.
 	lastLooping time.Time
 

@@ -29,12 +29,8 @@ type snapshot struct {
 	content, status uint64
 	// values maps the hash of a field's path to the hash of its value.
 	values map[uint64]uint64
-	ownership
-}
 
-// ownership is an object's managedFields, hashed.
-type ownership struct {
-	// written holds the Unix time of each manager's last write.
+	// The rest comes from managedFields. written holds the Unix time of each manager's last write.
 	written map[string]int64
 	// lastWrites tells a manager's writes to the status from its others.
 	lastWrites map[writer]lastWrite
@@ -204,7 +200,6 @@ func (v *version) since(before snapshot) difference {
 			diff.managers = append(diff.managers, manager)
 		}
 	}
-	var taken []string
 	for _, owned := range v.owned {
 		if _, had := before.ownedFields[maphash.Comparable(v.seed, owned)]; had {
 			continue
@@ -216,13 +211,12 @@ func (v *version) since(before snapshot) difference {
 			if _, has := v.ownedFields[lost]; had && !has {
 				diff.managers = append(diff.managers, manager)
 				diff.rivals = append(diff.rivals, owned.manager, manager)
-				taken = append(taken, owned.field)
+				diff.fields = append(diff.fields, owned.field)
 			}
 		}
 	}
 	// A field that changes hands is the one fought over; others may only follow it.
-	diff.fields = taken
-	if len(taken) == 0 && before.values != nil {
+	if len(diff.fields) == 0 && before.values != nil {
 		for _, field := range v.fields {
 			if key := maphash.String(v.seed, field); before.values[key] != v.values[key] {
 				diff.fields = append(diff.fields, field)
