@@ -28,10 +28,7 @@ func parseCallFailure(status metav1.Status) *callFailure {
 	if err != nil {
 		return nil
 	}
-	webhook, err := strconv.Unquote(quoted)
-	if err != nil {
-		return nil
-	}
+	webhook, _ := strconv.Unquote(quoted) // QuotedPrefix has checked it.
 	cause := strings.TrimLeft(rest[len(quoted):], ":; ")
 	return &callFailure{webhook: oneLine(webhook), cause: oneLine(cause), transient: isTransient(cause)}
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/diagnose"
@@ -64,9 +63,8 @@ func (p KeptPolicy) protects(object metadata) bool {
 
 // KeptObjects watches over objects that are annotated helm.sh/resource-policy: keep.
 type KeptObjects struct {
-	writeParser
+	Config
 	policy  KeptPolicy
-	log     klog.Logger
 	deletes *prometheus.CounterVec
 
 	mu      sync.Mutex
@@ -76,10 +74,9 @@ type KeptObjects struct {
 // NewKeptObjects returns the guard and registers its metrics.
 func NewKeptObjects(config Config, policy KeptPolicy) *KeptObjects {
 	g := &KeptObjects{
-		writeParser: newWriteParser(config.PathPrefix),
-		policy:      policy,
-		log:         config.Log,
-		records:     map[diagnose.Object]diagnose.KeptDelete{},
+		Config:  config,
+		policy:  policy,
+		records: map[diagnose.Object]diagnose.KeptDelete{},
 		deletes: promauto.With(config.Metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "breakwater_kept_deletes_total",
 			Help: "Deletes of kept objects that were warned of or denied, and deletes whose object was unreadable.",
@@ -143,7 +140,7 @@ func (g *KeptObjects) forwardAndWarn(d *deletion) (*http.Response, error) {
 
 func (g *KeptObjects) reportUnchecked(d *deletion, cause error) {
 	g.deletes.WithLabelValues("unreadable").Inc()
-	g.log.V(2).Info("Forwarded a delete without checking for kept objects", "object", oneLine(d.object(d.name).String()), "cause", oneLine(cause.Error()))
+	g.Log.V(2).Info("Forwarded a delete without checking for kept objects", "object", oneLine(d.object(d.name).String()), "cause", oneLine(cause.Error()))
 }
 
 func (g *KeptObjects) reportDeleted(d *deletion, kept []metadata, resp *http.Response) {
@@ -171,7 +168,7 @@ func (g *KeptObjects) deleteUnlessKept(d *deletion) (*http.Response, error) {
 			return status.Reply(d.req, apierrors.NewUnauthorized("Unauthorized").Status()), nil
 		}
 		g.deletes.WithLabelValues("unreadable").Inc()
-		g.log.Info("Refused a delete that could not be checked for kept objects", "object", oneLine(d.object(d.name).String()), "cause", oneLine(unreadable.Error()))
+		g.Log.Info("Refused a delete that could not be checked for kept objects", "object", oneLine(d.object(d.name).String()), "cause", oneLine(unreadable.Error()))
 		return refuse(d.req, unreadable.status(d), "refused a delete that it could not check for kept objects"), nil
 	case err == nil && len(d.keptAndDeleted) > 0:
 		g.reportDeleted(d, d.keptAndDeleted, resp)
@@ -181,7 +178,7 @@ func (g *KeptObjects) deleteUnlessKept(d *deletion) (*http.Response, error) {
 
 func (g *KeptObjects) report(d *deletion, kept []metadata, action string) {
 	client, dryRun := oneLine(d.req.UserAgent()), isDryRun(d.options.DryRun)
-	g.log.Info("Saw a delete of a kept object", "object", oneLine(describeObjects(d.target, kept)), "action", action, "dryRun", dryRun, "client", client)
+	g.Log.Info("Saw a delete of a kept object", "object", oneLine(describeObjects(d.target, kept)), "action", action, "dryRun", dryRun, "client", client)
 	denied := action == "denied"
 	if dryRun && !denied {
 		// Nothing was lost and nothing failed.

@@ -3,6 +3,7 @@ package guard
 import (
 	"encoding/json"
 	"fmt"
+	"mime"
 	"net/http"
 	"net/url"
 	"slices"
@@ -171,9 +172,12 @@ func (d *deletion) deleteEach(objects []metadata) (*http.Response, error) {
 	return merged.reply(d)
 }
 
-// returnsList reports whether the caller takes the deleted objects as a JSON list.
+// returnsList reports whether the caller takes the deleted objects as a JSON list, and not only as a Table or as metadata.
 func (d *deletion) returnsList() bool {
-	return slices.Contains(acceptedTypes(d.req), runtime.ContentTypeJSON)
+	return slices.ContainsFunc(strings.Split(d.req.Header.Get("Accept"), ","), func(clause string) bool {
+		mediaType, params, _ := mime.ParseMediaType(clause)
+		return params["as"] == "" && slices.Contains([]string{"", "*/*", "application/*", runtime.ContentTypeJSON}, mediaType)
+	})
 }
 
 // progress is a sentence for an error that came part of the way through a collection.

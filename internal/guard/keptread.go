@@ -164,8 +164,7 @@ func (d *deletion) narrowed(name string) url.Values {
 // ignoreAbsent drops the error for an object that does not exist, or a resource
 // that cannot be read at all. The delete is then pinned to no object.
 func ignoreAbsent(err error) error {
-	var failed *readError
-	if errors.As(err, &failed) && (failed.code == http.StatusNotFound || failed.code == http.StatusMethodNotAllowed) {
+	if failed, ok := errors.AsType[*readError](err); ok && (failed.code == http.StatusNotFound || failed.code == http.StatusMethodNotAllowed) {
 		return nil
 	}
 	return err

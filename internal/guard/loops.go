@@ -19,7 +19,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
-	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/budget"
 	"breakwater.dev/breakwater/internal/caller"
@@ -51,13 +50,12 @@ const (
 
 // Loops shows forwarded writes to a detector, and acts on callers that it finds looping.
 type Loops struct {
-	writeParser
+	Config
 	policy   LoopPolicy
 	detector *hotloop.Detector
 	// types decodes protobuf, which does not describe itself.
 	types  runtime.Decoder
 	seed   maphash.Seed
-	log    klog.Logger
 	damped prometheus.Counter
 	// logLimit keeps a loop from flooding the log.
 	logLimit rate.Sometimes
@@ -83,14 +81,13 @@ func NewLoops(config Config, policy LoopPolicy, detector *hotloop.Detector, type
 		Help: "Objects that are being rewritten in a loop.",
 	}, func() float64 { return float64(len(detector.Loops())) })
 	return &Loops{
-		writeParser: newWriteParser(config.PathPrefix),
-		policy:      policy,
-		detector:    detector,
-		types:       protobuf.NewSerializer(types, types),
-		seed:        maphash.MakeSeed(),
-		log:         config.Log,
-		logLimit:    rate.Sometimes{Interval: time.Minute},
-		turns:       map[hotloop.Write]*turn{},
+		Config:   config,
+		policy:   policy,
+		detector: detector,
+		types:    protobuf.NewSerializer(types, types),
+		seed:     maphash.MakeSeed(),
+		logLimit: rate.Sometimes{Interval: time.Minute},
+		turns:    map[hotloop.Write]*turn{},
 		damped: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "breakwater_damped_writes_total",
 			Help: "Writes that were answered with 429 because their caller is in a loop.",
@@ -124,7 +121,9 @@ func (g *Loops) Wrap(next http.RoundTripper) http.RoundTripper {
 		loop, looping := g.detector.Confirmed(w)
 		if looping && g.policy == DampLoops {
 			if wait := g.takeTurn(w, loop); wait > 0 {
-				closeBody(req)
+				if req.Body != nil {
+					req.Body.Close() // A RoundTripper must, even if it sends nothing.
+				}
 				g.damped.Inc()
 				message := fmt.Sprintf("Breakwater is slowing this caller's writes (--damp-hot-loops), because %s", describeLoop(loop))
 				status := apierrors.NewTooManyRequests(oneLine(message), int(math.Ceil(wait.Seconds()))).Status()
@@ -139,7 +138,7 @@ func (g *Loops) Wrap(next http.RoundTripper) http.RoundTripper {
 			g.allowRetryAfterConflict(w)
 		}
 		g.logLimit.Do(func() {
-			g.log.Info("A caller keeps a write loop going", "loop", oneLine(describeLoop(loop)), "manager", w.Caller.Manager, "rate", loop.Rate)
+			g.Log.Info("A caller keeps a write loop going", "loop", oneLine(describeLoop(loop)), "manager", w.Caller.Manager, "rate", loop.Rate)
 		})
 		// The text holds no rate, so that clients that drop repeated warnings can.
 		warn(resp, "%s", describeLoop(loop))
@@ -208,7 +207,7 @@ func (g *Loops) examine(w hotloop.Write, req *http.Request, sent []byte, resp *h
 	defer func() {
 		if cause := recover(); cause != nil {
 			g.logLimit.Do(func() {
-				g.log.Error(nil, "Cannot examine a write for loops", "resource", oneLine(w.Object.Resource), "panic", fmt.Sprintf("%T", cause))
+				g.Log.Error(nil, "Cannot examine a write for loops", "resource", oneLine(w.Object.Resource), "panic", fmt.Sprintf("%T", cause))
 			})
 		}
 	}()
@@ -252,7 +251,7 @@ func (g *Loops) takeTurn(w hotloop.Write, loop diagnose.WriteLoop) time.Duration
 	t := g.turns[w]
 	if t == nil {
 		g.forget()
-		g.log.Info("Damping a caller's writes to an object", "object", oneLine(loop.Object.String()), "manager", w.Caller.Manager, "rate", loop.Rate)
+		g.Log.Info("Damping a caller's writes to an object", "object", oneLine(loop.Object.String()), "manager", w.Caller.Manager, "rate", loop.Rate)
 		t = &turn{}
 		g.turns[w] = t
 	}

@@ -43,27 +43,18 @@ func (t target) object(name string) diagnose.Object {
 	}
 }
 
-// writeParser recognises writes to API objects.
-type writeParser struct {
-	prefix string
-	paths  request.RequestInfoFactory
-}
-
-func newWriteParser(prefix string) writeParser {
-	return writeParser{
-		prefix: strings.TrimSuffix(prefix, "/"),
-		paths:  request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")},
-	}
-}
+// apiPaths reads a path as the API server does.
+var apiPaths = request.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
 // parseWrite returns the target of a request, or false if it writes no API object.
-func (p writeParser) parseWrite(req *http.Request) (target, bool) {
+func (c Config) parseWrite(req *http.Request) (target, bool) {
 	switch req.Method {
 	case http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete:
 	default:
 		return target{}, false
 	}
-	info, err := p.paths.NewRequestInfo(&http.Request{Method: req.Method, URL: &url.URL{Path: strings.TrimPrefix(req.URL.Path, p.prefix)}})
+	path := strings.TrimPrefix(req.URL.Path, strings.TrimSuffix(c.PathPrefix, "/"))
+	info, err := apiPaths.NewRequestInfo(&http.Request{Method: req.Method, URL: &url.URL{Path: path}})
 	if err != nil || !info.IsResourceRequest || info.Verb == "proxy" || info.Verb == "watch" {
 		return target{}, false
 	}
@@ -93,11 +84,4 @@ func withBody(req *http.Request, body []byte) *http.Request {
 		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 	}
 	return out
-}
-
-// closeBody closes the body of a request that is not passed on, as a RoundTripper must.
-func closeBody(req *http.Request) {
-	if req.Body != nil {
-		req.Body.Close()
-	}
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/replay"
@@ -43,11 +42,10 @@ func outOfTries() retryLimit  { return retryLimit{"tries", "it has had all its t
 
 // WebhookRetry repeats a request when upstream says that it could not call an admission webhook.
 type WebhookRetry struct {
-	writeParser
+	Config
 	scope    RetryScope
 	webhooks *webhookLedger
 
-	log klog.Logger
 	// logLimit keeps a dead webhook from flooding the log.
 	logLimit  rate.Sometimes
 	failures  prometheus.Counter
@@ -59,11 +57,10 @@ type WebhookRetry struct {
 func NewWebhookRetry(config Config, scope RetryScope) *WebhookRetry {
 	metrics := promauto.With(config.Metrics)
 	g := &WebhookRetry{
-		writeParser: newWriteParser(config.PathPrefix),
-		scope:       scope,
-		webhooks:    newWebhookLedger(),
-		log:         config.Log,
-		logLimit:    rate.Sometimes{First: 10, Interval: 10 * time.Second},
+		Config:   config,
+		scope:    scope,
+		webhooks: newWebhookLedger(),
+		logLimit: rate.Sometimes{First: 10, Interval: 10 * time.Second},
 		failures: metrics.NewCounter(prometheus.CounterOpts{
 			Name: "breakwater_webhook_failures_total",
 			Help: "Replies in which upstream said that it could not call an admission webhook.",
@@ -193,7 +190,7 @@ func (g *WebhookRetry) countRepeats(resp *http.Response, t target, repeatedFor [
 	}
 	g.repeats.WithLabelValues(outcome).Inc()
 	webhook, tries := repeatedFor[len(repeatedFor)-1], len(repeatedFor)+1
-	g.log.Info("Repeated a request after a failed webhook call", "webhook", webhook, "object", oneLine(t.object(t.name).String()), "tries", tries, "outcome", outcome)
+	g.Log.Info("Repeated a request after a failed webhook call", "webhook", webhook, "object", oneLine(t.object(t.name).String()), "tries", tries, "outcome", outcome)
 	if resp != nil {
 		warn(resp, "sent this request %d times, because the API server could not call webhook %q", tries, webhook)
 	}
@@ -202,7 +199,7 @@ func (g *WebhookRetry) countRepeats(resp *http.Response, t target, repeatedFor [
 func (g *WebhookRetry) abandon(resp *http.Response, t target, failure callFailure, tries int, reason retryLimit) {
 	g.abandoned.WithLabelValues(reason.label).Inc()
 	g.logLimit.Do(func() {
-		g.log.Info("Passed on a failed webhook call", "webhook", failure.webhook, "object", oneLine(t.object(t.name).String()), "tries", tries, "limit", reason.label, "cause", failure.cause)
+		g.Log.Info("Passed on a failed webhook call", "webhook", failure.webhook, "object", oneLine(t.object(t.name).String()), "tries", tries, "limit", reason.label, "cause", failure.cause)
 	})
 	warn(resp, "gave up on this request after try %d at webhook %q: %s", tries, failure.webhook, reason.text)
 }

@@ -115,18 +115,3 @@ func decodeReply(resp *http.Response, limit int64, into runtime.Object) error {
 	}
 	return p.decode(into)
 }
-
-// acceptedTypes lists the media types that a caller takes an unconverted object in, in its order.
-func acceptedTypes(req *http.Request) []string {
-	var accepted []string
-	for clause := range strings.SplitSeq(req.Header.Get("Accept"), ",") {
-		mediaType, params, _ := mime.ParseMediaType(clause)
-		if mediaType == "" || mediaType == "*/*" || mediaType == "application/*" {
-			mediaType = runtime.ContentTypeJSON
-		}
-		if params["as"] == "" && serializerFor(mediaType) != nil {
-			accepted = append(accepted, mediaType)
-		}
-	}
-	return accepted
-}
