@@ -2,6 +2,7 @@ package certs
 
 import (
 	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -119,10 +120,7 @@ func parseAuthority(bundlePEM, keyPEM []byte) (*authority, error) {
 // renew returns current while it is this CA's and in the first half of its
 // life, and else a new certificate.
 func (a *authority) renew(current *material, leaf Leaf) (*material, error) {
-	lifetime := leaf.Lifetime
-	if lifetime == 0 {
-		lifetime = DefaultLifetime
-	}
+	lifetime := cmp.Or(leaf.Lifetime, DefaultLifetime)
 	now := time.Now()
 	if current != nil && bytes.Equal(current.caPEM, a.bundlePEM) && current.pair.Leaf.CheckSignatureFrom(a.cert) == nil &&
 		current.pair.Leaf.NotAfter.Sub(now) > lifetime/2 {

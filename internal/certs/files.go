@@ -31,10 +31,10 @@ func FromFiles(files Files) (*Provider, error) {
 func (f Files) load(_ context.Context, current *material) (*material, error) {
 	var read material
 	var err error
-	if read.certPEM, err = ReadPEM(f.Cert); err != nil {
+	if read.certPEM, err = readPEM(f.Cert); err != nil {
 		return nil, fmt.Errorf("--tls-cert-file: %w", err)
 	}
-	if read.keyPEM, err = ReadPEM(f.Key); err != nil {
+	if read.keyPEM, err = readPEM(f.Key); err != nil {
 		return nil, fmt.Errorf("--tls-private-key-file: %w", err)
 	}
 	if f.CA != "" {
@@ -55,9 +55,9 @@ func (f Files) load(_ context.Context, current *material) (*material, error) {
 	return loaded, nil
 }
 
-// ReadPEM reads a PEM file. It drops a byte order mark, which would hide the
+// readPEM reads a PEM file. It drops a byte order mark, which would hide the
 // first block from the decoder.
-func ReadPEM(path string) ([]byte, error) {
+func readPEM(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
 	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
@@ -65,7 +65,7 @@ func ReadPEM(path string) ([]byte, error) {
 // ReadCA returns the certificates in a PEM file and nothing else, so that a key
 // kept in the same file is never published with them.
 func ReadCA(path string) ([]byte, error) {
-	data, err := ReadPEM(path)
+	data, err := readPEM(path)
 	if err != nil {
 		return nil, err
 	}

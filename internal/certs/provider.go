@@ -5,11 +5,14 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/klog/v2"
@@ -74,15 +77,9 @@ func newProvider(name string, first *material, next source) *Provider {
 // Run reloads and renews the certificate until ctx ends. A failure leaves the
 // last good certificate in place.
 func (p *Provider) Run(ctx context.Context) {
-	ticker := time.NewTicker(checkInterval)
-	defer ticker.Stop()
 	var reported string
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	// It fails only when ctx ends.
+	_ = wait.PollUntilContextCancel(ctx, checkInterval, false, func(ctx context.Context) (bool, error) {
 		next, err := p.next(ctx, p.current.Load())
 		if err == nil {
 			reported = ""
@@ -94,7 +91,8 @@ func (p *Provider) Run(ctx context.Context) {
 			p.publish(next)
 			klog.FromContext(ctx).Info("Serving a new certificate", "source", p.name, "expires", next.pair.Leaf.NotAfter)
 		}
-	}
+		return false, nil
+	})
 }
 
 func (p *Provider) publish(next *material) {
@@ -147,4 +145,27 @@ func (p *Provider) Collect(metrics chan<- prometheus.Metric) {
 			return
 		}
 	}
+}
+
+// maxNamed bounds the certificates that CertificateFor keeps. It is above the size of any fleet.
+const maxNamed = 4096
+
+// CertificateFor returns a certificate that has the given names, for a client that expects its
+// cluster's name from the front. The names must come from configuration, never from a caller.
+// With no CA to sign, as with the user's own files, it returns the serving certificate.
+func (p *Provider) CertificateFor(names ...string) (*tls.Certificate, error) {
+	serving := p.current.Load()
+	missing := slices.ContainsFunc(names, func(name string) bool { return serving.pair.Leaf.VerifyHostname(name) != nil })
+	if !missing || serving.issuer == nil {
+		return &serving.pair, nil
+	}
+	key := strings.Join(names, " ")
+	cached, _ := p.named.Get(key)
+	current, _ := cached.(*material)
+	renewed, err := serving.issuer.renew(current, Leaf{Names: names})
+	if err != nil {
+		return nil, err
+	}
+	p.named.Add(key, renewed)
+	return &renewed.pair, nil
 }

@@ -14,11 +14,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"breakwater.dev/breakwater/cache"
+	"breakwater.dev/breakwater/internal/endpoints"
 )
 
 const (
@@ -115,13 +118,7 @@ func (s *shared) read(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, secretTimeout)
 	defer cancel()
 	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	err := retry.OnError(retry.DefaultRetry, lostRace, func() error {
-		ca, err := s.readOrFill(ctx)
-		if err == nil {
-			s.ca = ca
-		}
-		return err
-	})
+	err := retry.OnError(retry.DefaultRetry, lostRace, func() error { return s.readOrFill(ctx) })
 	switch {
 	case apierrors.IsForbidden(err):
 		return fmt.Errorf("--ca-secret %s must exist, and Breakwater's account needs get and update on it: %w", s.Secret, err)
@@ -131,7 +128,8 @@ func (s *shared) read(ctx context.Context) error {
 	return nil
 }
 
-func (s *shared) readOrFill(ctx context.Context) (*authority, error) {
+// readOrFill sets s.ca to the CA in the Secret, after storing one there if it is empty.
+func (s *shared) readOrFill(ctx context.Context) error {
 	secrets := s.Client.Secrets(s.Secret.Namespace)
 	secret, err := secrets.Get(ctx, s.Secret.Name, metav1.GetOptions{})
 	missing := apierrors.IsNotFound(err)
@@ -139,20 +137,21 @@ func (s *shared) readOrFill(ctx context.Context) (*authority, error) {
 	case missing:
 		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: s.Secret.Name}}
 	case err != nil:
-		return nil, err
+		return err
 	case !isEmpty(secret):
 		ca, err := parseAuthority(secret.Data[CAName], secret.Data[caKeyName])
 		if err != nil {
-			return nil, fmt.Errorf("it %w (%w); mend %s and %s, or remove both to have them made", errUnusable, err, CAName, caKeyName)
+			return fmt.Errorf("it %w (%w); mend %s and %s, or remove both to have them made", errUnusable, err, CAName, caKeyName)
 		}
-		return ca, nil
+		s.ca = ca
+		return nil
 	}
 
 	// A forced upgrade empties the Secret. Putting the same CA back keeps its clients working.
 	ca := s.ca
 	if ca == nil {
 		if ca, err = newAuthority(); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if secret.Data == nil {
@@ -165,9 +164,10 @@ func (s *shared) readOrFill(ctx context.Context) (*authority, error) {
 		_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{FieldManager: fieldManager})
 	}
 	if err == nil {
+		s.ca = ca
 		klog.FromContext(ctx).Info("Stored the CA", "secret", s.Secret)
 	}
-	return ca, err
+	return err
 }
 
 func (s *shared) servingPath() string { return filepath.Join(s.Dir, "serving.pem") }
@@ -186,17 +186,44 @@ func (s *shared) recall() *material {
 	if s.Dir == "" {
 		return nil
 	}
-	both, err := os.ReadFile(s.servingPath())
-	if err != nil {
-		return nil
-	}
-	certPEM, err := OnlyCertificates(both)
-	if err != nil {
-		return nil
-	}
+	// newMaterial fails if the file is missing or damaged.
+	both, _ := os.ReadFile(s.servingPath())
+	certPEM, _ := OnlyCertificates(both)
 	m, err := newMaterial(certPEM, both, nil)
 	if err != nil || time.Now().After(m.pair.Leaf.NotAfter) {
 		return nil
 	}
 	return m
+}
+
+// SecretAnnotation, on the front's Service, names the Secret with its CA.
+const SecretAnnotation = "breakwater.dev/ca-secret"
+
+// NoReplicaServes reports whether a Service is known to use the CA in secret, and
+// no replica serves behind any that does. In doubt it reports false.
+func NoReplicaServes(ctx context.Context, client kubernetes.Interface, secret types.NamespacedName) bool {
+	services, err := client.CoreV1().Services(secret.Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return false
+	}
+	known := false
+	for _, service := range services.Items {
+		if service.Annotations[SecretAnnotation] != secret.Name {
+			continue
+		}
+		known = true
+		list, err := client.DiscoveryV1().EndpointSlices(secret.Namespace).List(ctx, endpoints.Of(service.Name))
+		if err != nil {
+			return false
+		}
+		for _, slice := range list.Items {
+			for _, endpoint := range slice.Endpoints {
+				// A replica that is stopping has the CA too.
+				if endpoints.Ready(endpoint) || ptr.Deref(endpoint.Conditions.Terminating, false) {
+					return false
+				}
+			}
+		}
+	}
+	return known
 }
