@@ -12,7 +12,6 @@ import (
 	"os"
 	"path"
 	"strings"
-	"time"
 )
 
 // entry is a file, or with link set a symbolic link.
@@ -37,13 +36,13 @@ func (r release) writeArchives(platforms []platform) error {
 		name := fmt.Sprintf("breakwater_%s_%s_%s", strings.ReplaceAll(r.version, "+", "-"), p.os, p.arch)
 		var archive []byte
 		if p.os == "windows" {
-			archive, err = zipOf(under(name, append(manual, entry{name: "breakwater.exe", mode: 0o755, data: binary})), r.date)
+			archive, err = r.zipOf(name, append(manual, entry{name: "breakwater.exe", mode: 0o755, data: binary}))
 			name += ".zip"
 		} else {
-			archive, err = tarOf(under(name, append(manual,
+			archive, err = r.tarOf(name, append(manual,
 				entry{name: "breakwater", mode: 0o755, data: binary},
 				entry{name: "kubectl-breakwater", mode: 0o755, link: "breakwater"},
-				entry{name: "kubectl_complete-breakwater", mode: 0o755, link: "breakwater"})), r.date)
+				entry{name: "kubectl_complete-breakwater", mode: 0o755, link: "breakwater"}))
 			archive, name = gzipOf(archive), name+".tar.gz"
 		}
 		if err != nil {
@@ -77,20 +76,11 @@ func (r release) manual() ([]entry, error) {
 	return entries, nil
 }
 
-func under(dir string, entries []entry) []entry {
-	moved := make([]entry, len(entries))
-	for i, e := range entries {
-		e.name = path.Join(dir, e.name)
-		moved[i] = e
-	}
-	return moved
-}
-
-func tarOf(entries []entry, date time.Time) ([]byte, error) {
+func (r release) tarOf(dir string, entries []entry) ([]byte, error) {
 	var out bytes.Buffer
 	archive := tar.NewWriter(&out)
 	for _, e := range entries {
-		header := &tar.Header{Name: e.name, Mode: int64(e.mode), Size: int64(len(e.data)), ModTime: date}
+		header := &tar.Header{Name: path.Join(dir, e.name), Mode: int64(e.mode), Size: int64(len(e.data)), ModTime: r.date}
 		if e.link != "" {
 			header.Typeflag, header.Linkname = tar.TypeSymlink, e.link
 		}
@@ -105,11 +95,11 @@ func tarOf(entries []entry, date time.Time) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-func zipOf(entries []entry, date time.Time) ([]byte, error) {
+func (r release) zipOf(dir string, entries []entry) ([]byte, error) {
 	var out bytes.Buffer
 	archive := zip.NewWriter(&out)
 	for _, e := range entries {
-		header := &zip.FileHeader{Name: e.name, Method: zip.Deflate, Modified: date}
+		header := &zip.FileHeader{Name: path.Join(dir, e.name), Method: zip.Deflate, Modified: r.date}
 		header.SetMode(e.mode)
 		file, err := archive.CreateHeader(header)
 		if err != nil {

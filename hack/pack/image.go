@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	_ "crypto/sha256" // go-digest links no hash itself
 	"encoding/json"
 	"fmt"
@@ -36,9 +37,7 @@ func (l *layout) addBlob(mediaType string, data []byte) oci.Descriptor {
 }
 
 func (l *layout) check(data []byte, err error) []byte {
-	if l.err == nil {
-		l.err = err
-	}
+	l.err = cmp.Or(l.err, err)
 	return data
 }
 
@@ -78,7 +77,7 @@ func (r release) writeImage(name string, platforms []platform) error {
 	top.Annotations = map[string]string{oci.AnnotationRefName: tagged.Tag(), "io.containerd.image.name": tagged.String()}
 	l.addFile(oci.ImageIndexFile, l.check(json.Marshal(indexOf(top))))
 	l.addFile(oci.ImageLayoutFile, l.check(json.Marshal(oci.ImageLayout{Version: oci.ImageLayoutVersion})))
-	archive := l.check(tarOf(l.entries, r.date))
+	archive := l.check(r.tarOf("", l.entries))
 	if l.err != nil {
 		return l.err
 	}
@@ -87,7 +86,7 @@ func (r release) writeImage(name string, platforms []platform) error {
 
 func (r release) addImage(l *layout, p platform) (oci.Manifest, oci.Platform) {
 	target := oci.Platform{OS: p.os, Architecture: p.arch}
-	layer := l.check(tarOf([]entry{{name: r.program, mode: 0o755, data: l.check(r.binary(p))}}, r.date))
+	layer := l.check(r.tarOf("", []entry{{name: r.program, mode: 0o755, data: l.check(r.binary(p))}}))
 	config := oci.Image{
 		Created:  &r.date,
 		Platform: target,

@@ -76,11 +76,7 @@ func Run(ctx context.Context, config Config) (status int, err error) {
 		return StatusNoFront, fmt.Errorf("cannot write the command's kubeconfig: %w", err)
 	}
 	defer os.RemoveAll(dir)
-	var helm *target
-	if len(fronts) > 1 {
-		helm = &fronts[1].target
-	}
-	if config.Command.Env, err = gate.environment(dir, fronts[0].target, helm); err != nil {
+	if config.Command.Env, err = gate.environment(dir, fronts); err != nil {
 		return StatusNoFront, fmt.Errorf("cannot write the command's kubeconfig: %w", err)
 	}
 	status, err = runCommand(config.Command, signals)

@@ -22,9 +22,10 @@ type target struct {
 }
 
 // environment writes into dir a kubeconfig that leads to Breakwater and holds none of the user's
-// credentials. It returns this process's environment, pointed there. If helm is not nil, Helm is
-// sent there instead.
-func (g gate) environment(dir string, to target, helm *target) ([]string, error) {
+// credentials. It returns this process's environment, pointed there. A second front, if there
+// is one, is for Helm.
+func (g gate) environment(dir string, fronts []*privateFront) ([]string, error) {
+	to := fronts[0].target
 	config, path := clientcmdapi.NewConfig(), filepath.Join(dir, "kubeconfig")
 	config.CurrentContext = cmp.Or(to.Context, "breakwater")
 	g.addContext(config, config.CurrentContext, to)
@@ -34,12 +35,12 @@ func (g gate) environment(dir string, to target, helm *target) ([]string, error)
 		name, _, _ := strings.Cut(variable, "=")
 		return slices.Contains(kubeconfig.HelmVariables(), name)
 	})
-	if helm != nil {
-		name := cmp.Or(helm.Context, "helm")
+	for _, helm := range fronts[1:] {
+		name := cmp.Or(helm.target.Context, "helm")
 		if name == config.CurrentContext {
 			name += "-helm"
 		}
-		g.addContext(config, name, *helm)
+		g.addContext(config, name, helm.target)
 		environment = append(environment, kubeconfig.HelmContextVariable+"="+name)
 	}
 	// A command that picks another context is told why that cannot work, and not that there is no such context.

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/yaml"
 
@@ -84,7 +85,7 @@ func Install(ctx context.Context, client kubernetes.Interface, namespace string,
 	return nil
 }
 
-// Release lets go of the Applications whose destination is one of these servers or names, or with none given, of all.
+// Release lets go of the Applications whose destination is one of these servers or names.
 // It is for clusters that Argo CD reaches directly again, and needs no running Breakwater. An Application whose
 // conditions say that it waits is let go at its next refresh.
 func Release(ctx context.Context, client kubernetes.Interface, destinations ...string) error {
@@ -94,9 +95,7 @@ func Release(ctx context.Context, client kubernetes.Interface, destinations ...s
 	}
 	for _, record := range records {
 		_, _, editErr := editRecord(ctx, client, record, func(entries []entry) []entry {
-			return slices.DeleteFunc(entries, func(e entry) bool {
-				return len(destinations) == 0 || slices.ContainsFunc(destinations, func(d string) bool { return slices.Contains(e.Destinations, d) })
-			})
+			return slices.DeleteFunc(entries, isForAny(destinations))
 		})
 		if !apierrors.IsNotFound(editErr) {
 			err = errors.Join(err, editErr)
@@ -113,8 +112,10 @@ func Holds(ctx context.Context, client kubernetes.Interface, records []types.Nam
 			return !apierrors.IsNotFound(err)
 		}
 		entries, err := decode(record)
-		return err != nil || slices.ContainsFunc(entries, func(e entry) bool {
-			return slices.ContainsFunc(destinations, func(d string) bool { return slices.Contains(e.Destinations, d) })
-		})
+		return err != nil || slices.ContainsFunc(entries, isForAny(destinations))
 	})
+}
+
+func isForAny(destinations []string) func(entry) bool {
+	return func(e entry) bool { return sets.New(e.Destinations...).HasAny(destinations...) }
 }

@@ -3,7 +3,6 @@ package hold
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -163,7 +162,7 @@ func (k *Keeper) write(ctx context.Context, edit func([]entry) []entry) (kindsCh
 				k.latest.Store(newState(entries))
 				return false, nil
 			}
-			return false, fmt.Errorf("%d kinds are withheld already, which is the most", maxEntries)
+			return false, errFull
 		case err != nil:
 			return false, err
 		}

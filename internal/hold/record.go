@@ -23,6 +23,8 @@ const recordKey, kindsKey = "record", "kinds"
 // maxEntries keeps the ConfigMap under its limit of 1 MiB.
 const maxEntries = 1000
 
+var errFull = fmt.Errorf("%d kinds are withheld already, which is the most", maxEntries)
+
 // entry is one withheld kind of one cluster.
 type entry struct {
 	lists.Withheld
@@ -73,7 +75,7 @@ func editRecord(ctx context.Context, client kubernetes.Interface, name types.Nam
 			return err
 		}
 		if entries = edit(entries); len(entries) > maxEntries {
-			return fmt.Errorf("%d kinds are withheld already, which is the most", maxEntries)
+			return errFull
 		}
 		data, err := encode(entries)
 		if err != nil || maps.Equal(data, record.Data) {
