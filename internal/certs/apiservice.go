@@ -29,6 +29,7 @@ import (
 	apiregistrationclient "k8s.io/kube-aggregator/pkg/client/clientset_generated/clientset/typed/apiregistration/v1"
 	"k8s.io/utils/ptr"
 
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/endpoints"
 )
 
@@ -110,10 +111,8 @@ func (r *Registration) keep(ctx context.Context) {
 		if waiting {
 			interval = pendingInterval
 		}
-		select {
-		case <-ctx.Done():
+		if !delay.Sleep(ctx, interval) {
 			return
-		case <-time.After(interval):
 		}
 	}
 }

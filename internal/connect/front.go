@@ -52,7 +52,7 @@ type Front struct {
 func (a Agent) FindFront(ctx context.Context, name types.NamespacedName, ca []byte) (Front, error) {
 	service, err := a.Client.CoreV1().Services(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
 	if err != nil {
-		return Front{}, fmt.Errorf("finding Breakwater in the namespace %q (install it, or give --service or --proxy-url): %w", name.Namespace, err)
+		return Front{}, fmt.Errorf("finding Breakwater in the namespace %q (install it, or name it with --service): %w", name.Namespace, err)
 	}
 	port := slices.IndexFunc(service.Spec.Ports, func(port corev1.ServicePort) bool { return port.Name == proxyPortName })
 	if port < 0 {

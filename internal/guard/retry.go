@@ -1,7 +1,6 @@
 package guard
 
 import (
-	"context"
 	"net/http"
 	"time"
 
@@ -10,6 +9,7 @@ import (
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/replay"
 )
@@ -164,8 +164,8 @@ func (g *WebhookRetry) sendUntilAnswered(next http.RoundTripper, req *http.Reque
 			reason = budgetSpent()
 		default:
 			resp.Body.Close()
-			if err := sleep(req.Context(), pause); err != nil {
-				return nil, err
+			if !delay.Sleep(req.Context(), pause) {
+				return nil, req.Context().Err()
 			}
 			repeatedFor = append(repeatedFor, failure.webhook)
 			if attempt = withBody(req, body); stated {
@@ -221,13 +221,4 @@ func setTimeout(req *http.Request, timeout time.Duration) {
 	query := req.URL.Query()
 	query.Set("timeout", max(timeout.Truncate(time.Millisecond), time.Millisecond).String())
 	req.URL.RawQuery = query.Encode()
-}
-
-func sleep(ctx context.Context, pause time.Duration) error {
-	select {
-	case <-time.After(pause):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -21,6 +21,7 @@ import (
 	watchtools "k8s.io/client-go/tools/watch"
 	"k8s.io/klog/v2"
 
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/lists"
 )
 
@@ -140,10 +141,7 @@ func (k *Keeper) find(ctx context.Context) (types.NamespacedName, error) {
 func (k *Keeper) update(ctx context.Context, edit func([]entry) []entry) error {
 	kindsChanged, err := k.write(ctx, edit)
 	if kindsChanged {
-		select {
-		case <-time.After(policyLag):
-		case <-ctx.Done():
-		}
+		delay.Sleep(ctx, policyLag)
 	}
 	return err
 }

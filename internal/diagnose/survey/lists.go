@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"breakwater.dev/breakwater/internal/caller"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/lists"
 )
@@ -73,27 +73,20 @@ func (s *survey) listAsAgent(ctx context.Context, kinds []kind) (fights []diagno
 		}
 	}
 	// Kinds that may hang get workers of their own, so that they hold up no others.
-	var pools sync.WaitGroup
 	var listed atomic.Int64
-	for _, mayHang := range []bool{true, false} {
+	each([]bool{true, false}, func(mayHang bool) {
 		pool := slices.DeleteFunc(slices.Clone(trials), func(t *trial) bool { return t.mayHang() != mayHang })
-		pools.Go(func() {
-			// All lists come before the watches: a list makes the API server start the cache that a watch needs.
-			each(pool, func(t *trial) {
-				if s.list(ctx, t); s.Progress != nil {
-					s.Progress.Count(diagnose.InputLists, int(listed.Add(1)), len(trials))
-				}
-			})
-			// A watch starts with the changes since its list, so none has to be open meanwhile.
-			select {
-			case <-time.After(s.CountChangesFor):
-			case <-ctx.Done():
+		// All lists come before the watches: a list makes the API server start the cache that a watch needs.
+		each(pool, func(t *trial) {
+			if s.list(ctx, t); s.Progress != nil {
+				s.Progress.Count(diagnose.InputLists, int(listed.Add(1)), len(trials))
 			}
-			eachUpTo(parallelWatches, pool, func(t *trial) { s.watch(ctx, t) })
-			each(pool, func(t *trial) { s.weigh(ctx, t) })
 		})
-	}
-	pools.Wait()
+		// A watch starts with the changes since its list, so none has to be open meanwhile.
+		delay.Sleep(ctx, s.CountChangesFor)
+		eachUpTo(parallelWatches, pool, func(t *trial) { s.watch(ctx, t) })
+		each(pool, func(t *trial) { s.weigh(ctx, t) })
+	})
 	for _, t := range trials {
 		s.recordTrial(ctx, t)
 		fights = append(fights, t.fights...)

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apiextensions "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
@@ -106,7 +107,11 @@ func Read(ctx context.Context, config *rest.Config, options Options) (*diagnose.
 	var inOtherVersions []diagnose.ListFailure
 	var fights []diagnose.WriteLoop
 	if !s.OnlyWeights {
-		steps.Go(func() { <-apis; answers = s.askAggregatedAPIs(ctx) })
+		steps.Go(func() {
+			defer s.survive(diagnose.InputAPIServices)
+			<-apis
+			answers = s.askAggregatedAPIs(ctx)
+		})
 		webhooks := start(diagnose.InputWebhooks, s.readWebhooks)
 		start(diagnose.InputServices, s.readServices, crds, apis, webhooks)
 		start(diagnose.InputNamespaces, s.readPodNamespaces, webhooks)
@@ -185,14 +190,16 @@ func (s *survey) step(ctx context.Context, input diagnose.Input, read func(conte
 		s.Progress.Update(input, false)
 		defer s.Progress.Update(input, true)
 	}
-	// The parsers trust their input, and one cluster's must not end a process that serves others.
-	defer func() {
-		if cause := recover(); cause != nil {
-			s.miss(input, "", fmt.Errorf("a bug in Breakwater stopped the read: %v", cause))
-		}
-	}()
+	defer s.survive(input)
 	s.miss(input, "", read(ctx))
 	s.record(func(state *diagnose.State) { state.Coverage.Read(input) })
+}
+
+// survive, when deferred, turns a panic into a gap. The parsers trust their input, and one cluster's must not end a process that serves others.
+func (s *survey) survive(input diagnose.Input) {
+	if cause := recover(); cause != nil {
+		s.miss(input, "", fmt.Errorf("a bug in Breakwater stopped the read: %v", cause))
+	}
 }
 
 func (s *survey) record(change func(*diagnose.State)) {
@@ -250,6 +257,18 @@ func (s *survey) getJSON(ctx context.Context, path, accept string, into any) err
 func each[T any](items []T, read func(T)) { eachUpTo(parallelReads, items, read) }
 
 // eachUpTo goes on after the survey's deadline, so that each read records its own gap.
+// A panic in a read goes on in the caller, whose step survives it.
 func eachUpTo[T any](limit int, items []T, read func(T)) {
-	workqueue.ParallelizeUntil(context.Background(), limit, len(items), func(i int) { read(items[i]) })
+	var panicked atomic.Value
+	workqueue.ParallelizeUntil(context.Background(), limit, len(items), func(i int) {
+		defer func() {
+			if cause := recover(); cause != nil {
+				panicked.Store(fmt.Sprint(cause))
+			}
+		}()
+		read(items[i])
+	})
+	if cause := panicked.Load(); cause != nil {
+		panic(cause)
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/openapi"
 )
@@ -29,10 +30,7 @@ func (s *survey) readV3(ctx context.Context, gv schema.GroupVersion, inV2 defini
 	body, err := s.raw.fetchV3(ctx, gv)
 	if err != nil && !errors.Is(err, errNotJudged) {
 		// Discovery lists a new API a moment before v3 does.
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
+		delay.Sleep(ctx, time.Second)
 		body, err = s.raw.fetchV3(ctx, gv)
 	}
 	if errors.Is(err, errNotJudged) {
