@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -105,9 +106,15 @@ func (c *Core) Suspend(cause error) { c.publish(0, cause) }
 // WantSchema ends the wait of [Options.LazySchema].
 func (c *Core) WantSchema() { c.report(func(o *observed, _ timestamp) { o.schemaWanted = true }) }
 
-// Stores returns the documents that Breakwater serves itself.
-func (c *Core) Stores() []reply.Store {
-	return []reply.Store{discoveryStore{c}, v2Store{c}, v3Store{c}}
+// Route is a [reply.Router].
+func (c *Core) Route(r *http.Request) (reply.Kind, reply.Lookup) {
+	switch {
+	case r.URL.Path == v2Path:
+		return reply.OpenAPIV2, c.routeV2(r)
+	case strings.HasPrefix(r.URL.Path, v3Root):
+		return reply.OpenAPIV3, c.routeV3(r)
+	}
+	return reply.Discovery, c.routeDiscovery(r)
 }
 
 // Catalog returns the cluster's APIs, or nil until discovery has been read.

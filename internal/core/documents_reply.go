@@ -16,11 +16,7 @@ import (
 	"breakwater.dev/breakwater/internal/reply"
 )
 
-type discoveryStore struct{ *Core }
-
-func (discoveryStore) Kind() reply.Kind { return reply.Discovery }
-
-func (c discoveryStore) Route(r *http.Request) reply.Lookup {
+func (c *Core) routeDiscovery(r *http.Request) reply.Lookup {
 	key, ok := discovery.KeyOf(r)
 	if !ok {
 		return nil

@@ -311,17 +311,16 @@ func (s sender) request(ctx context.Context, target string) *http.Request {
 func (b *bed) lookUp(as sender, path string) (string, reply.Reply, error) {
 	ctx, cancel := context.WithTimeout(b.Context(), 28*time.Second)
 	defer cancel()
-	for _, store := range b.core.Stores() {
-		if lookUp := store.Route(as.request(ctx, path)); lookUp != nil {
-			answer, err := lookUp(ctx)
-			if err != nil {
-				return "", answer, err
-			}
-			body, err := io.ReadAll(answer.Document.Reader())
-			return string(body), answer, err
-		}
+	_, lookUp := b.core.Route(as.request(ctx, path))
+	if lookUp == nil {
+		return "", reply.Reply{}, reply.ErrNoDocument
 	}
-	return "", reply.Reply{}, reply.ErrNoDocument
+	answer, err := lookUp(ctx)
+	if err != nil {
+		return "", answer, err
+	}
+	body, err := io.ReadAll(answer.Document.Reader())
+	return string(body), answer, err
 }
 
 // get returns a confirmed document.

@@ -52,7 +52,7 @@ func (b *bed) getV2(agent string) (body string, answer reply.Reply, err error) {
 	defer cancel()
 	r := sender{agent: agent}.request(ctx, v2Path)
 	r.Header.Set("Accept", v2Protobuf)
-	if answer, err = (v2Store{b.core}).Route(r)(ctx); err != nil {
+	if answer, err = b.core.routeV2(r)(ctx); err != nil {
 		return "", answer, err
 	}
 	content, err := io.ReadAll(answer.Document.Reader())

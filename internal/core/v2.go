@@ -17,14 +17,7 @@ import (
 	"breakwater.dev/breakwater/internal/reply"
 )
 
-type v2Store struct{ *Core }
-
-func (v2Store) Kind() reply.Kind { return reply.OpenAPIV2 }
-
-func (c v2Store) Route(r *http.Request) reply.Lookup {
-	if r.URL.Path != v2Path {
-		return nil
-	}
+func (c *Core) routeV2(r *http.Request) reply.Lookup {
 	protobuf, acceptable := negotiate(r, "v2")
 	if !acceptable {
 		return nil

@@ -29,7 +29,7 @@ func TestTheLeanSchemaIsMadeFromAReleasedSnapshot(t *testing.T) {
 		for agent, lean := range map[string]bool{"argocd-application-controller/v0.0.0": true, "kubectl/v1.34.3": false} {
 			r := sender{agent: agent}.request(b.Context(), "/openapi/v2")
 			r.Header.Set("Accept", v2Protobuf)
-			answer, err := v2Store{b.core}.Route(r)(b.Context())
+			answer, err := b.core.routeV2(r)(b.Context())
 			must(err)
 			body, err := io.ReadAll(answer.Document.Reader())
 			must(err)

@@ -17,11 +17,7 @@ import (
 	"breakwater.dev/breakwater/internal/source"
 )
 
-type v3Store struct{ *Core }
-
-func (v3Store) Kind() reply.Kind { return reply.OpenAPIV3 }
-
-func (c v3Store) Route(r *http.Request) reply.Lookup {
+func (c *Core) routeV3(r *http.Request) reply.Lookup {
 	if r.URL.Path == v3Root {
 		return func(ctx context.Context) (reply.Reply, error) {
 			return race(ctx, c.served.Load().schemaHeadStart(), c.lookUpIndex, c.upstreamIndex)

@@ -1,6 +1,6 @@
 // Package front listens, routes and forwards. It holds no credentials.
 //
-// A request for a discovery or OpenAPI document is answered from a store, once
+// A request for a discovery or OpenAPI document is answered by Breakwater, once
 // upstream has said that the caller may read it. Every other request, and every
 // one about which there is any doubt, goes upstream with the headers that the
 // caller sent and no others that could identify anyone. So the most that a

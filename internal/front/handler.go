@@ -36,7 +36,7 @@ type Config struct {
 	// Transport carries watches and upgrades. Guarded wraps it, and carries all other requests.
 	Transport, Guarded http.RoundTripper
 	Access             *access.Checker
-	Stores             []reply.Store
+	Route              reply.Router
 	// Grace is the greatest age of a document that upstream has not confirmed.
 	Grace   time.Duration
 	Metrics prometheus.Registerer
@@ -53,7 +53,7 @@ type Handler struct {
 // NewHandler returns a Handler for one upstream.
 func NewHandler(config Config) *Handler {
 	draining, endWatches := context.WithCancel(context.Background())
-	m := newMetrics(config.Metrics, config.Stores)
+	m := newMetrics(config.Metrics)
 	return &Handler{config: config, forwarder: newForwarder(draining, config, m), metrics: m, endWatches: endWatches}
 }
 
@@ -73,11 +73,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && !isUpgrade(r) && len(r.URL.Path) <= maxDocumentPath {
-		for _, store := range h.config.Stores {
-			if lookUp := store.Route(r); lookUp != nil {
-				h.metrics.documents.WithLabelValues(string(store.Kind()), h.serveDocument(w, r, store.Kind(), h.forClient(r, store.Kind(), lookUp))).Inc()
-				return
-			}
+		if kind, lookUp := h.config.Route(r); lookUp != nil {
+			h.metrics.documents.WithLabelValues(string(kind), h.serveDocument(w, r, kind, h.forClient(r, kind, lookUp))).Inc()
+			return
 		}
 	}
 	h.forwarder.ServeHTTP(w, r)
@@ -106,7 +104,7 @@ func (h *Handler) serveDocument(w http.ResponseWriter, r *http.Request, kind rep
 	ctx, cancel := context.WithTimeout(r.Context(), max(timeout-forwardingTime, timeout/2))
 	defer cancel()
 
-	// A store races the API server for its document. Nothing races the access check, so that leaves the API server more time.
+	// The lookup races the API server for its document. Nothing races the access check, so that leaves the API server more time.
 	checking, stopChecking := context.WithTimeout(ctx, timeout/2)
 	verdict, unreviewed := h.config.Access.Check(checking, r)
 	stopChecking()

@@ -19,7 +19,7 @@ type metrics struct {
 	open                       map[string]prometheus.Gauge
 }
 
-func newMetrics(registerer prometheus.Registerer, stores []reply.Store) *metrics {
+func newMetrics(registerer prometheus.Registerer) *metrics {
 	with := promauto.With(registerer)
 	m := &metrics{
 		documents: with.NewCounterVec(prometheus.CounterOpts{
@@ -48,10 +48,10 @@ func newMetrics(registerer prometheus.Registerer, stores []reply.Store) *metrics
 		m.latency[verb], m.open[verb] = latency.WithLabelValues(verb), open.WithLabelValues(verb)
 		m.requests.WithLabelValues(verb, "200")
 	}
-	for _, store := range stores {
-		m.stale.WithLabelValues(string(store.Kind()))
+	for _, kind := range []reply.Kind{reply.Discovery, reply.OpenAPIV2, reply.OpenAPIV3} {
+		m.stale.WithLabelValues(string(kind))
 		for _, result := range []string{resultCurrent, resultStale, resultForwarded, resultUnavailable} {
-			m.documents.WithLabelValues(string(store.Kind()), result)
+			m.documents.WithLabelValues(string(kind), result)
 		}
 	}
 	return m

@@ -30,6 +30,5 @@
 // # Bounds
 //
 // A repeated list stops at 2,000 pages, 65 s for a page or 16 MiB for an object. A cluster has at most 4,096 failing
-// lists on file, 64 probes under way and 64 clients of Argo CD. The whole process holds at most 8 MiB of lists for
-// inspection, and passes the rest on without it.
+// lists on file, 64 probes under way and 64 clients of Argo CD.
 package lists

@@ -173,7 +173,7 @@ func (t *Tracker) watchStarted(who caller.Caller, collection Collection, withhel
 		s.caller = &who
 		s.planProbe(false)
 	}
-	// A list that was too large to inspect shows only now that it ended.
+	// A list that was not inspected, such as one in protobuf, shows only now that it ended.
 	for _, w := range withheld {
 		if w.isEndedBy(k) {
 			t.propose(w.key(), caughtUp)

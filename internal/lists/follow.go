@@ -54,11 +54,11 @@ type pageBody struct {
 	position   string
 	aggregated bool
 
-	timer     *time.Timer
-	wasSilent atomic.Bool
-	ended     sync.Once
-	// copy and inspected are nil unless the page is parsed on the side.
-	copy      *sideCopy
+	timer             *time.Timer
+	wasSilent, wasCut atomic.Bool
+	ended             sync.Once
+	// copy and inspected are nil unless the page is parsed on its way.
+	copy      *io.PipeWriter
 	inspected chan struct{}
 	// holdsEnd makes the end of the page wait for the inspection.
 	holdsEnd bool
@@ -71,8 +71,9 @@ func (p *pageBody) follow(response *http.Response, inDoubt bool) {
 	if !isJSON || !p.aggregated && !inDoubt {
 		return
 	}
-	p.copy, p.inspected = newSideCopy(), make(chan struct{})
-	go p.inspect(response.Header.Get("Content-Encoding"))
+	content, writer := io.Pipe()
+	p.copy, p.inspected = writer, make(chan struct{})
+	go p.inspect(content, response.Header.Get("Content-Encoding"))
 	// Argo CD syncs as soon as it has the last page, so its Applications must be let go first.
 	if p.holdsEnd = inDoubt; inDoubt {
 		response.ContentLength = -1
@@ -85,7 +86,9 @@ func (p *pageBody) Read(buffer []byte) (int, error) {
 	p.timer.Reset(silence)
 	n, err := p.ReadCloser.Read(buffer)
 	p.timer.Stop()
-	p.copy.write(buffer[:n])
+	if p.copy != nil && n > 0 {
+		_, _ = p.copy.Write(buffer[:n]) // It fails once the inspection has seen enough.
+	}
 	if err != nil {
 		p.ended.Do(func() { p.end(errors.Is(err, io.EOF)) })
 	}
@@ -93,12 +96,12 @@ func (p *pageBody) Read(buffer []byte) (int, error) {
 }
 
 func (p *pageBody) Close() error {
-	p.ended.Do(func() { p.copy.end(false) })
+	p.ended.Do(func() { p.endCopy(false) })
 	return p.ReadCloser.Close()
 }
 
 func (p *pageBody) end(whole bool) {
-	p.copy.end(whole)
+	p.endCopy(whole)
 	switch {
 	case !whole:
 		p.cut()
@@ -109,6 +112,12 @@ func (p *pageBody) end(whole bool) {
 	}
 }
 
+func (p *pageBody) endCopy(whole bool) {
+	if p.wasCut.Store(!whole); p.copy != nil {
+		p.copy.Close()
+	}
+}
+
 // cut notes a page that did not arrive, unless its caller simply went away.
 func (p *pageBody) cut() {
 	if p.request.Context().Err() == nil || p.wasSilent.Load() {
@@ -116,11 +125,12 @@ func (p *pageBody) cut() {
 	}
 }
 
-func (p *pageBody) inspect(contentEncoding string) {
+func (p *pageBody) inspect(content io.ReadCloser, contentEncoding string) {
 	defer close(p.inspected)
-	page, err := readPage(p.copy, contentEncoding)
-	switch gaveUp := p.copy.discard(); {
-	case gaveUp:
+	page, err := readPage(content, contentEncoding)
+	content.Close()
+	switch {
+	case p.wasCut.Load():
 	case err != nil, page.Continue != "" && page.Continue == p.position:
 		p.tracker.listFailed(caller.Of(p.request), p.list, http.StatusOK, 0)
 	case page.Continue != "":

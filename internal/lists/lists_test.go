@@ -115,24 +115,24 @@ func TestWhichRepliesRaiseASuspicion(t *testing.T) {
 		through                func(io.Reader) io.Reader
 		fromKubectl, suspected bool
 	}{
-		"a good list":              {target: widgets + "?limit=500", body: lastPage},
-		"a compressed one":         {target: widgets, body: packed.String(), encoding: "gzip"},
-		"an error":                 {target: widgets + "?timeout=32s", status: http.StatusInternalServerError, suspected: true},
-		"another client's error":   {target: widgets + "?resourceVersion=0", status: http.StatusInternalServerError, fromKubectl: true, suspected: true},
-		"on a later page":          {target: "/apis/g/v1/namespaces/n/widgets?continue=x", status: http.StatusGone, suspected: true},
-		"a refusal":                {target: widgets, status: http.StatusForbidden, suspected: true},
-		"a person's refusal":       {target: widgets, status: http.StatusForbidden, fromKubectl: true},
-		"an unknown caller":        {target: crdsPath, status: http.StatusUnauthorized},
-		"a person's selector":      {target: widgets + "?labelSelector=a", status: http.StatusInternalServerError, fromKubectl: true},
-		"a malformed selector":     {target: widgets + "?labelSelector=!", status: http.StatusBadRequest},
-		"the caller's timeout":     {target: widgets + "?timeout=1s", status: http.StatusGatewayTimeout},
-		"one object":               {target: widgets + "/a", status: http.StatusInternalServerError},
-		"a made-up resource":       {target: "/apis/g/v1/other", status: http.StatusNotFound},
-		"a cut body":               {target: crdsPath, body: lastPage[:9], through: cut, suspected: true},
-		"a body that is no list":   {target: widgets, body: "<html>", suspected: true},
-		"the same page again":      {target: widgets + "?continue=next", body: firstPage, suspected: true},
-		"no resourceVersion":       {target: widgets, body: `{"kind":"List"}`, suspected: true},
-		"more than the copy holds": {target: widgets, body: fmt.Sprintf(`{"kind":"List","metadata":{"resourceVersion":"1"},"items":[%s{}]}`, strings.Repeat("{},", maxUnread))},
+		"a good list":            {target: widgets + "?limit=500", body: lastPage},
+		"a compressed one":       {target: widgets, body: packed.String(), encoding: "gzip"},
+		"an error":               {target: widgets + "?timeout=32s", status: http.StatusInternalServerError, suspected: true},
+		"another client's error": {target: widgets + "?resourceVersion=0", status: http.StatusInternalServerError, fromKubectl: true, suspected: true},
+		"on a later page":        {target: "/apis/g/v1/namespaces/n/widgets?continue=x", status: http.StatusGone, suspected: true},
+		"a refusal":              {target: widgets, status: http.StatusForbidden, suspected: true},
+		"a person's refusal":     {target: widgets, status: http.StatusForbidden, fromKubectl: true},
+		"an unknown caller":      {target: crdsPath, status: http.StatusUnauthorized},
+		"a person's selector":    {target: widgets + "?labelSelector=a", status: http.StatusInternalServerError, fromKubectl: true},
+		"a malformed selector":   {target: widgets + "?labelSelector=!", status: http.StatusBadRequest},
+		"the caller's timeout":   {target: widgets + "?timeout=1s", status: http.StatusGatewayTimeout},
+		"one object":             {target: widgets + "/a", status: http.StatusInternalServerError},
+		"a made-up resource":     {target: "/apis/g/v1/other", status: http.StatusNotFound},
+		"a cut body":             {target: crdsPath, body: lastPage[:9], through: cut, suspected: true},
+		"a body that is no list": {target: widgets, body: "<html>", suspected: true},
+		"the same page again":    {target: widgets + "?continue=next", body: firstPage, suspected: true},
+		"no resourceVersion":     {target: widgets, body: `{"kind":"List"}`, suspected: true},
+		"a long page":            {target: widgets, body: fmt.Sprintf(`{"kind":"List","metadata":{"resourceVersion":"1"},"items":[%s{}]}`, strings.Repeat("{},", 100_000))},
 	} {
 		inBubble(t, func(b *bed) {
 			b.aggregated = true
@@ -150,8 +150,8 @@ func TestWhichRepliesRaiseASuspicion(t *testing.T) {
 			}
 			_, body := sender.get(tracker, c.target)
 			time.Sleep(10 * time.Second)
-			if probed := b.count("/api/v1/serviceaccounts", "/api/v1/namespaces/n/serviceaccounts") > 0; body != c.body || probed != c.suspected || unread.Load() != 0 {
-				t.Errorf("%s: probed: %t; the caller got %d bytes, and %d are still held", name, probed, len(body), unread.Load())
+			if probed := b.count("/api/v1/serviceaccounts", "/api/v1/namespaces/n/serviceaccounts") > 0; body != c.body || probed != c.suspected {
+				t.Errorf("%s: probed: %t; the caller got %d bytes", name, probed, len(body))
 			}
 		})
 	}

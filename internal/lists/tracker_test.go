@@ -12,6 +12,8 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
+
+	"breakwater.dev/breakwater/internal/delay"
 )
 
 var broken = failWith(http.StatusInternalServerError, "cannot decrypt")
@@ -81,7 +83,7 @@ func TestARunningControllerKeepsItsKind(t *testing.T) {
 			go func() {
 				for ctx.Err() == nil {
 					argo.get(tracker, widgets+query)
-					pause(ctx, time.Second)
+					delay.Sleep(ctx, time.Second)
 				}
 			}()
 			for range 20 {
@@ -296,7 +298,7 @@ func TestASlowListIsNotWithheld(t *testing.T) {
 	inBubble(t, func(b *bed) {
 		tracker, _ := b.replica()
 		b.setFault(widgets, func(r *http.Request) *http.Response {
-			pause(r.Context(), 50*time.Second)
+			delay.Sleep(r.Context(), 50*time.Second)
 			return nil
 		})
 		b.argo("1").get(tracker, widgets+"?limit=500")

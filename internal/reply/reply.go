@@ -49,9 +49,5 @@ type Reply struct {
 // Lookup finds the reply to one request. After an error the request is forwarded.
 type Lookup func(context.Context) (Reply, error)
 
-// Store holds documents of one kind.
-type Store interface {
-	Kind() Kind
-	// Route returns nil unless r asks for one of the store's documents in a form that it keeps.
-	Route(r *http.Request) Lookup
-}
+// Router returns a nil Lookup unless r asks for a document, in a form that Breakwater keeps.
+type Router func(r *http.Request) (Kind, Lookup)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 
@@ -19,6 +20,7 @@ import (
 	"breakwater.dev/breakwater/internal/core"
 	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/diagnose/monitor"
+	"breakwater.dev/breakwater/internal/discovery"
 	"breakwater.dev/breakwater/internal/front"
 	"breakwater.dev/breakwater/internal/lists"
 	"breakwater.dev/breakwater/internal/reply"
@@ -69,8 +71,11 @@ func newInstance(ctx context.Context, config Config) (*instance, error) {
 	server := u.cluster.Server()
 	u.informers = informers.NewSharedInformerFactory(u.cluster.Client, 0)
 	u.builder = u.Builds.NewBuilder(u.metrics)
+	if !u.WithholdUnlistable {
+		u.Record = nil
+	}
 	u.lists = lists.NewTracker(lists.Config{
-		Server: server, Callers: u.Callers, APIs: u, Record: u.record(), MayDeploy: u.withheldApplications.value == deployAnyway, Refresh: u.Refresh, Metrics: u.metrics,
+		Server: server, Callers: u.Callers, APIs: u, Record: u.Record, MayDeploy: u.withheldApplications.value == deployAnyway, Refresh: u.Refresh, Metrics: u.metrics,
 	})
 	u.core = core.New(core.Config{
 		API: u.cluster, Builder: u.builder, Lists: u.lists,
@@ -81,16 +86,12 @@ func newInstance(ctx context.Context, config Config) (*instance, error) {
 	})
 	u.metrics.MustRegister(newSourceCollector(u.core))
 
-	var stores []reply.Store
-	for _, store := range u.core.Stores() {
-		stores = append(stores, pausedStore{store, u.Pause})
-	}
 	guarded, err := u.guard(ctx, u.lists)
 	if err != nil {
 		return nil, err
 	}
 	u.handler = front.NewHandler(front.Config{
-		Server: server, Transport: u.lists, Guarded: guarded, Stores: stores, Grace: u.AccessGrace, Metrics: u.metrics,
+		Server: server, Transport: u.lists, Guarded: guarded, Route: u.route, Grace: u.AccessGrace, Metrics: u.metrics,
 		Access: access.NewChecker(ctx, access.Upstream{Server: server, Transport: u.Callers, Restarting: u.cluster.Restarting}, u.AccessGrace, u.metrics),
 	})
 	if u.Findings != nil {
@@ -99,18 +100,18 @@ func newInstance(ctx context.Context, config Config) (*instance, error) {
 	return u, err
 }
 
-// pausedStore leaves every request to the API server while a pause lasts.
-type pausedStore struct {
-	reply.Store
-	pause Pause
+// route leaves every request to the API server while a pause lasts.
+func (u *instance) route(r *http.Request) (reply.Kind, reply.Lookup) {
+	if u.Pause.lasts() {
+		return "", nil
+	}
+	return u.core.Route(r)
 }
 
-func (s pausedStore) Route(r *http.Request) reply.Lookup {
-	if s.pause.lasts() {
-		return nil
-	}
-	return s.Store.Route(r)
-}
+// The tracker of lists is made before the core, which asks it what to withhold. So it reaches the core through these.
+
+func (u *instance) Catalog() *discovery.Catalog                 { return u.core.Catalog() }
+func (u *instance) MayBeAggregated(gv schema.GroupVersion) bool { return u.core.MayBeAggregated(gv) }
 
 // run returns when ctx has ended or any part has failed, and all parts have stopped.
 func (u *instance) run(ctx context.Context) error {

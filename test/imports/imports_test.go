@@ -66,7 +66,7 @@ func parts() []part {
 		// The rules are pure. Only the survey and the monitor read a cluster for them.
 		{name: "internal/diagnose", uses: []string{"internal/argocd"}, shuns: clients},
 		{name: "internal/hotloop", uses: []string{"internal/diagnose"}},
-		{name: "internal/diagnose/survey", uses: []string{"openapi", "internal/argocd", "internal/caller", "internal/diagnose", "internal/hotloop", "internal/lists"}},
+		{name: "internal/diagnose/survey", uses: []string{"openapi", "internal/argocd", "internal/caller", "internal/diagnose", "internal/hotloop", "internal/lists", "internal/protostream"}},
 		{name: "internal/diagnose/examine", uses: []string{"internal/argocd", "internal/diagnose", "internal/kubeconfig"}},
 		{name: "internal/diagnose/monitor", uses: []string{"cache", "apiserver/v1alpha1", "internal/argocd", "internal/caller", "internal/diagnose", "internal/source"}},
 		{name: "internal/guard", uses: []string{"internal/budget", "internal/replay", "internal/printable", "internal/caller", "internal/status", "internal/diagnose", "internal/hotloop", "internal/reply"}, shuns: clients},

@@ -2,12 +2,9 @@ package survey
 
 import (
 	"bufio"
-	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -18,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"breakwater.dev/breakwater/internal/diagnose"
+	"breakwater.dev/breakwater/internal/protostream"
 )
 
 const (
@@ -78,7 +76,7 @@ func (d *Documents) Definitions(ctx context.Context) (diagnose.OpenAPI, error) {
 	return d.scan(ctx, func([]byte) error { return nil })
 }
 
-// scan also hands each encoded NamedSchema to visit, which must not keep it.
+// scan also hands each encoded NamedSchema to visit.
 func (d *Documents) scan(ctx context.Context, visit func(entry []byte) error) (diagnose.OpenAPI, error) {
 	response, err := d.open(ctx, acceptProtobufV2)
 	if failure := (serverFailure{}); errors.As(err, &failure) {
@@ -96,15 +94,13 @@ func (d *Documents) scan(ctx context.Context, visit func(entry []byte) error) (d
 	if result.Date, err = http.ParseTime(response.Header.Get("Date")); err != nil {
 		result.Date = time.Now()
 	}
-	var entry bytes.Buffer
-	err = eachField(response.Body, fieldDefinitions, func(definitions io.Reader) error {
-		return eachField(definitions, fieldEntry, func(encoded io.Reader) error {
-			entry.Reset()
-			if _, err := entry.ReadFrom(encoded); err != nil {
-				return err
-			}
-			result.Definitions.Insert(definitionName(entry.Bytes()))
-			return visit(entry.Bytes())
+	err = protostream.Each(bufio.NewReader(response.Body), func(field protostream.Field) error {
+		if field.Number != fieldDefinitions {
+			return nil
+		}
+		return protostream.Repeated(field, fieldEntry, func(entry []byte) error {
+			result.Definitions.Insert(definitionName(entry))
+			return visit(entry)
 		})
 	})
 	if err == nil && result.Definitions.Len() == 0 {
@@ -114,41 +110,6 @@ func (d *Documents) scan(ctx context.Context, visit func(entry []byte) error) (d
 		return diagnose.OpenAPI{}, fmt.Errorf("reading /openapi/v2: %w", err)
 	}
 	return result, nil
-}
-
-// eachField streams the occurrences of one field of a message whose fields are
-// all strings or messages, as those of Document and Definitions are.
-func eachField(message io.Reader, wanted protowire.Number, visit func(io.Reader) error) error {
-	in := bufio.NewReader(message)
-	for {
-		tag, err := binary.ReadUvarint(in)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		number, wireType := protowire.DecodeTag(tag)
-		length, err := binary.ReadUvarint(in)
-		if err != nil {
-			return err
-		}
-		if wireType != protowire.BytesType || length > maxDocumentBytes {
-			return errors.New("not an OpenAPI document of at most 1 GiB")
-		}
-		field := &io.LimitedReader{R: in, N: int64(length)}
-		if number == wanted {
-			if err := visit(field); err != nil {
-				return err
-			}
-		}
-		if _, err := io.Copy(io.Discard, field); err != nil {
-			return err
-		}
-		if field.N > 0 {
-			return io.ErrUnexpectedEOF
-		}
-	}
 }
 
 func definitionName(entry []byte) string {
