@@ -20,7 +20,7 @@ MODULES := . $(patsubst %/go.mod,%,$(wildcard test/*/go.mod))
 PACKAGES ?= ./...
 TESTFLAGS ?=
 # How many end-to-end packages run at once.
-JOBS ?= 2
+JOBS ?= 3
 
 # Parsers, encoders and compressors run tens of times slower under the race detector, so these are left out of it.
 # Their locks and their use of maps still count. With intrinsics on, the detector would not see their atomic
@@ -42,8 +42,8 @@ chosen = $(eval chosen := $$(shell go list -e $(PACKAGES)))$(chosen)
 drivers = $(filter breakwater.dev/breakwater/test/%,$(chosen))
 units = $(filter-out $(drivers),$(chosen))
 slowest_first = $(foreach pattern,$(slowest),$(filter $(pattern),$(drivers))) $(filter-out $(slowest),$(drivers))
-# "make vet" has the vet checks.
-go_test = GORACE=atexit_sleep_ms=0 go test -vet=off -count=1
+# "make vet" has the vet checks. The tests are short of CPU and not of memory, so all their programs collect garbage less often.
+go_test = GOGC=400 GORACE=atexit_sleep_ms=0 go test -vet=off -count=1
 
 test: ## Run the tests with the race detector; narrow them with PACKAGES and TESTFLAGS
 	$(if $(chosen),,$(error PACKAGES names no package))

@@ -14,8 +14,8 @@ const (
 	// Busy clients ask again as soon as they are answered. The next check of discovery waits so long for
 	// them at most, and no longer than a check takes, so that all share one check and not two.
 	longestGathering = 2 * time.Millisecond
-	// standInPatience is the wait for a slow API server before discovery is made from the catalog. It is
-	// long, because kinds are being added and the catalog may lack the newest.
+	// standInPatience is the wait for a slow API server when the last good document is known to lack
+	// a kind. Discovery is then made from the catalog, which may lack the newest too.
 	standInPatience = 10 * time.Second
 	// indexPatience is short because the API server locks its v3 index while it rebuilds a CRD group, which is just when agents ask for v2.
 	indexPatience = 250 * time.Millisecond

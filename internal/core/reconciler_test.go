@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -133,6 +134,30 @@ func TestPromise8NoDocumentIsServedThatIsKnownToLackAKind(t *testing.T) {
 			b.Errorf("the catalog did not stand in: got %q and %v, unconfirmed by %v", body, err, answer.Unconfirmed)
 		}
 	})
+}
+
+func TestPromise3ASchemaThatIsKnownToBeBehindWaitsForASlowAPIServer(t *testing.T) {
+	for answersAfter, hasKind := range map[time.Duration]bool{3 * reply.Patience: true, time.Hour: false} {
+		inBubble(t, func(b *bed) {
+			b.ready()
+			var checks atomic.Int64
+			b.api.with(func() {
+				b.api.groups["new.example.com"] = fakeGroup{kind: "Gadget", origin: source.CRD}
+				// The caller's own discovery is quick, and the catalog's checks are not.
+				b.api.fault = func(ctx context.Context, path string) error {
+					if path == "/apis" && checks.Add(1) > 1 {
+						delay.Sleep(ctx, answersAfter)
+					}
+					return ctx.Err()
+				}
+			})
+			b.expectIn(b.get("/apis"), "Gadget")
+			body, answer, err := b.lookUp(sender{}, v2Path)
+			if err != nil || strings.Contains(body, "Gadget") != hasKind || !hasKind && answer.Unconfirmed == nil {
+				b.Errorf("with answers after %s: %v, %v, %.200s", answersAfter, err, answer.Unconfirmed, body)
+			}
+		})
+	}
 }
 
 func TestTheCatalogStandsInForAGroupVersionThatIsBehind(t *testing.T) {

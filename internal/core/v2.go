@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -110,7 +111,22 @@ func (s *served) schemaOutcome(asked timestamp, now time.Time) (waiting, error) 
 	case s.catalog.confirmed.notBefore(asked):
 		return waiting{}, nil
 	}
-	return s.catalog.outcome(asked, now, s.schema.assembled != nil)
+	w, err := s.catalog.outcome(asked, now, s.schema.assembled != nil)
+	if errors.Is(err, reply.ErrSlow) && s.schemaIsBehind() {
+		w.until = asked.at.Add(standInPatience)
+		w.over = !now.Before(w.until)
+	}
+	return w, err
+}
+
+// schemaIsBehind reports whether discovery has changed since the schema was confirmed. A caller may have seen a kind that it lacks.
+func (s *served) schemaIsBehind() bool {
+	for _, d := range s.documents.rows {
+		if !s.schema.asOf.notBefore(d.changed) {
+			return true
+		}
+	}
+	return s.schema.catalog != s.catalog.value
 }
 
 // negotiate chooses between JSON and protobuf as the API server does. It answers an unacceptable request itself.

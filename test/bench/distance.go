@@ -36,6 +36,9 @@ func (b *bench) distance(ctx context.Context) error {
 		return err
 	}
 	defer link.Close()
+	if err := b.firstSchema(ctx, link); err != nil {
+		return err
+	}
 	if err := b.cluster.EnsureNamespace(ctx, "far"); err != nil {
 		return err
 	}
@@ -81,6 +84,50 @@ func (b *bench) distance(ctx context.Context) error {
 		link.Shape(0, 0)
 		return b.countSyncSockets(ctx, link, direct, through)
 	})
+}
+
+// firstSchema starts a Breakwater that has nothing, and asks it for v2 as Argo CD does. The API server has its own ready.
+func (b *bench) firstSchema(ctx context.Context, link *harness.Link) error {
+	crds, origin, err := b.chooseCRDs()
+	if err != nil {
+		return err
+	}
+	b.report.preamble += fmt.Sprintf(" Far away: %d CRDs, %s.", len(crds), origin)
+	account, accountErr := b.cluster.BreakwaterAccount(ctx)
+	if err := errors.Join(accountErr, b.install(ctx, crds)); err != nil {
+		return err
+	}
+	if _, err := fetchOnce(ctx, b.direct, measure.V2()); err != nil {
+		return err
+	}
+	link.Shape(farRoundTrip, farRate)
+	defer link.Shape(0, 0)
+	var before int64
+	fetch := func(config *rest.Config) (string, error) {
+		config.UserAgent = harness.ArgoUserAgent
+		started := time.Now()
+		reply, err := harness.Get(ctx, config, "/openapi/v2", "Accept", harness.AcceptV2Protobuf)
+		return duration(time.Since(started)) + ", " + size(int(link.Received()-before)), errors.Join(err, reply.Expect(http.StatusOK))
+	}
+	direct, err := fetch(link.Route(b.cluster.Config(b.agent)))
+	if err != nil {
+		return err
+	}
+	before = link.Received()
+	front, err := harness.StartBreakwater(ctx, b.cluster, harness.BreakwaterOptions{Upstream: link.Route(b.cluster.Config(account)), Live: true})
+	if err != nil {
+		return err
+	}
+	through, err := fetch(front.Config(b.agent))
+	err = errors.Join(err, harness.Until(ctx, func(ctx context.Context) error {
+		reply, err := harness.Get(ctx, &rest.Config{Host: front.MetricsURL}, "/readyz")
+		return errors.Join(err, reply.Expect(http.StatusOK))
+	}))
+	b.report.compare(row{
+		what: "At 150 ms and 200 Mbit/s: a first schema, and the bytes on the link", direct: direct,
+		breakwater: fmt.Sprintf("%s; %s once its own build has ended", through, size(int(link.Received()-before))),
+	})
+	return errors.Join(err, front.Close())
 }
 
 // timeRead makes a new connection, and reads the first bytes of a reply.

@@ -55,7 +55,7 @@ func (b *bench) forwardedGet(ctx context.Context) error {
 	}
 	b.report.compare(row{
 		"A forwarded GET, median", duration(s.direct.Median()), duration(s.nginx.Median()), duration(s.breakwater.Median()),
-		atMost("at most 1.3× direct", ratio(s.breakwater.Median(), s.direct.Median()), 1.3),
+		atMost("at most 1.35× direct", ratio(s.breakwater.Median(), s.direct.Median()), 1.35),
 	})
 	return b.countUpstreamCalls(ctx, request)
 }

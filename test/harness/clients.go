@@ -51,7 +51,7 @@ func RunClient(ctx context.Context, config *rest.Config, path string, args ...st
 		return Output{}, err
 	}
 	command := Command(ctx, path, args...)
-	command.Env = []string{"HOME=" + home, "KUBECONFIG=" + kubeconfig, "PATH=" + os.Getenv("PATH"), "TMPDIR=" + home, raceOptions}
+	command.Env = []string{"HOME=" + home, "KUBECONFIG=" + kubeconfig, "PATH=" + os.Getenv("PATH"), "TMPDIR=" + home, "GOGC=" + os.Getenv("GOGC"), raceOptions}
 	return Run(command)
 }
 

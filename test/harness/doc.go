@@ -20,8 +20,8 @@
 // A *rest.Config is the one way to name a server and a caller: Kubectl, Helm, Get and
 // WriteKubeconfig all take one.
 //
-// A control plane costs several core-seconds to start, so let tests [Share] one. Tests that start
-// their own take turns, three for each core. docs/testing.md has the settings and a map of the tests.
+// A control plane costs several core-seconds to start, so let tests [Share] one. A test's first
+// control plane starts when the machine has CPU to spare. docs/testing.md has the settings and a map of the tests.
 //
 // # Programs
 //

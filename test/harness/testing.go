@@ -27,7 +27,7 @@ func Eventually(t testing.TB, what string, check func() error) {
 // NewCluster starts a control plane that lasts as long as the test.
 func NewCluster(t testing.TB, options ClusterOptions) *Cluster {
 	t.Helper()
-	takeSeat(t)
+	defer awaitSpareCPU(t)()
 	cluster, err := StartCluster(t.Context(), options)
 	Must(t, err)
 	closeAfter(t, cluster.Process, cluster.Close)

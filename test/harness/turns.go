@@ -2,6 +2,7 @@ package harness
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,10 +13,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"github.com/prometheus/procfs"
 )
-
-// An idle control plane and its front take a twentieth of a core. A few dozen would leave no time for any test to finish.
-const seatsPerCore = 3
 
 // takeSlot waits for one of count locks that all of this user's test processes share.
 func takeSlot(ctx context.Context, name string, count int) (*flock.Flock, error) {
@@ -47,37 +46,35 @@ func (p *Process) startInTurn(ctx context.Context) error {
 	return p.Start(ctx)
 }
 
-// seat is one of the machine's places for a test that has control planes of its own.
-type seat struct {
-	mu    sync.Mutex
-	lock  *flock.Flock
-	users int
+// admitted holds the names of the top-level tests that have begun to start control planes.
+var admitted sync.Map
+
+// awaitSpareCPU lets tests in one at a time, each when the machine is partly idle. Tests that wait then overlap, and busy ones
+// do not: every live control plane costs CPU, so a crowd of them finishes later than a queue. The next test waits until done is called.
+func awaitSpareCPU(t testing.TB) (done func()) {
+	// A machine that is busy with other work must not stop the tests.
+	const spareCores, longest = 0.25, 40 * time.Second
+	name, _, _ := strings.Cut(t.Name(), "/")
+	if _, again := admitted.LoadOrStore(name, nil); again {
+		return func() {}
+	}
+	lock, err := takeSlot(t.Context(), "door", 1)
+	Must(t, err)
+	for end := time.Now().Add(longest); time.Now().Before(end); {
+		if idle, err := idleCores(time.Second); err != nil || idle >= spareCores {
+			break
+		}
+	}
+	return func() { lock.Close() }
 }
 
-// seats has an entry for each top-level test. Its subtests share that seat, so none can wait for its own parent.
-var seats sync.Map
-
-// takeSeat waits until few enough tests have control planes. A [Shared] fixture needs no seat.
-func takeSeat(t testing.TB) {
-	if _, isTest := t.(*testing.T); !isTest {
-		return
+func idleCores(over time.Duration) (float64, error) {
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0, err
 	}
-	name, _, _ := strings.Cut(t.Name(), "/")
-	entry, _ := seats.LoadOrStore(name, &seat{})
-	s := entry.(*seat)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.users == 0 {
-		var err error
-		s.lock, err = takeSlot(t.Context(), "seat", seatsPerCore*runtime.NumCPU())
-		Must(t, err)
-	}
-	s.users++
-	t.Cleanup(func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.users--; s.users == 0 {
-			Must(t, s.lock.Close())
-		}
-	})
+	before, beforeErr := proc.Stat()
+	time.Sleep(over)
+	after, afterErr := proc.Stat()
+	return (after.CPUTotal.Idle - before.CPUTotal.Idle) / over.Seconds(), errors.Join(beforeErr, afterErr)
 }

@@ -15,6 +15,7 @@ func Until(ctx context.Context, check func(context.Context) error) error {
 	defer cancel()
 	var last error
 	for delay := 5 * time.Millisecond; ; delay = min(2*delay, 250*time.Millisecond) {
+		started := time.Now()
 		err := check(ctx)
 		if err == nil {
 			return nil
@@ -26,7 +27,8 @@ func Until(ctx context.Context, check func(context.Context) error) error {
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("%w; last try: %w", context.Cause(ctx), last)
-		case <-time.After(delay):
+		// A check that is costly, or a machine that is busy, is given more rest.
+		case <-time.After(max(delay, min(time.Since(started), 2*time.Second))):
 		}
 	}
 }

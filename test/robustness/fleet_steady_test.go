@@ -2,6 +2,7 @@ package robustness
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -102,14 +103,14 @@ func (c *steadyCluster) installKinds(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			discovered = bytes.Contains(discovery, entry)
+			discovered = bytes.Contains(discovery.Body, entry)
 		}
 		schema, err := c.read(ctx, "/openapi/v2", harness.AcceptV2Protobuf)
 		if err != nil {
 			return err
 		}
-		if !bytes.Contains(schema, definition) {
-			return fmt.Errorf("the schema lacks %s, which discovery has", definition)
+		if !bytes.Contains(schema.Body, definition) {
+			return fmt.Errorf("the schema lacks %s, which discovery has; its warnings are %q", definition, schema.Header["Warning"])
 		}
 		if err := crds.Delete(ctx, crd.Name, metav1.DeleteOptions{}); err != nil {
 			return err
@@ -119,13 +120,10 @@ func (c *steadyCluster) installKinds(ctx context.Context) error {
 }
 
 // read makes one request, with no retry.
-func (c *steadyCluster) read(ctx context.Context, path, accept string) ([]byte, error) {
+func (c *steadyCluster) read(ctx context.Context, path, accept string) (harness.Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, clientTimeout)
 	defer cancel()
 	c.requests.Add(1)
 	reply, err := harness.Get(ctx, c.routed, path, "Accept", accept)
-	if err != nil {
-		return nil, err
-	}
-	return reply.Body, reply.Expect(http.StatusOK)
+	return reply, cmp.Or(err, reply.Expect(http.StatusOK))
 }
