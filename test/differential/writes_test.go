@@ -142,7 +142,7 @@ metadata:
   annotations: {helm.sh/hook: "pre-install,pre-upgrade", helm.sh/resource-policy: keep}
 stringData: {password: "{{ randAlphaNum 16 }}"}
 `
-	watcher, err := s.cluster.Client.CoreV1().Secrets(s.workload.Namespace).Watch(s.Context(), metav1.ListOptions{})
+	watcher, err := s.cluster.Client.CoreV1().Secrets(s.workload.Namespace).Watch(s.Context(), metav1.ListOptions{ResourceVersion: "0"})
 	s.must(err)
 	s.before = func(config *rest.Config) {
 		if config.Host == s.cluster.URL {

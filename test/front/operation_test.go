@@ -127,7 +127,7 @@ func testOwnCertificates(t *testing.T, shared bed) {
 		expectError(t, executor.StreamWithContext(t.Context(), remotecommand.StreamOptions{Stdout: io.Discard}), "system:anonymous")
 	})
 	t.Run("a new certificate is served with no restart", func(t *testing.T) {
-		watcher, err := b.client.CoreV1().Namespaces().Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=renewed"})
+		watcher, err := b.client.CoreV1().Namespaces().Watch(t.Context(), metav1.ListOptions{ResourceVersion: "0", FieldSelector: "metadata.name=renewed"})
 		harness.Must(t, err)
 		defer watcher.Stop()
 		renewed := issue()

@@ -50,4 +50,5 @@
 //     foreground as it does by default.
 //   - conda-forge's etcd 3.4 cannot report a watch's progress on request. So the API server refuses streaming lists,
 //     and informers fall back to plain ones. The streaming-list test turns the watch cache off for its kind.
+//     Give each watch a resource version, if only "0": one without can time out on a busy machine.
 package harness
