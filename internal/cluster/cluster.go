@@ -32,14 +32,13 @@ type Cluster struct {
 	APIServices toolscache.SharedIndexInformer
 	Client      kubernetes.Interface
 
-	server       *url.URL
-	http         *http.Client
-	outages      *outageClock
-	pacer        pacer
-	registration apiregistration.APIServiceInterface
-	failures     *prometheus.CounterVec
-	limited      atomic.Bool
-	synced       chan struct{}
+	server          *url.URL
+	http            *http.Client
+	outages         *outageClock
+	pacer           pacer
+	registration    apiregistration.APIServiceInterface
+	failures        *prometheus.CounterVec
+	limited, synced atomic.Bool
 }
 
 // New prepares the clients. It makes no request. callers is the transport that carries callers' requests.
@@ -74,7 +73,6 @@ func New(config *rest.Config, callers http.RoundTripper, metrics prometheus.Regi
 		server:  server,
 		outages: outages,
 		http:    outages.client(transport),
-		synced:  make(chan struct{}),
 		failures: promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 			Name: "breakwater_upstream_errors_total",
 			Help: "Fetches with Breakwater's own account that failed, by reason.",

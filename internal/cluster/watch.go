@@ -11,6 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
+
+	"breakwater.dev/breakwater/internal/delay"
 )
 
 // Watcher is told what [Cluster.Watch] sees.
@@ -39,7 +41,9 @@ func (c *Cluster) Watch(ctx context.Context, watcher Watcher) error {
 		c.CRDs.store(summary)
 	}
 	c.CRDs.OnEvent(watcher.CRD)
-	refusals, changes, crdsListed := make(chan error, 1), make(chan struct{}, 1), make(chan struct{})
+	changes, crdsListed := make(chan struct{}, 1), make(chan struct{})
+	refused, refuse := context.WithCancelCause(context.Background())
+	defer refuse(nil)
 	markListed := sync.OnceFunc(func() { close(crdsListed) })
 	watches, ctx := errgroup.WithContext(ctx)
 	watches.Go(func() (err error) {
@@ -48,29 +52,29 @@ func (c *Cluster) Watch(ctx context.Context, watcher Watcher) error {
 			if err == nil {
 				markListed()
 			} else if apierrors.IsForbidden(err) {
-				offer(refusals, err)
+				refuse(err)
 			}
 		})
 	})
 	// These two fail only for an informer that has started.
 	_ = c.APIServices.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *toolscache.Reflector, err error) {
 		if apierrors.IsForbidden(err) && !c.APIServices.HasSynced() {
-			offer(refusals, err)
+			refuse(err)
 			return
 		}
 		toolscache.DefaultWatchErrorHandler(ctx, reflector, err)
 	})
-	changed := func(any) { offer(changes, struct{}{}) }
+	changed := func(any) { delay.Wake(changes) }
 	_, _ = c.APIServices.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: changed, DeleteFunc: changed, UpdateFunc: func(_, _ any) { changed(nil) }})
 
 	await := func(listed <-chan struct{}) bool {
-		for {
+		for refusal := refused.Done(); ; refusal = nil {
 			select {
 			case <-listed:
 				return true
-			case err := <-refusals:
+			case <-refusal:
 				if !c.limited.Swap(true) {
-					klog.FromContext(ctx).Info("Reading every schema from OpenAPI v3, which is slower and shows fewer faults: let Breakwater's account get, list and watch customresourcedefinitions and apiservices", "cause", err)
+					klog.FromContext(ctx).Info("Reading every schema from OpenAPI v3, which is slower and shows fewer faults: let Breakwater's account get, list and watch customresourcedefinitions and apiservices", "cause", context.Cause(refused))
 					watcher.Origins(&Origins{Limited: true})
 				}
 			case <-ctx.Done():
@@ -88,7 +92,7 @@ func (c *Cluster) Watch(ctx context.Context, watcher Watcher) error {
 			return nil
 		}
 		c.limited.Store(false)
-		close(c.synced)
+		c.synced.Store(true)
 		for ctx.Err() == nil {
 			watcher.Origins(originsOf(c.ListAPIServices()))
 			select {
@@ -101,23 +105,8 @@ func (c *Cluster) Watch(ctx context.Context, watcher Watcher) error {
 	return watches.Wait()
 }
 
-// offer sends a value unless one is waiting already.
-func offer[T any](to chan<- T, value T) {
-	select {
-	case to <- value:
-	default:
-	}
-}
-
 // Limited reports whether the account has been refused the list of CRDs or of APIServices.
 func (c *Cluster) Limited() bool { return c.limited.Load() }
 
-// WaitForSync returns once CRDs and APIServices have been listed, which a limited account cannot do.
-func (c *Cluster) WaitForSync(ctx context.Context) error {
-	select {
-	case <-c.synced:
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("waiting for the first list of CRDs and APIServices: %w", context.Cause(ctx))
-	}
-}
+// Synced reports whether CRDs and APIServices have been listed, which a limited account cannot do.
+func (c *Cluster) Synced() bool { return c.synced.Load() }

@@ -7,6 +7,7 @@ import (
 
 	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/cluster"
+	"breakwater.dev/breakwater/internal/delay"
 )
 
 // event changes what has been observed. Only the loop calls it.
@@ -31,10 +32,7 @@ func (i *inbox) post(e event, limit int) (uint64, bool) {
 	}
 	i.events = append(i.events, e)
 	i.posted++
-	select {
-	case i.wake <- struct{}{}:
-	default:
-	}
+	delay.Wake(i.wake)
 	return i.posted, true
 }
 

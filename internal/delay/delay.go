@@ -21,6 +21,14 @@ func Sleep(ctx context.Context, pause time.Duration) bool {
 	}
 }
 
+// Wake ends the pause of a loop that receives from wake, or its next one. The channel needs room for one value.
+func Wake(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
 // Backoff returns pauses that double, with jitter, from first to longest.
 func Backoff(first, longest time.Duration) wait.Backoff {
 	return wait.Backoff{Duration: first, Cap: longest, Factor: 2, Jitter: 0.2, Steps: math.MaxInt}

@@ -20,6 +20,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"breakwater.dev/breakwater/internal/argocd"
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/diagnose"
 	"breakwater.dev/breakwater/internal/diagnose/survey"
 )
@@ -40,12 +41,7 @@ func (f *Fleet) followSecrets(ctx context.Context) error {
 	informer := coreinformers.NewFilteredSecretInformer(f.config.Client, namespace, rereadInterval, nil,
 		func(options *metav1.ListOptions) { options.LabelSelector = argocd.Selector })
 	changed := make(chan struct{}, 1)
-	notify := func(any) {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
+	notify := func(any) { delay.Wake(changed) }
 	_, handlerErr := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: notify, DeleteFunc: notify, UpdateFunc: func(_, secret any) { notify(secret) }})
 	logging := rate.Sometimes{Interval: time.Minute}
 	watchErr := informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, _ *toolscache.Reflector, err error) {

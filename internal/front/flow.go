@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"breakwater.dev/breakwater/internal/budget"
+	"breakwater.dev/breakwater/internal/delay"
 )
 
 const (
@@ -113,10 +114,7 @@ func (f *flow) note(body *replyBody, n int, behind bool, since time.Time) {
 		delete(f.behind, body)
 	}
 	f.add(-n)
-	select {
-	case f.taken <- struct{}{}:
-	default:
-	}
+	delay.Wake(f.taken)
 }
 
 // replyBody is the body of a reply on a flow.

@@ -171,10 +171,7 @@ func (k *Keeper) write(ctx context.Context, edit func([]entry) []entry) (kindsCh
 		return false, err
 	}
 	if known.record.Name == "" {
-		select {
-		case k.found <- struct{}{}:
-		default:
-		}
+		delay.Wake(k.found)
 	}
 	return kindsChanged, k.publish(record)
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/discovery"
 )
 
@@ -127,10 +128,7 @@ func (t *Tracker) withheld(ctx context.Context) []Withheld {
 func (t *Tracker) notify() {
 	close(t.progress)
 	t.progress = make(chan struct{})
-	select {
-	case t.wake <- struct{}{}:
-	default:
-	}
+	delay.Wake(t.wake)
 }
 
 // await returns when done does, which runs under the lock, or else after patience.

@@ -1,9 +1,7 @@
 package upstream
 
 import (
-	"context"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -34,9 +32,7 @@ func (u *instance) newMonitor() (*monitor.Monitor, error) {
 	if err != nil {
 		return nil, err
 	}
-	var synced atomic.Bool
-	u.tasks = append(u.tasks, watches.Run, func(ctx context.Context) { synced.Store(u.cluster.WaitForSync(ctx) == nil) })
-
+	u.watches = watches
 	churn := &hotloop.Churn{}
 	u.cluster.CRDs.OnEvent(func(event cluster.CRDEvent) {
 		if event.Whole != nil && u.guards.loops != nil {
@@ -47,7 +43,7 @@ func (u *instance) newMonitor() (*monitor.Monitor, error) {
 	return monitor.New(monitor.Inputs{
 		Cluster: u.Cluster, MaxInterval: u.Pace.rules, FirstSeenPath: u.SnapshotPath + ".findings",
 		Watched: func(state *diagnose.State) {
-			if synced.Load() {
+			if u.cluster.Synced() {
 				u.addAPIs(state)
 			} else if u.cluster.Limited() {
 				for _, input := range []diagnose.Input{diagnose.InputCRDs, diagnose.InputAPIServices} {
@@ -62,7 +58,7 @@ func (u *instance) newMonitor() (*monitor.Monitor, error) {
 			}
 		},
 		Sources: func() ([]source.Status, bool) {
-			return u.core.Sources(), u.core.Ready() && (synced.Load() || u.cluster.Limited())
+			return u.core.Sources(), u.core.Ready() && (u.cluster.Synced() || u.cluster.Limited())
 		},
 		Lists:       u.lists.Reports,
 		Definitions: documents.Definitions,

@@ -41,10 +41,9 @@ type instance struct {
 	lists     *lists.Tracker
 	guards    guards
 	handler   *front.Handler
-	// monitor is nil if no rule runs.
+	// monitor and watches are nil if no rule runs.
 	monitor *monitor.Monitor
-	// tasks start once the API server has accepted the account. Each must return when its context ends.
-	tasks []func(context.Context)
+	watches *monitor.Watches
 
 	// restarted says that another instance came before this one. Pause.Cause says what ended it.
 	restarted      bool
@@ -124,10 +123,11 @@ func (u *instance) run(ctx context.Context) error {
 			return part()
 		})
 	}
-	start(func() error { u.lists.Run(ctx); return nil })
+	background := func(task func(context.Context)) { start(func() error { task(ctx); return nil }) }
+	background(u.lists.Run)
 	if u.monitor != nil {
 		// The rules run while the API server is away too, to report just that.
-		start(func() error { u.Findings.Follow(ctx, u.monitor); return nil })
+		background(func(ctx context.Context) { u.Findings.Follow(ctx, u.monitor) })
 	}
 	start(func() error {
 		if !delay.Sleep(ctx, time.Until(u.Pause.Until)) {
@@ -150,8 +150,11 @@ func (u *instance) run(ctx context.Context) error {
 		u.noteIdentity(identity)
 		start(func() error { return u.awaitCutover(ctx) })
 		u.informers.StartWithContext(ctx)
-		for _, task := range append(u.tasks, u.limitUnreadiness, u.logChanges, func(ctx context.Context) { u.keepSnapshot(ctx, identity) }) {
-			start(func() error { task(ctx); return nil })
+		background(u.limitUnreadiness)
+		background(u.logChanges)
+		background(func(ctx context.Context) { u.keepSnapshot(ctx, identity) })
+		if u.watches != nil {
+			background(u.watches.Run)
 		}
 		return u.core.Run(ctx)
 	})

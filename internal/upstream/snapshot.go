@@ -30,23 +30,18 @@ type snapshot struct {
 
 // loadSnapshot returns nil if there is no usable snapshot.
 func loadSnapshot(ctx context.Context, path string) *snapshot {
-	saved, err := readSnapshot(path)
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
+	var decoded *core.Snapshot
+	file, err := cache.LoadSnapshot(path)
+	if err == nil {
+		decoded, err = core.DecodeSnapshot(file.Data)
+	}
+	if err == nil {
+		return &snapshot{Snapshot: decoded, identity: file.Identity}
+	}
+	if !errors.Is(err, os.ErrNotExist) {
 		klog.FromContext(ctx).Error(err, "Ignoring the snapshot and rebuilding", "path", path)
 	}
-	return saved
-}
-
-func readSnapshot(path string) (*snapshot, error) {
-	file, err := cache.LoadSnapshot(path)
-	if err != nil {
-		return nil, err
-	}
-	decoded, err := core.DecodeSnapshot(file.Data)
-	if err != nil {
-		return nil, err
-	}
-	return &snapshot{Snapshot: decoded, identity: file.Identity}, nil
+	return nil
 }
 
 func (u *instance) restore(ctx context.Context, saved *snapshot, identity string) bool {
