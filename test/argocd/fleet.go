@@ -27,6 +27,10 @@ import (
 	"k8s.io/kubectl/pkg/util/openapi"
 )
 
+// maxLoads bounds the clusters that load at once. Argo CD gives a document 32 s, and two cores that it shares with
+// all the servers cannot do the work of many more in that time.
+const maxLoads = 150
+
 // fleetTally is what has become of a fleet so far.
 type fleetTally struct {
 	Loaded, FailedLoads, LeanSchemas int
@@ -50,16 +54,20 @@ func (f *fleetRun) count(counter *int, err error) {
 	}
 }
 
-// runFleet loads all servers at once, as Argo CD's controller does when it starts, and keeps their
+// runFleet loads all servers, as Argo CD's controller does when it starts, and keeps their
 // caches. It writes to the loaded ones in turn, and prints its tally five times a second until it is killed.
 func runFleet(base *rest.Config, servers []string) error {
-	f := &fleetRun{}
+	f, loading := &fleetRun{}, make(chan struct{}, maxLoads)
 	for _, server := range servers {
 		config, err := f.configFor(base, server)
 		if err != nil {
 			return err
 		}
-		go f.load(config)
+		go func() {
+			loading <- struct{}{}
+			f.load(config)
+			<-loading
+		}()
 	}
 	for turn := 0; ; turn++ {
 		time.Sleep(200 * time.Millisecond)

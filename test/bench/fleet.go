@@ -197,6 +197,10 @@ func (f *fleetRun) step(ctx context.Context, begin func() error) (outcome string
 		if took > 0 && !starting {
 			break
 		}
+		if !f.engine.Running() {
+			err = errors.New("the engine has crashed, as it does when the dial for a list times out")
+			break
+		}
 		if time.Since(started) > stepTimeout {
 			err = fmt.Errorf("it is not over after %v", stepTimeout)
 			break
