@@ -203,7 +203,9 @@ func (b *bed) testRecovery(t *testing.T) {
 	}
 	server.SetListFault(backend.ListsFail)
 	b.failLoad(t, list)
-	go func() { _ = b.asArgoCD(ctx, b.Admin, "/api/v1/namespaces/argocd/limitranges?watch=true&resourceVersion=0") }() // It lasts until the test ends.
+	go func() {
+		_ = b.asArgoCD(ctx, b.Admin, "/api/v1/namespaces/argocd/limitranges?watch=true&resourceVersion=0")
+	}() // It lasts until the test ends.
 	b.serverFinds(t, name, "the backend's database is down", "works around it")
 
 	server.SetListFault(backend.ListsWork)

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -34,7 +35,7 @@ func builtInSnapshot(ctx context.Context, binary string) (snapshot cache.Snapsho
 	if err := errors.Join(rootErr, statErr); err != nil {
 		return snapshot, err
 	}
-	path, maker := filepath.Join(root, "bin", "test", "snapshot"), fmt.Sprint(binary, info.ModTime())
+	path, maker := filepath.Join(root, "bin", "test", fmt.Sprintf("snapshot-%.4x", sha256.Sum256([]byte(binary)))), info.ModTime().String()
 	err = withLock(ctx, path+".lock", func() (err error) {
 		if snapshot, err = cache.LoadSnapshot(path); err == nil && snapshot.Identity == maker {
 			return nil
