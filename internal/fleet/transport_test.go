@@ -2,6 +2,8 @@ package fleet
 
 import (
 	"context"
+	"crypto/sha256"
+	"crypto/x509"
 	"errors"
 	"net/http"
 	"net/http/httptest"
@@ -12,6 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"breakwater.dev/breakwater/internal/caller"
 	"breakwater.dev/breakwater/internal/front"
 )
 
@@ -79,6 +82,20 @@ func TestOnlyAnAnswerFromTheClustersOwnAPIProvesACaller(t *testing.T) {
 	for authorization, want := range map[string]bool{"Bearer token": true, "Bearer ": false, "Bearer  token": false, "Basic dTpw": false} {
 		if got := s.provesCaller(withAuthorization(httptest.NewRequest(http.MethodGet, "/k8s/a/version", nil), authorization), 200); got != want {
 			t.Errorf("/version with %q: got %t", authorization, got)
+		}
+	}
+}
+
+func TestOnlyItsHolderGetsASecretsCertificate(t *testing.T) {
+	s := &session{}
+	s.link.Store(&link{certificate: &caller.Certificate{Fingerprint: sha256.Sum256([]byte("the Secret's"))}})
+	for shown, want := range map[string]bool{"the Secret's": true, "another": false, "": false} {
+		r := httptest.NewRequest(http.MethodGet, "https://a.test/api", nil)
+		if shown != "" {
+			r.TLS.PeerCertificates = []*x509.Certificate{{Raw: []byte(shown)}}
+		}
+		if got := caller.HasCertificate(s.adapt(r)); got != want {
+			t.Errorf("a caller who shows %q gets it: %t", shown, got)
 		}
 	}
 }

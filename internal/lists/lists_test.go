@@ -157,6 +157,24 @@ func TestWhichRepliesRaiseASuspicion(t *testing.T) {
 	}
 }
 
+func TestAClientThatLeavesInMidListRaisesNoSuspicion(t *testing.T) {
+	inBubble(t, func(b *bed) {
+		b.aggregated = true
+		tracker, _ := b.replica()
+		b.setFault("/apis", func(*http.Request) *http.Response { return answer(http.StatusOK, lastPage) })
+		response, err := tracker.RoundTrip(b.argo("1").request(b.Context(), widgets))
+		if err != nil {
+			b.Fatal(err)
+		}
+		read, _ := response.Body.Read(make([]byte, 9))
+		response.Body.Close()
+		time.Sleep(10 * time.Second)
+		if probes := b.count("/api/v1/serviceaccounts"); read != 9 || probes > 0 {
+			b.Errorf("it read %d bytes, and that caused %d probes", read, probes)
+		}
+	})
+}
+
 func FuzzReadPage(f *testing.F) {
 	f.Add(firstPage)
 	f.Add(lastPage)
