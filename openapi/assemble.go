@@ -47,8 +47,8 @@ func (v *V2) Lean() (*cache.Document, error) { return v.forms[leanForm]() }
 // call. The zero value is ready, and it is safe for concurrent use.
 type Assembler struct {
 	// Fragments and Chunks, if set before the first call, share what the assembler makes with other assemblers.
-	Fragments Store[*Fragment]
-	Chunks    Store[cache.Chunk]
+	Fragments *cache.Store[Fragment]
+	Chunks    *cache.Store[cache.Chunk]
 	// Schedule, if set, runs each step that edits, trims or compresses, so that a caller can bound how many run at once.
 	// size is the length of the step's input.
 	Schedule func(size int64, step func() error) error
@@ -57,7 +57,7 @@ type Assembler struct {
 	roster roster
 	linked linked
 	// chunks holds those of the last document of each form. The maps are replaced, never changed.
-	chunks [leanForm + 1]map[digest]cache.Chunk
+	chunks [leanForm + 1]map[digest]*cache.Chunk
 }
 
 // linked is the outcome of linking the contested fragments. It stands until those change.
@@ -119,7 +119,6 @@ func (a *Assembler) Assemble(serverVersion string, fragments []*Fragment) (*V2, 
 		}
 		return a.join(leanForm, protobufType, layout)
 	})
-	a.retainChunks()
 	return v2, nil
 }
 
@@ -147,9 +146,6 @@ func (a *Assembler) relink(contested []*Fragment, common *commonPart) error {
 		result.outputs[i], result.edited[key] = edited, edited
 	}
 	a.linked = result
-	if a.Fragments != nil {
-		a.Fragments.Retain(result.edited)
-	}
 	return nil
 }
 

@@ -19,9 +19,9 @@ type pack struct {
 	content func() ([]byte, error)
 }
 
-func (p pack) compress() (cache.Chunk, error) {
+func (p pack) compress() (*cache.Chunk, error) {
 	content, err := p.content()
-	return cache.Compress(content), err
+	return new(cache.Compress(content)), err
 }
 
 func literalPack(content []byte) pack {

@@ -2,6 +2,7 @@ package openapi
 
 import (
 	"bytes"
+	"context"
 	"encoding/gob"
 	"fmt"
 	"maps"
@@ -12,14 +13,6 @@ import (
 	"breakwater.dev/breakwater/cache"
 )
 
-// Store is one assembler's access to values that several assemblers share. Equal keys name equal values.
-type Store[V any] interface {
-	// Get returns the value for key. It calls create if no assembler has that value.
-	Get(key [32]byte, create func() (V, error)) (V, error)
-	// Retain says that the assembler now uses these values and no others.
-	Retain(values map[[32]byte]V)
-}
-
 func (a *Assembler) schedule(size int64, step func() error) error {
 	if a.Schedule == nil {
 		return step()
@@ -28,8 +21,8 @@ func (a *Assembler) schedule(size int64, step func() error) error {
 }
 
 // share finds a value in store, which may be nil, or else schedules its making.
-func share[V any](a *Assembler, store Store[V], key digest, size int64, create func() (V, error)) (V, error) {
-	scheduled := func() (value V, err error) {
+func share[V any](a *Assembler, store *cache.Store[V], key digest, size int64, create func() (*V, error)) (*V, error) {
+	scheduled := func() (value *V, err error) {
 		err = a.schedule(size, func() (err error) {
 			value, err = create()
 			return err
@@ -39,7 +32,7 @@ func share[V any](a *Assembler, store Store[V], key digest, size int64, create f
 	if store == nil {
 		return scheduled()
 	}
-	return store.Get(key, scheduled)
+	return store.Get(context.Background(), key, scheduled)
 }
 
 // join makes a form's document, compressing on all cores the packs that its last one lacked.
@@ -47,7 +40,7 @@ func (a *Assembler) join(form int, contentType string, layout []pack) (*cache.Do
 	a.mu.Lock()
 	known := a.chunks[form]
 	a.mu.Unlock()
-	ordered := make([]cache.Chunk, len(layout))
+	ordered := make([]*cache.Chunk, len(layout))
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, p := range layout {
@@ -64,21 +57,20 @@ func (a *Assembler) join(form int, contentType string, layout []pack) (*cache.Do
 		return nil, fmt.Errorf("reading a fragment: %w", err)
 	}
 
-	chunks := make(map[digest]cache.Chunk, len(layout))
+	chunks, parts := make(map[digest]*cache.Chunk, len(layout)), make([]cache.Chunk, len(layout))
 	for i, p := range layout {
-		chunks[p.key] = ordered[i]
+		chunks[p.key], parts[i] = ordered[i], *ordered[i]
 	}
-	document := cache.NewDocument(contentType, ordered...)
+	document := cache.NewDocument(contentType, parts...)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.chunks[form] = chunks
-	a.retainChunks()
 	return document, nil
 }
 
 // keepUsed is for a form that no one asks for, whose old chunks would otherwise stay for good.
-func keepUsed(chunks map[digest]cache.Chunk, layout []pack) map[digest]cache.Chunk {
-	used := make(map[digest]cache.Chunk, min(len(chunks), len(layout)))
+func keepUsed(chunks map[digest]*cache.Chunk, layout []pack) map[digest]*cache.Chunk {
+	used := make(map[digest]*cache.Chunk, min(len(chunks), len(layout)))
 	for _, p := range layout {
 		if chunk, found := chunks[p.key]; found {
 			used[p.key] = chunk
@@ -87,26 +79,14 @@ func keepUsed(chunks map[digest]cache.Chunk, layout []pack) map[digest]cache.Chu
 	return used
 }
 
-// union needs the lock.
-func (a *Assembler) union(forms int) map[digest]cache.Chunk {
-	chunks := map[digest]cache.Chunk{}
-	for _, ofForm := range a.chunks[:forms] {
-		maps.Copy(chunks, ofForm)
-	}
-	return chunks
-}
-
-func (a *Assembler) retainChunks() {
-	if a.Chunks != nil {
-		a.Chunks.Retain(a.union(len(a.chunks)))
-	}
-}
-
 // MarshalBinary returns the compressed chunks of the last document, so that another process can
 // assemble the same fragments without compressing them. The lean form is small, and is left out.
 func (a *Assembler) MarshalBinary() ([]byte, error) {
+	chunks := map[digest]*cache.Chunk{}
 	a.mu.Lock()
-	chunks := a.union(formCount)
+	for _, ofForm := range a.chunks[:formCount] {
+		maps.Copy(chunks, ofForm)
+	}
 	a.mu.Unlock()
 	var out bytes.Buffer
 	err := gob.NewEncoder(&out).Encode(chunks)
@@ -115,12 +95,12 @@ func (a *Assembler) MarshalBinary() ([]byte, error) {
 
 // UnmarshalBinary takes up the result of MarshalBinary.
 func (a *Assembler) UnmarshalBinary(data []byte) (err error) {
-	var chunks map[digest]cache.Chunk
+	var chunks map[digest]*cache.Chunk
 	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&chunks); err != nil {
 		return fmt.Errorf("decoding compressed chunks: %w", err)
 	}
 	for key, chunk := range chunks {
-		if chunks[key], err = share(a, a.Chunks, key, 0, func() (cache.Chunk, error) { return chunk, nil }); err != nil {
+		if chunks[key], err = share(a, a.Chunks, key, 0, func() (*cache.Chunk, error) { return chunk, nil }); err != nil {
 			return err
 		}
 	}

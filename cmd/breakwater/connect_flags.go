@@ -36,9 +36,11 @@ func (f *agentFlags) addTo(command *cobra.Command, agent, namespace string, time
 	flags.DurationVar(&f.timeout, "timeout", timeout, "How long the whole command may take.")
 }
 
+var errTimeout = errors.New("--timeout must be positive")
+
 func (f *agentFlags) open() (connect.Agent, error) {
 	if f.timeout <= 0 {
-		return connect.Agent{}, errors.New("--timeout must be positive")
+		return connect.Agent{}, errTimeout
 	}
 	user, err := kubeconfig.ForUser(f.kubeconfig, f.context)
 	if err != nil {

@@ -44,6 +44,9 @@ With no Argo CD in the namespace, it shows the clusters of the Breakwater that -
 Exit status: 0 if all that is routed to Breakwater is served, 1 if a cluster is not, 2 if it could not tell.`,
 		Args: func(command *cobra.Command, args []string) error { return couldNotTell(cobra.NoArgs(command, args)) },
 		RunE: func(command *cobra.Command, _ []string) error {
+			if f.timeout <= 0 {
+				return couldNotTell(errTimeout)
+			}
 			if f.findings {
 				return f.printFindings(command)
 			}

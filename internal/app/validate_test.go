@@ -26,7 +26,7 @@ func TestBadOptionsSayWhatToChange(t *testing.T) {
 		"--retry-webhooks=true":                     "off, dry-run, all",
 		"--protect-kept=":                           "off, warn, deny",
 		"--damp-hot-loops --detect-hot-loops=false": "needs --detect-hot-loops",
-		"--unavailable-apis=drop":                   `use "remember" or "stale"`,
+		"--unavailable-apis=drop":                   "remember, stale",
 		"--access-grace=-1s":                        "must not be negative",
 		"--profiling":                               "needs --metrics-port",
 		"--authorization-kubeconfig=f":              "need --api-port",

@@ -44,36 +44,38 @@ func builds(registry *prometheus.Registry) (count uint64) {
 	return count
 }
 
-func (p *Pool) held() [4]int {
-	return [4]int{len(p.fragments.entries), len(p.documents.entries), len(p.derived.entries), len(p.chunks.entries)}
-}
-
 func TestEqualClustersAreBuiltAndHeldOnce(t *testing.T) {
+	type cluster struct {
+		builder  *Builder
+		fragment *Fragment
+		document *Document
+	}
 	pool := NewPool()
-	start := func(ca string) (*Builder, uint64) {
+	// start counts the builds, and the steps that edit or compress.
+	start := func(ca string) (c cluster, work [2]uint64) {
 		registry := prometheus.NewRegistry()
-		b := pool.NewBuilder(registry)
+		c.builder = pool.NewBuilder(registry)
+		var steps atomic.Uint64
+		c.builder.assembler.Schedule = func(_ int64, step func() error) error { steps.Add(1); return step() }
 		crd := crdgen.Simple("example.com", "Widget")
 		crd.ResourceVersion = ca
 		crd.Spec.Conversion = &apiextensionsv1.CustomResourceConversion{Webhook: &apiextensionsv1.WebhookConversion{
 			ClientConfig: &apiextensionsv1.WebhookClientConfig{CABundle: []byte(ca)},
 		}}
-		fragment, document := must(b.CRD(t.Context(), crd, "v1")), must(b.V3(t.Context(), v3(`"io.k8s.apimachinery.pkg.apis.meta.v1.Status":{}`)))
-		must(must(b.Assemble("v1.0.0", []*openapi.Fragment{fragment.Fragment, document.Fragment})).Protobuf.Get(t.Context()))
-		b.Retain([]*Fragment{fragment}, []*Document{document})
-		return b, builds(registry)
+		c.fragment, c.document = must(c.builder.CRD(t.Context(), crd, "v1")), must(c.builder.V3(t.Context(), v3(`"io.k8s.apimachinery.pkg.apis.meta.v1.Status":{}`)))
+		must(must(c.builder.Assemble("v1.0.0", []*openapi.Fragment{c.fragment.Fragment, c.document.Fragment})).Protobuf.Get(t.Context()))
+		return c, [2]uint64{builds(registry), steps.Load()}
 	}
-	first, firstBuilds := start("one")
-	alone := pool.held()
-	second, secondBuilds := start("two")
-	if firstBuilds != 2 || secondBuilds != 0 || pool.held() != alone || min(alone[0], alone[1], alone[2], alone[3]) == 0 {
-		t.Errorf("the clusters ran %d and %d builds; the pool held %v, then %v", firstBuilds, secondBuilds, alone, pool.held())
+	first, alone := start("one")
+	runtime.GC()
+	second, beside := start("two")
+	if alone[0] != 2 || alone[1] == 0 || beside != [2]uint64{} || second.fragment != first.fragment || second.document != first.document {
+		t.Errorf("the first cluster did the work %v, and an equal one %v", alone, beside)
 	}
-	if first.Close(); pool.held() != alone {
-		t.Errorf("one cluster's end left %v of %v", pool.held(), alone)
-	}
-	if second.Close(); pool.held() != [4]int{} {
-		t.Errorf("the last cluster's end left %v", pool.held())
+	runtime.KeepAlive(first)
+	runtime.GC()
+	if _, later := start("three"); later != alone {
+		t.Errorf("after the last cluster's end, a new one did the work %v of %v", later, alone)
 	}
 }
 
@@ -93,21 +95,20 @@ func TestRestoredValuesSpareABuildOnlyIfTheyAreCurrent(t *testing.T) {
 	source, crd := v3(`"A":{}`), crdgen.Simple("example.com", "Widget")
 	earlier := NewPool().NewBuilder(nil)
 	d, f := must(earlier.V3(t.Context(), source)), must(earlier.CRD(t.Context(), crd, "v1"))
-	for want, restore := range map[uint64]func(*Builder){
-		0: func(b *Builder) {
-			b.RestoreDocument(source.Path, false, d.Hash, d.Title, d.Chunk, d.Fragment)
-			b.RestoreFragment(f.Key, f.Fragment)
+	for want, restore := range map[uint64]func(*Builder) (*Document, *Fragment){
+		0: func(b *Builder) (*Document, *Fragment) {
+			return b.RestoreDocument(source.Path, false, d.Hash, d.Title, d.Chunk, d.Fragment), b.RestoreFragment(f.Key, f.Fragment)
 		},
-		2: func(b *Builder) {
-			b.Retain([]*Fragment{b.RestoreFragment([32]byte{}, f.Fragment)}, []*Document{b.RestoreDocument(source.Path, false, d.Hash, d.Title, d.Chunk, nil)})
+		2: func(b *Builder) (*Document, *Fragment) {
+			return b.RestoreDocument(source.Path, false, d.Hash, d.Title, d.Chunk, nil), b.RestoreFragment([32]byte{}, f.Fragment)
 		},
 	} {
 		registry := prometheus.NewRegistry()
 		b := NewPool().NewBuilder(registry)
-		restore(b)
-		must(b.CRD(t.Context(), crd, "v1"))
-		if must(b.V3(t.Context(), source)).Fragment == nil || builds(registry) != want {
-			t.Errorf("got %d builds, want %d", builds(registry), want)
+		document, fragment := restore(b)
+		sameDocument, sameFragment := must(b.V3(t.Context(), source)) == document, must(b.CRD(t.Context(), crd, "v1")) == fragment
+		if sameDocument != (want == 0) || sameFragment != (want == 0) || builds(registry) != want {
+			t.Errorf("got %d builds, want %d; the document is the restored one: %t, and the fragment: %t", builds(registry), want, sameDocument, sameFragment)
 		}
 	}
 }

@@ -20,30 +20,18 @@ type Builder struct {
 	pool      *Pool
 	metrics   *metrics
 	assembler openapi.Assembler
-
-	fragments *holder[*Fragment]
-	documents *holder[*Document]
-	derived   *holder[*openapi.Fragment]
-	chunks    *holder[cache.Chunk]
 }
 
-// NewBuilder returns a cluster's builder, which must be closed.
+// NewBuilder returns a cluster's builder.
 func (p *Pool) NewBuilder(registerer prometheus.Registerer) *Builder {
-	b := &Builder{
-		pool: p, metrics: newMetrics(registerer),
-		fragments: p.fragments.newHolder(), documents: p.documents.newHolder(), derived: p.derived.newHolder(), chunks: p.chunks.newHolder(),
-	}
-	b.assembler.Fragments = assemblyStore[*openapi.Fragment]{b.derived}
-	b.assembler.Chunks = assemblyStore[cache.Chunk]{b.chunks}
-	b.assembler.Schedule = p.assemblyStep
-	return b
+	return &Builder{pool: p, metrics: newMetrics(registerer), assembler: openapi.Assembler{Fragments: p.derived, Chunks: p.chunks, Schedule: p.assemblyStep}}
 }
 
 // Fragment is the v2 form of one version of a CRD.
 type Fragment struct {
 	*openapi.Fragment
 	// Key is the hash of the input. It is zero if that is not known, and the fragment is then not shared.
-	Key [32]byte
+	Key cache.Key
 }
 
 // CRD returns the fragment for one version of a CRD.
@@ -57,7 +45,7 @@ func (b *Builder) CRD(ctx context.Context, crd *apiextensionsv1.CustomResourceDe
 		return nil, fmt.Errorf("encoding the CRD %s: %w", crd.Name, err)
 	}
 	key, cost := sha256.Sum256(encoded), costOfCRD(input, len(encoded))
-	return b.fragments.Get(ctx, key, func() (*Fragment, error) {
+	return b.pool.fragments.Get(ctx, key, func() (*Fragment, error) {
 		return run(ctx, b.pool.laneFor(cost), cost, func() (*Fragment, error) {
 			built, err := b.metrics.timeBuild(source.CRD, func() (*openapi.Fragment, error) { return openapi.FromCRD(input, version) })
 			if err != nil {
@@ -83,12 +71,12 @@ func schemaInput(crd *apiextensionsv1.CustomResourceDefinition, version string) 
 }
 
 // RestoreFragment takes up a fragment from a snapshot, with the key that it had.
-func (b *Builder) RestoreFragment(key [32]byte, f *openapi.Fragment) *Fragment {
+func (b *Builder) RestoreFragment(key cache.Key, f *openapi.Fragment) *Fragment {
 	restored := &Fragment{Fragment: f, Key: key}
-	if key == (inputHash{}) {
+	if key == (cache.Key{}) {
 		return restored
 	}
-	return b.fragments.Put(key, restored)
+	return b.pool.fragments.Put(key, restored)
 }
 
 // V2 is a cluster's v2 document. See [openapi.V2].
@@ -123,38 +111,6 @@ func (b *Builder) Chunks() ([]byte, error) { return b.assembler.MarshalBinary() 
 
 // RestoreChunks takes up the result of [Builder.Chunks].
 func (b *Builder) RestoreChunks(encoded []byte) error { return b.assembler.UnmarshalBinary(encoded) }
-
-// Retain makes these the cluster's only references. A value stays usable after it is dropped, and may be retained again.
-func (b *Builder) Retain(fragments []*Fragment, documents []*Document) {
-	b.fragments.Retain(byKey(fragments, func(f *Fragment) inputHash { return f.Key }))
-	b.documents.Retain(byKey(documents, func(d *Document) inputHash { return d.key }))
-}
-
-func byKey[V any](values []*V, keyOf func(*V) inputHash) map[inputHash]*V {
-	keyed := make(map[inputHash]*V, len(values))
-	for _, value := range values {
-		if value != nil {
-			keyed[keyOf(value)] = value
-		}
-	}
-	delete(keyed, inputHash{})
-	return keyed
-}
-
-// Close drops all of the cluster's references.
-func (b *Builder) Close() {
-	b.fragments.Close()
-	b.documents.Close()
-	b.derived.Close()
-	b.chunks.Close()
-}
-
-// assemblyStore is a holder as an assembler uses it.
-type assemblyStore[V any] struct{ *holder[V] }
-
-func (s assemblyStore[V]) Get(key inputHash, create func() (V, error)) (V, error) {
-	return s.holder.Get(context.Background(), key, create)
-}
 
 // Trim checks an API server's own v2 protobuf, and makes its lean form.
 func (b *Builder) Trim(ctx context.Context, full *cache.Document) (*openapi.Trimmed, error) {

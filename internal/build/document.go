@@ -41,8 +41,6 @@ type Document struct {
 	Refusal  error
 	// Kinds holds the kinds that a CRD group's document defines.
 	Kinds map[string]bool
-
-	key inputHash
 }
 
 // V3 builds the v2 form of a v3 document. It fails if clients could not read even the v3 document.
@@ -59,7 +57,7 @@ func (b *Builder) V3(ctx context.Context, input openapi.V3Source) (*Document, er
 
 // SharedBuiltIn returns a built-in API's document if another cluster has it already, or else nil.
 func (b *Builder) SharedBuiltIn(ctx context.Context, path, hash string) *Document {
-	shared, _ := b.documents.Get(ctx, sourceKey(path, true, hash), func() (*Document, error) { return nil, errNotShared })
+	shared, _ := b.pool.documents.Get(ctx, sourceKey(path, true, hash), func() (*Document, error) { return nil, errNotShared })
 	return shared
 }
 
@@ -77,11 +75,11 @@ func (b *Builder) Verbatim(ctx context.Context, body []byte) (*Document, error) 
 	})
 }
 
-func (b *Builder) document(ctx context.Context, key inputHash, hash string, body []byte, fill func(*Document) error) (*Document, error) {
-	return b.documents.Get(ctx, key, func() (*Document, error) {
+func (b *Builder) document(ctx context.Context, key cache.Key, hash string, body []byte, fill func(*Document) error) (*Document, error) {
+	return b.pool.documents.Get(ctx, key, func() (*Document, error) {
 		cost := costOfJSON(body)
 		return run(ctx, b.pool.laneFor(cost), cost, func() (*Document, error) {
-			d := &Document{Hash: hash, Title: TitleOf(body), key: key}
+			d := &Document{Hash: hash, Title: TitleOf(body)}
 			if err := fill(d); err != nil {
 				return nil, err
 			}
@@ -98,8 +96,7 @@ func (b *Builder) RestoreDocument(path string, builtIn bool, hash, title string,
 	if f == nil {
 		return d // In the store it would pass for a finished build.
 	}
-	d.key = sourceKey(path, builtIn, hash)
-	return b.documents.Put(d.key, d)
+	return b.pool.documents.Put(sourceKey(path, builtIn, hash), d)
 }
 
 func (d *Document) setContent(pool *Pool, chunk cache.Chunk) {
@@ -111,7 +108,7 @@ func (d *Document) setContent(pool *Pool, chunk cache.Chunk) {
 	})
 }
 
-func sourceKey(path string, builtIn bool, hash string) inputHash {
+func sourceKey(path string, builtIn bool, hash string) cache.Key {
 	return sha256.Sum256(fmt.Appendf(nil, "%q %t %s", path, builtIn, hash))
 }
 

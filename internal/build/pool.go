@@ -13,17 +13,17 @@ import (
 	"breakwater.dev/breakwater/openapi"
 )
 
-// Pool runs the builds of a process and holds their results.
+// Pool runs the builds of a process and shares their results.
 type Pool struct {
 	// A build waits only for others of its own size, so a huge one holds up no small one.
 	small, medium, huge lane
 	// assembly runs the steps that join fragments. A request may be waiting, so they queue behind no build.
 	assembly, hugeAssembly lane
 
-	fragments store[*Fragment]
-	documents store[*Document]
-	derived   store[*openapi.Fragment]
-	chunks    store[cache.Chunk]
+	fragments *cache.Store[Fragment]
+	documents *cache.Store[Document]
+	derived   *cache.Store[openapi.Fragment]
+	chunks    *cache.Store[cache.Chunk]
 }
 
 // The memory, by estimate, that the builds in each lane may use together. A huge build runs alone.
@@ -41,6 +41,8 @@ func NewPool() *Pool {
 	return &Pool{
 		small: newLane(smallBudget), medium: newLane(mediumBudget), huge: newLane(1),
 		assembly: newLane(assemblyBudget), hugeAssembly: newLane(1),
+		fragments: cache.NewStore[Fragment](), documents: cache.NewStore[Document](),
+		derived: cache.NewStore[openapi.Fragment](), chunks: cache.NewStore[cache.Chunk](),
 	}
 }
 

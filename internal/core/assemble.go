@@ -46,8 +46,7 @@ type part struct {
 	open bool
 }
 
-func (c *Core) assemble(ctx context.Context, input sources, crdDocuments map[string]*crdDocument) (*assembled, error) {
-	c.retain(input, crdDocuments)
+func (c *Core) assemble(ctx context.Context, input sources) (*assembled, error) {
 	parts, shadowed := input.parts()
 	fragments := make([]*openapi.Fragment, len(parts))
 	for i := range parts {
@@ -60,24 +59,6 @@ func (c *Core) assemble(ctx context.Context, input sources, crdDocuments map[str
 	a := &assembled{sources: input, v2: v2}
 	a.statuses, a.notes = describe(parts, shadowed, v2)
 	return a, c.prepareForms(ctx, v2)
-}
-
-// retain lets the shared store drop what this cluster no longer uses.
-func (c *Core) retain(input sources, crdDocuments map[string]*crdDocument) {
-	var fragments []*build.Fragment
-	var documents []*build.Document
-	for _, s := range input.crds {
-		for _, version := range s.versions {
-			fragments = append(fragments, version.fragment)
-		}
-	}
-	for _, s := range input.groups {
-		documents = append(documents, s.document)
-	}
-	for _, d := range crdDocuments {
-		documents = append(documents, d.value, d.ownBuild.value)
-	}
-	c.config.Builder.Retain(fragments, documents)
 }
 
 // parts chooses the fragments. Where a CRD and an APIService serve the same resource, the APIService wins, since it gets

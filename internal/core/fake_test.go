@@ -284,7 +284,6 @@ func (b *bed) start(pool *build.Pool, prepare ...func(*Core)) (stop func()) {
 	return func() {
 		cancel()
 		running.Wait()
-		builder.Close()
 	}
 }
 

@@ -103,7 +103,6 @@ func TestArgoCDGetsTheLeanSchemaOfAClusterThatWaitsItsTurn(t *testing.T) {
 	inBubble(t, func(b *bed) {
 		b.setV2("{}")
 		builder := build.NewPool().NewBuilder(nil)
-		defer builder.Close()
 		b.core = New(Config{Options: Options{LeanSchemaFor: []string{"argocd"}}, API: b.api, Builder: builder}) // It never runs.
 		var callers sync.WaitGroup
 		var documents sync.Map

@@ -60,8 +60,7 @@ func (c *Core) advanceUpdate(ctx context.Context, p *plan, now timestamp) {
 		revision: o.revision, serverVersion: cmp.Or(o.version.value, "unversioned"), limited: o.origins.Limited,
 		crds: o.crds.share(), groups: o.groups.share(),
 	}
-	crdDocuments := o.crdDocuments.share()
-	spawn(c, func() (*assembled, error) { return c.assemble(ctx, input, crdDocuments) }, func(o *observed, _ timestamp, a *assembled, err error) {
+	spawn(c, func() (*assembled, error) { return c.assemble(ctx, input) }, func(o *observed, _ timestamp, a *assembled, err error) {
 		if err == nil && o.schema.assembled == nil {
 			klog.FromContext(ctx).Info("Built the OpenAPI v2 document", "sources", len(a.statuses), "took", time.Since(u.began.at).Round(time.Millisecond))
 		}

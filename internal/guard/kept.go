@@ -31,21 +31,18 @@ const (
 	maxKeptRecords = 256
 )
 
-// KeptPolicy says what [KeptObjects] does about the deletion of a kept object.
-type KeptPolicy int
+// KeptPolicy says what [KeptObjects] does about the deletion of a kept object. It is a value of --protect-kept.
+type KeptPolicy string
 
 const (
 	// WarnKept forwards the delete unchanged, and reports it.
-	WarnKept KeptPolicy = iota
+	WarnKept KeptPolicy = "warn"
 	// DenyKept refuses it.
-	DenyKept
+	DenyKept KeptPolicy = "deny"
 	// DenyKeptData refuses Argo CD's delete of a Secret, a PersistentVolumeClaim or a PersistentVolume,
 	// unless the object's own hook delete policy asks for it. Otherwise it is [WarnKept].
-	DenyKeptData
+	DenyKeptData KeptPolicy = "deny-data"
 )
-
-// String returns the policy's value of --protect-kept.
-func (p KeptPolicy) String() string { return [...]string{"warn", "deny", "deny-data"}[p] }
 
 // forDelete returns the policy that applies to one request.
 func (p KeptPolicy) forDelete(req *http.Request, t target) KeptPolicy {

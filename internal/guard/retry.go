@@ -22,14 +22,14 @@ const (
 	retryWindow = 30 * time.Second
 )
 
-// RetryScope says which requests [WebhookRetry] may repeat.
-type RetryScope int
+// RetryScope says which requests [WebhookRetry] may repeat. It is a value of --retry-webhooks.
+type RetryScope string
 
 const (
 	// RetryDryRuns repeats only requests that store nothing.
-	RetryDryRuns RetryScope = iota
+	RetryDryRuns RetryScope = "dry-run"
 	// RetryAll also repeats real writes that admission stopped.
-	RetryAll
+	RetryAll RetryScope = "all"
 )
 
 // retryLimit is the limit that kept a request from being repeated again.

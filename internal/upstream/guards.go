@@ -3,10 +3,7 @@ package upstream
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
-	"slices"
-	"strings"
 	"sync"
 
 	"github.com/spf13/pflag"
@@ -23,47 +20,23 @@ import (
 	"breakwater.dev/breakwater/internal/hotloop"
 )
 
-// The values of --retry-webhooks and --protect-kept.
-const (
-	guardOff     = "off"
-	retryDryRuns = "dry-run"
-	retryAll     = "all"
-	warnKept     = "warn"
-	denyKeptData = "deny-data"
-	denyKept     = "deny"
-)
+const guardOff = "off"
 
 type guardOptions struct {
-	retryWebhooks, protectKept choice
-	detectLoops, dampLoops     bool
+	retryWebhooks          choice[guard.RetryScope]
+	protectKept            choice[guard.KeptPolicy]
+	detectLoops, dampLoops bool
 }
 
 func (o *guardOptions) addFlags(flags *pflag.FlagSet) {
-	o.retryWebhooks = choice{retryDryRuns, []string{guardOff, retryDryRuns, retryAll}}
+	o.retryWebhooks = oneOf(guard.RetryDryRuns, guardOff, guard.RetryDryRuns, guard.RetryAll)
 	flags.Var(&o.retryWebhooks, "retry-webhooks",
 		`Which requests to repeat when the API server could not call an admission webhook. "all" adds real writes, so a webhook's side effects may happen twice.`)
-	o.protectKept = choice{denyKeptData, []string{guardOff, warnKept, denyKeptData, denyKept}}
+	o.protectKept = oneOf(guard.DenyKeptData, guardOff, guard.WarnKept, guard.DenyKeptData, guard.DenyKept)
 	flags.Var(&o.protectKept, "protect-kept",
 		`What to do about a delete of an object annotated helm.sh/resource-policy: keep. "deny-data" refuses Argo CD's delete of a Secret or a volume, and warns of the rest. "deny" refuses all, and a caller that deletes must then also be allowed to read.`)
 	flags.BoolVar(&o.detectLoops, "detect-hot-loops", true, "Report objects that are rewritten without end.")
 	flags.BoolVar(&o.dampLoops, "damp-hot-loops", false, "Answer a caller that keeps such a loop going with 429, so that it writes that object once in 2 s.")
-}
-
-// choice is a flag that takes one of a few words.
-type choice struct {
-	value   string
-	allowed []string
-}
-
-func (c *choice) String() string { return c.value }
-func (c *choice) Type() string   { return strings.Join(c.allowed, "|") }
-
-func (c *choice) Set(value string) error {
-	if !slices.Contains(c.allowed, value) {
-		return fmt.Errorf("use one of: %s", strings.Join(c.allowed, ", "))
-	}
-	c.value = value
-	return nil
 }
 
 // guards holds the write guards of one upstream. One that is off is nil.
@@ -82,16 +55,11 @@ func (u *instance) guard(ctx context.Context, next http.RoundTripper) (http.Roun
 	config := guard.Config{PathPrefix: u.cluster.Server().Path, Metrics: u.metrics, Log: klog.FromContext(ctx)}
 
 	if options.retryWebhooks.value != guardOff {
-		scope := guard.RetryDryRuns
-		if options.retryWebhooks.value == retryAll {
-			scope = guard.RetryAll
-		}
-		u.guards.retry = guard.NewWebhookRetry(config, scope)
+		u.guards.retry = guard.NewWebhookRetry(config, options.retryWebhooks.value)
 		next = u.guards.retry.Wrap(next)
 	}
 	if options.protectKept.value != guardOff {
-		policy := map[string]guard.KeptPolicy{warnKept: guard.WarnKept, denyKeptData: guard.DenyKeptData, denyKept: guard.DenyKept}[options.protectKept.value]
-		u.guards.kept = guard.NewKeptObjects(config, policy)
+		u.guards.kept = guard.NewKeptObjects(config, options.protectKept.value)
 		next = u.guards.kept.Wrap(next)
 	}
 	if options.detectLoops {

@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/informers"
 
 	"breakwater.dev/breakwater/internal/access"
-	"breakwater.dev/breakwater/internal/build"
 	"breakwater.dev/breakwater/internal/cluster"
 	"breakwater.dev/breakwater/internal/core"
 	"breakwater.dev/breakwater/internal/delay"
@@ -36,7 +35,6 @@ type instance struct {
 	cluster   *cluster.Cluster
 	identity  *identityCheck
 	informers informers.SharedInformerFactory
-	builder   *build.Builder
 	core      *core.Core
 	lists     *lists.Tracker
 	guards    guards
@@ -69,7 +67,6 @@ func newInstance(ctx context.Context, config Config) (*instance, error) {
 	}
 	server := u.cluster.Server()
 	u.informers = informers.NewSharedInformerFactory(u.cluster.Client, 0)
-	u.builder = u.Builds.NewBuilder(u.metrics)
 	if !u.WithholdUnlistable {
 		u.Record = nil
 	}
@@ -77,9 +74,9 @@ func newInstance(ctx context.Context, config Config) (*instance, error) {
 		Server: server, Callers: u.Callers, APIs: u, Record: u.Record, MayDeploy: u.withheldApplications.value == deployAnyway, Refresh: u.Refresh, Metrics: u.metrics,
 	})
 	u.core = core.New(core.Config{
-		API: u.cluster, Builder: u.builder, Lists: u.lists,
+		API: u.cluster, Builder: u.Builds.NewBuilder(u.metrics), Lists: u.lists,
 		Options: core.Options{
-			RememberUnavailable: u.UnavailableAPIs == rememberUnavailable, LeanSchemaFor: u.LeanSchemaFor,
+			RememberUnavailable: u.unavailableAPIs.value == rememberUnavailable, LeanSchemaFor: u.LeanSchemaFor,
 			PollAPIs: u.Pace.pollAPIs, PollRest: u.Pace.pollRest, PrepareFullV2: u.Pace.prepareFullV2, LazySchema: u.LazySchema,
 		},
 	})
@@ -114,7 +111,6 @@ func (u *instance) MayBeAggregated(gv schema.GroupVersion) bool { return u.core.
 
 // run returns when ctx has ended or any part has failed, and all parts have stopped.
 func (u *instance) run(ctx context.Context) error {
-	defer u.builder.Close()
 	defer u.informers.Shutdown()
 	parts, ctx := errgroup.WithContext(ctx)
 	start := func(part func() error) {

@@ -5,43 +5,39 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 )
 
-// The values of --unavailable-apis.
+// The values of --unavailable-apis and --withheld-applications.
 const (
-	rememberUnavailable = "remember"
-	staleUnavailable    = "stale"
-)
-
-// The values of --withheld-applications.
-const (
-	waitForKind  = "wait"
-	deployAnyway = "deploy"
+	rememberUnavailable, staleUnavailable = "remember", "stale"
+	waitForKind, deployAnyway             = "wait", "deploy"
 )
 
 // Options are the settings that "serve" and "exec" share, and that hold for all their clusters.
 type Options struct {
 	CacheDir string
 
-	UnavailableAPIs    string
 	WithholdUnlistable bool
 	LeanSchemaFor      []string
 	AccessGrace        time.Duration
 
-	withheldApplications choice
-	guardOptions         guardOptions
+	unavailableAPIs, withheldApplications choice[string]
+	guardOptions                          guardOptions
 }
 
 // AddDocumentFlags adds the flags about discovery and OpenAPI, and sets their defaults.
 func (o *Options) AddDocumentFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&o.UnavailableAPIs, "unavailable-apis", rememberUnavailable,
+	o.unavailableAPIs = oneOf(rememberUnavailable, rememberUnavailable, staleUnavailable)
+	flags.Var(&o.unavailableAPIs, "unavailable-apis",
 		`What discovery says of a dead aggregated API: "remember" gives its last known kinds without list and watch, and "stale" passes on the API server's answer.`)
 	flags.BoolVar(&o.WithholdUnlistable, "withhold-unlistable", true,
 		"Keep a kind whose list has failed Argo CD's load out of its next one: prefer the CRD's stored version, or else do not advertise list and watch.")
-	o.withheldApplications = choice{waitForKind, []string{waitForKind, deployAnyway}}
+	o.withheldApplications = oneOf(waitForKind, waitForKind, deployAnyway)
 	flags.Var(&o.withheldApplications, "withheld-applications",
 		`What an Application with objects of a withheld kind does. Under "deploy" it syncs, but neither prunes those objects nor sees them drift. Its deletion waits either way.`)
 	flags.StringSliceVar(&o.LeanSchemaFor, "lean-schema-for", []string{"argocd"},
@@ -56,9 +52,6 @@ func (o *Options) AddGuardFlags(flags *pflag.FlagSet) { o.guardOptions.addFlags(
 // Complete checks the values, and fills in the default that depends on the machine.
 func (o *Options) Complete() error {
 	var problems []error
-	if o.UnavailableAPIs != rememberUnavailable && o.UnavailableAPIs != staleUnavailable {
-		problems = append(problems, fmt.Errorf("--unavailable-apis is %q: use %q or %q", o.UnavailableAPIs, rememberUnavailable, staleUnavailable))
-	}
 	if o.AccessGrace < 0 {
 		problems = append(problems, errors.New("--access-grace must not be negative"))
 	}
@@ -73,4 +66,29 @@ func (o *Options) Complete() error {
 		o.CacheDir = filepath.Join(base, "breakwater")
 	}
 	return errors.Join(problems...)
+}
+
+// choice is a flag that takes one of a few words.
+type choice[T ~string] struct {
+	value   T
+	allowed []string
+}
+
+func oneOf[T ~string](byDefault T, words ...T) choice[T] {
+	c := choice[T]{value: byDefault}
+	for _, word := range words {
+		c.allowed = append(c.allowed, string(word))
+	}
+	return c
+}
+
+func (c *choice[T]) String() string { return string(c.value) }
+func (c *choice[T]) Type() string   { return strings.Join(c.allowed, "|") }
+
+func (c *choice[T]) Set(value string) error {
+	if !slices.Contains(c.allowed, value) {
+		return fmt.Errorf("use one of: %s", strings.Join(c.allowed, ", "))
+	}
+	c.value = T(value)
+	return nil
 }

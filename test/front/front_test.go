@@ -62,6 +62,7 @@ func TestHealthyCluster(t *testing.T) {
 		b.runParallel(t, "promise 1: objects and errors are upstream's", testReadsAndWrites)
 		b.runParallel(t, "headers", testHeaders)
 		b.runParallel(t, "2000 watches", testManyWatches)
+		b.runParallel(t, "past its capacity, only new watches wait", testPastCapacity)
 		b.runParallel(t, "streaming list", testStreamingList)
 		b.runParallel(t, "pod streams", testPodStreams)
 		b.runParallel(t, "promise 2: callers get upstream's status", testCallers)
