@@ -93,12 +93,14 @@ func Serve(ctx context.Context, options *Options) (err error) {
 	p.registry.MustRegister(findings)
 	p.background(keeper.Run)
 	var certificate *certs.Provider
+	var server *front.Server
 	clusters, err := fleet.New(p.ctx, fleet.Config{
 		Options: p.fleet,
 		Shared:  upstream.Config{Options: p.Options.Options, Builds: build.NewPool(), Findings: findings, Pause: pause},
 		Local:   fleet.Local{Account: account, Callers: callers, Targets: targets, Aliases: p.ProxyTargets, IsHome: home.Host == account.Host},
 		Client:  client, Holds: keeper, Metrics: p.registry,
 		ProxyPort: p.ProxyPort, Certificates: func() fleet.Certificates { return certificate },
+		MemoryIsShort: func() bool { return server.Capacity().Headroom() == 0 },
 	})
 	if err != nil {
 		return err
@@ -109,7 +111,7 @@ func Serve(ctx context.Context, options *Options) (err error) {
 	if err != nil {
 		return err
 	}
-	server := front.NewServer(p.ctx, clusters, clusters.GetCertificate)
+	server = front.NewServer(p.ctx, clusters, clusters.GetCertificate)
 	p.registry.MustRegister(server.Metrics()...)
 	if err := p.serveHealth(server, clusters, findings); err != nil {
 		return err

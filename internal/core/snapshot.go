@@ -7,6 +7,7 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -23,6 +24,7 @@ import (
 
 // Snapshot is what a restart need not build again. It holds API metadata only: no credentials, and no access decisions.
 // It is stored with encoding/gob, which matches fields by name: add fields, and never change the meaning of one.
+// The stream has a Snapshot, and then any number of [storedSchema] values whose CRDs and groups belong to it.
 type Snapshot struct {
 	// Server lets a replica be ready before the API server can confirm the cluster's identity.
 	Server string
@@ -71,11 +73,16 @@ type storedGroup struct {
 // DecodeSnapshot reads the result of [Core.EncodeSnapshot].
 func DecodeSnapshot(data []byte) (*Snapshot, error) {
 	return build.Guard(func() (*Snapshot, error) {
-		saved := &Snapshot{}
-		if err := gob.NewDecoder(bytes.NewReader(data)).Decode(saved); err != nil {
-			return nil, fmt.Errorf("decoding the snapshot: %w", err)
+		saved, decoder := &Snapshot{}, gob.NewDecoder(bytes.NewReader(data))
+		err := decoder.Decode(saved)
+		for err == nil {
+			var more storedSchema
+			if err = decoder.Decode(&more); errors.Is(err, io.EOF) {
+				return saved, nil
+			}
+			saved.Schema.CRDs, saved.Schema.Groups = append(saved.Schema.CRDs, more.CRDs...), append(saved.Schema.Groups, more.Groups...)
 		}
-		return saved, nil
+		return nil, fmt.Errorf("decoding the snapshot: %w", err)
 	})
 }
 
@@ -107,13 +114,20 @@ func (c *Core) Snapshot(revision Revision, server string) (*Snapshot, error) {
 	return saved, errors.Join(errs[:]...)
 }
 
-// EncodeSnapshot adds the compressed chunks to a snapshot, and encodes it.
-func (c *Core) EncodeSnapshot(saved *Snapshot) (_ []byte, err error) {
-	if saved.Schema.Chunks, err = c.config.Builder.Chunks(); err != nil {
-		return nil, err
-	}
+// EncodeSnapshot encodes a snapshot with the compressed chunks. It does so source by source, since gob
+// allocates several times the size of each value.
+func (c *Core) EncodeSnapshot(saved *Snapshot) ([]byte, error) {
+	chunks, err := c.config.Builder.Chunks()
 	var data bytes.Buffer
-	err = gob.NewEncoder(&data).Encode(saved)
+	encoder, first := gob.NewEncoder(&data), *saved
+	first.Schema = storedSchema{Builder: saved.Schema.Builder, Chunks: chunks}
+	err = errors.Join(err, encoder.Encode(first))
+	for crd := range slices.Chunk(saved.Schema.CRDs, 1) {
+		err = errors.Join(err, encoder.Encode(storedSchema{CRDs: crd}))
+	}
+	for group := range slices.Chunk(saved.Schema.Groups, 1) {
+		err = errors.Join(err, encoder.Encode(storedSchema{Groups: group}))
+	}
 	return data.Bytes(), err
 }
 

@@ -52,7 +52,7 @@
 //
 // A start takes tens of megabytes for a moment, so at most eight clusters start at a time, and the others get the
 // API server's documents meanwhile. Four of those turns are kept for clusters whose documents are being asked for. A slow
-// cluster gives up its turn after 15 seconds.
+// cluster gives up its turn after 15 seconds. While memory is short none starts, and those that wait only forward.
 //
 // The process is ready once it has read the Secrets and built the schema of in-cluster. If it can no longer read the
 // Secrets, it keeps those that it has.

@@ -59,6 +59,8 @@ type Config struct {
 	// Certificates is not called before Run, or before the first TLS handshake.
 	Certificates func() Certificates
 	ProxyPort    uint16
+	// MemoryIsShort keeps further remote clusters from starting.
+	MemoryIsShort func() bool
 }
 
 // Fleet hands each request to its cluster. It is also a prometheus.Gatherer of their metrics.
@@ -106,7 +108,7 @@ func newFleet(ctx context.Context, config Config, newUpstream upstreamMaker) (_ 
 	if config.Enabled() {
 		config.Shared.Findings.OwnName = LocalName
 	}
-	f := &Fleet{config: config, ctx: ctx, dir: filepath.Join(config.Shared.CacheDir, "clusters"), newUpstream: newUpstream, starts: newStartGate(), members: map[key]*member{}}
+	f := &Fleet{config: config, ctx: ctx, dir: filepath.Join(config.Shared.CacheDir, "clusters"), newUpstream: newUpstream, starts: newStartGate(config.MemoryIsShort), members: map[key]*member{}}
 	f.current.Store(&table{complete: !config.Enabled()})
 	if config.RefreshRecovered {
 		f.refresher = newRefresher(config.Client, config.Metrics)

@@ -161,6 +161,10 @@ func TestClustersTakeTurnsToStart(t *testing.T) {
 		f.opened[0].starting.Store(false)
 		expect(time.Second, startSlots+2)
 		expect(maxStartTime, 2*startSlots+2)
+		f.memoryIsShort.Store(true)
+		expect(time.Minute/2, 2*startSlots+2)
+		f.memoryIsShort.Store(false)
+		expect(2*time.Second, 3*startSlots+2)
 	})
 }
 

@@ -63,7 +63,7 @@ func (f *Fleet) open(c *spec, earlier <-chan struct{}) (*session, error) {
 	config.Record = f.config.Holds.Record(c.server.String(), func() []string { return c.destinations })
 	config.Refresh = f.refresherOf(func() diagnose.Object { return c.source })
 	config.Redial = func() { s.link.Load().retire() }
-	config.AwaitTurn = func(ctx context.Context) { f.starts.take(ctx, s) }
+	config.AwaitTurn, config.MemoryIsShort = func(ctx context.Context) { f.starts.take(ctx, s) }, f.config.MemoryIsShort
 	s.upstream, err = f.newUpstream(ctx, config)
 	if err != nil {
 		cancel()

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"breakwater.dev/breakwater/internal/delay"
 	"breakwater.dev/breakwater/internal/fleetstatus"
 )
 
@@ -21,10 +22,11 @@ const (
 type startGate struct {
 	// reserved is for clusters whose documents have been asked for, so that they need not queue behind all the rest.
 	shared, reserved chan struct{}
+	memoryIsShort    func() bool
 }
 
-func newStartGate() startGate {
-	return startGate{shared: make(chan struct{}, startSlots), reserved: make(chan struct{}, startSlots)}
+func newStartGate(memoryIsShort func() bool) startGate {
+	return startGate{shared: make(chan struct{}, startSlots), reserved: make(chan struct{}, startSlots), memoryIsShort: memoryIsShort}
 }
 
 // take returns when it is a session's turn to start. Until then its clients get the API server's documents, if those are good.
@@ -32,6 +34,10 @@ func (g startGate) take(ctx context.Context, s *session) {
 	slot := g.await(ctx, s)
 	if slot == nil {
 		return
+	}
+	// It keeps the slot meanwhile, so that few start at once when there is room again.
+	for g.memoryIsShort() && ctx.Err() == nil {
+		delay.Sleep(ctx, time.Second)
 	}
 	go func() {
 		defer func() { <-slot }()

@@ -73,7 +73,8 @@ func (u *fakeUpstream) State() (fleetstatus.State, error) {
 
 type testFleet struct {
 	*Fleet
-	local *fakeUpstream
+	local         *fakeUpstream
+	memoryIsShort atomic.Bool
 
 	mu     sync.Mutex
 	opened []*fakeUpstream
@@ -88,7 +89,7 @@ func newTestFleet(t *testing.T) *testFleet {
 		Options:      Options{Namespace: "argocd", IdleTimeout: idleTimeout},
 		Shared:       upstream.Config{Options: upstream.Options{CacheDir: t.TempDir()}, Findings: &monitor.Fleet{}},
 		Local:        Local{Account: &rest.Config{Host: "https://10.96.0.1"}, Targets: []string{localTarget, "10.96.0.1:443"}},
-		Certificates: func() Certificates { return provider }, ProxyPort: 8080,
+		Certificates: func() Certificates { return provider }, ProxyPort: 8080, MemoryIsShort: f.memoryIsShort.Load,
 	}, func(_ context.Context, config upstream.Config) (Upstream, error) {
 		f.mu.Lock()
 		defer f.mu.Unlock()

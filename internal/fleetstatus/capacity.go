@@ -12,7 +12,7 @@ const (
 	// goShare is Go's memory limit as a part of the container's.
 	goShare = 0.9
 	// RoomShare is the part of Go's memory limit from which new watches wait. The collector needs the rest.
-	RoomShare = 0.75
+	RoomShare = 0.8
 )
 
 // Capacity says how full a replica is.

@@ -28,6 +28,9 @@ const (
 	uploadWindow = 256 << 10
 )
 
+// frameSize is the least that HTTP/2 allows. A connection keeps a buffer for its largest frame, at both ends.
+const frameSize = 16 << 10
+
 // memory is what the clients of one Server share, whatever cluster they ask for. Each part
 // fills for a reason of its own, so that trouble of one kind causes no other.
 type memory struct {

@@ -222,6 +222,9 @@ func (t *Transport) add(c *upstreamConn, shared bool) {
 	for _, older := range t.conns {
 		if older.own > 0 && !older.flow.heardSince(c.born.Add(-c.dialTime)) {
 			go older.leaveIfDead()
+		} else if older.users == 0 && older.born.Add(reuseAge).Before(t.lastArrival) {
+			older.shared = false // No one may take it any more, so it need not linger.
+			older.addUsers(0)
 		}
 	}
 	c.shared, t.http1, t.conns = shared, c.Available() == 1, append(t.conns, c)

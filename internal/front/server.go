@@ -56,8 +56,7 @@ func NewServer(ctx context.Context, handler http.Handler, certificate func(*tls.
 		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams: maxStreams,
-			// A connection keeps a buffer for its largest frame, and so does its client.
-			MaxReadFrameSize: 16 << 10,
+			MaxReadFrameSize:     frameSize,
 			// With equal windows, one body that waits for the API server would hold up the client's other writes.
 			MaxReceiveBufferPerStream: uploadWindow, MaxReceiveBufferPerConnection: 16 * uploadWindow,
 		},

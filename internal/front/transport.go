@@ -82,7 +82,7 @@ func (t *Transport) configure(tlsConfig *tls.Config) {
 	settings := upgrades.Clone()
 	upgrades.MaxIdleConnsPerHost = -1
 	settings.Protocols.SetHTTP2(true)
-	settings.HTTP2 = &http.HTTP2Config{SendPingTimeout: 30 * time.Second, PingTimeout: 15 * time.Second, MaxReceiveBufferPerStream: replyWindow}
+	settings.HTTP2 = &http.HTTP2Config{SendPingTimeout: 30 * time.Second, PingTimeout: 15 * time.Second, MaxReceiveBufferPerStream: replyWindow, MaxReadFrameSize: frameSize}
 	settings.Proxy = func(r *http.Request) (*url.URL, error) {
 		r.URL = dialledBy(r.Context()).url() // net/http leaves the port out.
 		return t.proxy(r)

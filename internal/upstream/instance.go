@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"net/http"
 	"sync/atomic"
@@ -47,6 +48,7 @@ type instance struct {
 	restarted      bool
 	unreadyUntil   time.Time
 	ignoreSnapshot bool
+	hadTurn        atomic.Bool
 	// unconnected is why the API server has not accepted the account yet, or nil.
 	unconnected atomic.Pointer[error]
 	// savedDigest is that of the snapshot on disk.
@@ -96,9 +98,21 @@ func newInstance(ctx context.Context, config Config) (*instance, error) {
 	return u, err
 }
 
-// route leaves every request to the API server while a pause lasts.
+var errMemoryShort = errors.New("the replica has no memory left for another cluster: raise Breakwater's memory limit")
+
+// paused returns why every request is left to the API server, or nil.
+func (u *instance) paused() error {
+	switch {
+	case u.Pause.Cause != nil && time.Now().Before(u.Pause.Until):
+		return u.Pause.Cause
+	case u.MemoryIsShort != nil && !u.hadTurn.Load() && u.MemoryIsShort():
+		return errMemoryShort
+	}
+	return nil
+}
+
 func (u *instance) route(r *http.Request) (reply.Kind, reply.Lookup) {
-	if u.Pause.lasts() {
+	if u.paused() != nil {
 		return "", nil
 	}
 	return u.core.Route(r)
@@ -132,6 +146,7 @@ func (u *instance) run(ctx context.Context) error {
 		if u.AwaitTurn != nil {
 			u.AwaitTurn(ctx)
 		}
+		u.hadTurn.Store(true)
 		var saved *snapshot
 		if !u.ignoreSnapshot && ctx.Err() == nil {
 			saved = loadSnapshot(ctx, u.SnapshotPath)

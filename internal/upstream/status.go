@@ -32,8 +32,8 @@ func (u *Upstream) Ready() error {
 // State is the part of Status that is cheap enough to poll. The problem says why the documents are missing or unconfirmed.
 func (u *Upstream) State() (state fleetstatus.State, problem error) {
 	current := u.current.Load()
-	if current.Pause.lasts() {
-		return fleetstatus.Forwarding, current.Pause.Cause
+	if cause := current.paused(); cause != nil {
+		return fleetstatus.Forwarding, cause
 	}
 	if cause := current.unconnected.Load(); cause != nil && errors.Is(*cause, errCredentials) {
 		return fleetstatus.Forwarding, *cause

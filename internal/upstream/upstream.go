@@ -49,6 +49,8 @@ type Config struct {
 	Pause Pause
 	// AwaitTurn, if set, is called before each start, and returns when the cluster may take the memory that a start needs.
 	AwaitTurn func(context.Context)
+	// MemoryIsShort, if set, says that a cluster which awaits its turn must only forward. A race takes nearly as much memory as a start.
+	MemoryIsShort func() bool
 }
 
 // Pause is a time in which a cluster's requests are only forwarded.
@@ -56,8 +58,6 @@ type Pause struct {
 	Until time.Time
 	Cause error
 }
-
-func (p Pause) lasts() bool { return p.Cause != nil && time.Now().Before(p.Until) }
 
 // Pace says how much work is done that no request has asked for.
 type Pace struct {

@@ -184,17 +184,15 @@ func (f *fleetRun) step(ctx context.Context, begin func() error) (outcome string
 		if now := f.standIn.opened.Load(); now != seen {
 			seen, lastOpened = now, time.Now()
 		}
-		starting := false
 		if f.front != nil {
 			report, _ = f.front.Report(ctx) // A busy replica may be slow to answer.
-			starting = report.Clusters == nil || slices.ContainsFunc(report.Clusters, func(c fleetstatus.Cluster) bool { return c.State != fleetstatus.Serving })
 		}
 		loaded := f.tally().Loaded == f.clusters
 		full = loaded && report.Capacity.Waiting > 0 && time.Since(lastOpened) > 10*time.Second
 		if took == 0 && (full || loaded && seen-opened >= f.watches && f.standIn.open.Load() >= f.watches) {
 			took = lastOpened.Sub(started)
 		}
-		if took > 0 && !starting {
+		if took > 0 && (f.front == nil || report.Clusters != nil && (full || unserved(report) == 0)) {
 			break
 		}
 		if !f.engine.Running() {
@@ -214,9 +212,18 @@ func (f *fleetRun) step(ctx context.Context, begin func() error) (outcome string
 	}
 	if f.front != nil {
 		usage, usageErr := measure.UsageOf(f.front.PID())
-		outcome += fmt.Sprintf(". All served after %s; %d lean schemas; %s in use of %s, %d watches wait; peak so far %s, CPU so far %s",
-			duration(time.Since(started)), now.LeanSchemas, size(int(report.Capacity.Used)), size(int(report.Capacity.Room)), report.Capacity.Waiting, size(usage.PeakResident), duration(usage.CPU))
+		outcome += fmt.Sprintf(". Over after %s, with %d clusters not served; %d lean schemas; %s in use of %s, %d watches wait; peak so far %s, CPU so far %s",
+			duration(time.Since(started)), unserved(report), now.LeanSchemas, size(int(report.Capacity.Used)), size(int(report.Capacity.Room)), report.Capacity.Waiting, size(usage.PeakResident), duration(usage.CPU))
 		err = errors.Join(err, usageErr)
 	}
 	return outcome, failures, err
+}
+
+func unserved(report fleetstatus.Report) (count int) {
+	for _, c := range report.Clusters {
+		if c.State != fleetstatus.Serving {
+			count++
+		}
+	}
+	return count
 }

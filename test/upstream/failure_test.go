@@ -82,6 +82,44 @@ func TestAClusterStartsAgainAfterAPauseAndAfterAPanic(t *testing.T) {
 	expectDiscovery()
 }
 
+func TestAClusterThatHasNoRoomToStartOnlyForwards(t *testing.T) {
+	t.Parallel()
+	var short atomic.Bool
+	var ownReads atomic.Int32
+	short.Store(true)
+	account, turn := hub.Config(hub.argo), make(chan struct{})
+	account.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) { ownReads.Add(1); return next.RoundTrip(r) })
+	})
+	callers, err := rest.TransportFor(hub.Config(harness.User{}))
+	harness.Must(t, err)
+	ctx, stop := context.WithCancel(klog.NewContext(t.Context(), logr.Discard()))
+	u, err := upstream.New(ctx, upstream.Config{
+		Pace: upstream.Thrifty(), Account: account, Callers: callers, Builds: build.NewPool(), SnapshotPath: filepath.Join(t.TempDir(), "snapshot"),
+		MemoryIsShort: short.Load, AwaitTurn: func(context.Context) { <-turn },
+	})
+	harness.Must(t, err)
+	ended := make(chan error)
+	go func() { ended <- u.Run(ctx) }()
+	defer func() { stop(); harness.Must(t, <-ended) }()
+
+	r, w := httptest.NewRequestWithContext(ctx, http.MethodGet, "/apis", nil), httptest.NewRecorder()
+	r.Header.Set("Authorization", "Bearer "+hub.argo.Token)
+	if u.ServeHTTP(w, r); !strings.Contains(w.Body.String(), hub.group) || ownReads.Load() > 0 {
+		t.Errorf("after %d reads of its own, /apis gives %d %.200s", ownReads.Load(), w.Code, w.Body)
+	}
+	if row := u.Status(); row.State != fleetstatus.Forwarding || !strings.Contains(row.Problem, "memory limit") {
+		t.Errorf("its status is %+v", row)
+	}
+	close(turn)
+	harness.Eventually(t, "a cluster that has had its turn to be served, however short memory is", func() error {
+		if row := u.Status(); row.State != fleetstatus.Serving {
+			return fmt.Errorf("%+v", row)
+		}
+		return nil
+	})
+}
+
 func TestARefusedAccountShowsItsCause(t *testing.T) {
 	t.Parallel()
 	direct := other.at(t, harness.User{Token: "expired"})

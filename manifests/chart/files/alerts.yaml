@@ -32,7 +32,7 @@ groups:
           severity: warning
         annotations:
           summary: A replica only forwards{{ with $labels.cluster }} to {{ . }}{{ end }}, and so protects agents from no broken API.
-          description: It has crashed or failed, or its own account is refused. "breakwater status" gives the cause.
+          description: It has crashed, failed or run short of memory, or its own account is refused. "breakwater status" gives the cause.
       - alert: BreakwaterErrorFinding
         expr: max without (instance, pod) (breakwater_findings{severity="error"}) > 0
         for: 10m
