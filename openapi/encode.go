@@ -81,8 +81,9 @@ func encodeDefinition(name string, definition spec.Schema) (item, error) {
 	if err != nil {
 		return item{}, fmt.Errorf("encoding %s: %w", name, err)
 	}
+	sum := sha256.Sum256(shape) // First, so that shape need not stay in memory.
 	it, err := encodeItem(definitionSection, name, withKinds(shape, kinds))
-	it.Shape, it.Kinds = sha256.Sum256(shape), kinds
+	it.Shape, it.Kinds = sum, kinds
 	return it, err
 }
 

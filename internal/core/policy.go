@@ -61,6 +61,8 @@ const (
 	maxWholeCRDs, maxGroupFetches, maxCRDDocumentBuilds, maxUpstreamV3 = 4, 6, 2, 4
 	// A caller can make up forms of discovery, and paths that have no document. Beyond these bounds its request is forwarded.
 	maxUnusualDocuments, maxEmptyDocuments = 64, 1024
+	// A larger source is left out of the snapshot, since saving it would take more memory than building it again.
+	maxStoredGroup = 10 << 20
 	// maxRequestEvents bounds the requests that the loop has yet to see. More are forwarded.
 	maxRequestEvents = 16384
 	// emptyDocumentLife lets the requests that wait for a path with no document read its outcome.

@@ -114,14 +114,16 @@ func (c *Core) Snapshot(revision Revision, server string) (*Snapshot, error) {
 	return saved, errors.Join(errs[:]...)
 }
 
-// EncodeSnapshot encodes a snapshot with the compressed chunks. It does so source by source, since gob
-// allocates several times the size of each value.
-func (c *Core) EncodeSnapshot(saved *Snapshot) ([]byte, error) {
-	chunks, err := c.config.Builder.Chunks()
+// EncodeSnapshot adds the compressed chunks to a snapshot, and encodes it. It does so source by source, since gob
+// holds several times the size of each value.
+func (c *Core) EncodeSnapshot(saved *Snapshot) (_ []byte, err error) {
+	if saved.Schema.Chunks, err = c.config.Builder.Chunks(); err != nil {
+		return nil, err
+	}
 	var data bytes.Buffer
 	encoder, first := gob.NewEncoder(&data), *saved
-	first.Schema = storedSchema{Builder: saved.Schema.Builder, Chunks: chunks}
-	err = errors.Join(err, encoder.Encode(first))
+	first.Schema.CRDs, first.Schema.Groups = nil, nil
+	err = encoder.Encode(first)
 	for crd := range slices.Chunk(saved.Schema.CRDs, 1) {
 		err = errors.Join(err, encoder.Encode(storedSchema{CRDs: crd}))
 	}
@@ -168,7 +170,7 @@ func exportCRDs(crds map[string]*crdSource) (all []storedCRD, err error) {
 
 func exportGroups(groups map[string]*groupSource) (all []storedGroup) {
 	for path, s := range groups {
-		if s.document == nil {
+		if s.document == nil || s.document.JSON.Size() > maxStoredGroup || s.fragment != nil && s.fragment.Size() > maxStoredGroup {
 			continue
 		}
 		stored := storedGroup{

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"strings"
 	"testing"
 
 	"breakwater.dev/breakwater/cache"
@@ -30,7 +31,6 @@ func TestASnapshotWithKeysOpensWhole(t *testing.T) {
 		b.api.groups["reports.example.com"] = fakeGroup{origin: source.Aggregated, stale: true}
 		b.Cleanup(b.start(pool, func(c *Core) { must(c.Restore(saved)) }))
 		other := pool.NewBuilder(nil)
-		defer other.Close()
 		fragment, err := other.CRD(b.Context(), crdOf("example.com", "Widget"), "v1")
 		must(err)
 		if fragment.Key != stored.CRDs[0].Keys["v1"] || fragment.Fragment != stored.CRDs[0].Fragments["v1"] {
@@ -44,4 +44,15 @@ func TestASnapshotWithKeysOpensWhole(t *testing.T) {
 			b.Errorf("%d documents were fetched again", fetches)
 		}
 	})
+}
+
+func TestAHugeSourceIsLeftOutOfTheSnapshot(t *testing.T) {
+	builder := build.NewPool().NewBuilder(nil)
+	groups := map[string]*groupSource{}
+	for path, size := range map[string]int{"apis/small/v1": 1, "apis/huge/v1": maxStoredGroup + 1} {
+		groups[path] = &groupSource{document: builder.RestoreDocument(path, false, "", "", cache.Compress([]byte(strings.Repeat(" ", size))), nil)}
+	}
+	if stored := exportGroups(groups); len(stored) != 1 || stored[0].Path != "apis/small/v1" {
+		t.Errorf("it holds %d sources", len(stored))
+	}
 }

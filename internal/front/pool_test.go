@@ -81,6 +81,19 @@ func TestConnectionsFollowTheClients(t *testing.T) {
 	}
 }
 
+func TestAConnectionThatNoOneMayTakeDoesNotLinger(t *testing.T) {
+	f := startFront(t, plenty, plenty, address)
+	f.own("/api").(io.Closer).Close()
+	f.setAge(time.Hour)
+	unused := f.transport.conns[0]
+	f.client("ann", true).connection()
+	f.transport.mu.Lock()
+	defer f.transport.mu.Unlock()
+	if unused.shared {
+		t.Error("it is kept, though a client has come since")
+	}
+}
+
 func TestNoOneInheritsADeadConnection(t *testing.T) {
 	t.Parallel()
 	f := startFront(t, plenty, plenty, address)
