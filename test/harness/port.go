@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
+	"sync/atomic"
 )
 
 // Port is a loopback TCP port that stays its holder's while no server listens on it.
@@ -16,12 +17,20 @@ type Port struct {
 	lock   net.PacketConn
 }
 
+const lowestPort, portCount = 15000, 15000
+
+// A process goes through all numbers before it repeats one. A cluster Secret may outlive its
+// test, and would otherwise name the server of a later one.
+var (
+	portOrder  = rand.Perm(portCount)
+	portsTried atomic.Uint32
+)
+
 // ReservePort finds a free port. The caller must keep the Port, and release it when done.
 func ReservePort() (*Port, error) {
-	const lowest, count = 15000, 15000
 	var err error
 	for range 100 {
-		port := &Port{Number: lowest + rand.IntN(count)}
+		port := &Port{Number: lowestPort + portOrder[portsTried.Add(1)%portCount]}
 		err = port.reserve()
 		if err == nil {
 			return port, nil
